@@ -1,0 +1,108 @@
+"""The three reference models, as our model files and as they are usually exported."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import tcn_model  # noqa: F401  (turns ONNX Runtime's telemetry off before it is imported)
+from tcn_model.spec import ChannelStatistics, Description, Reduction
+from tcn_model.training.export import export, to_onnx
+from tcn_model.training.network import Classifier, Scaling, Trunk
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    channels: int
+    width: int
+    levels: int
+    kernel_size: int
+    length: int
+    classes: int
+    batch_readout: Reduction
+
+    def network(self, reduction: Reduction) -> Classifier:
+        """The paper's blocks, with random weights that are large enough to show a wrong answer."""
+        torch.manual_seed(0)
+        statistics = ChannelStatistics(mean=(0,) * self.channels, spread=(1,) * self.channels)
+        widths = [self.width] * self.levels
+        trunk = Trunk(Scaling(statistics, gaps=False), widths, self.kernel_size, "weight")
+        for name, weights in trunk.named_parameters():
+            if name.endswith("original0"):
+                nn.init.constant_(weights, 0.7)
+        return Classifier(trunk, [(0, reduction)], nn.Linear(self.width, self.classes)).eval()
+
+    def model_file(self, reduction: Reduction, folder: Path) -> Path:
+        path = folder / f"{self.name}-{reduction}.onnx"
+        description = Description(
+            classes=tuple(f"class{index}" for index in range(self.classes)),
+            channels=tuple(f"channel{index}" for index in range(self.channels)),
+        )
+        export(self.network(reduction), description, path, pooled_window=self.length)
+        return path
+
+
+REFERENCES = [
+    Reference("paper", 1, 25, 8, 7, 784, 10, "last"),
+    Reference("sensor", 9, 64, 5, 3, 128, 6, "mean"),
+    Reference("long", 12, 128, 8, 3, 1000, 5, "mean"),
+]
+
+
+class UsualBatch(nn.Module):
+    """Conv1d padded on both sides, then a Slice, as in the paper's code."""
+
+    def __init__(self, network: Classifier) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:  # [batch, channels, time]
+        for block in self.network.trunk.blocks:
+            y = x
+            for layer in (block.first, block.second):
+                conv = layer.convolution
+                y = torch.conv1d(y, conv.weight, conv.bias, 1, layer.reach, conv.dilation)
+                y = y[:, :, : -layer.reach].relu()
+            x = (y + block.shortcut(x)).relu()
+        features = x[:, :, -1] if self.network.reductions[0][1] == "last" else x.mean(dim=2)
+        return self.network.head(features).softmax(dim=1)
+
+
+class UsualStream(nn.Module):
+    """One step, with each layer's whole history passed in and out."""
+
+    def __init__(self, network: Classifier) -> None:
+        super().__init__()
+        self.network = network
+
+    def empty_histories(self, streams: int) -> list[Tensor]:
+        return [
+            torch.zeros(streams, layer.convolution.in_channels, layer.reach)
+            for block in self.network.trunk.blocks
+            for layer in (block.first, block.second)
+        ]
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:  # [streams, channels, 1], histories
+        x, *histories = inputs
+        updated: list[Tensor] = []
+        for block in self.network.trunk.blocks:
+            y = x
+            for layer in (block.first, block.second):
+                joined = torch.cat([histories[len(updated)], y], dim=2)
+                updated.append(joined[:, :, 1:])
+                y = layer.convolution(joined).relu()
+            x = (y + block.shortcut(x)).relu()
+        return [self.network.head(x[:, :, 0]).softmax(dim=1), *updated]
+
+
+def plain_session(module: nn.Module, example: Any, free_axes: Any) -> Any:
+    """ONNX Runtime at its defaults, on one thread."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    content = to_onnx(module, example, free_axes).SerializeToString()
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

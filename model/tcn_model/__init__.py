@@ -1,0 +1,24 @@
+"""Temporal convolutional networks: read data, train, export, and run the exported file."""
+
+import os
+
+# ONNX Runtime reads this once, when it is first imported, and otherwise reports to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from tcn_model.errors import DataError, InputError, ModelFileError, ProviderError, TCNError
+from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
+from tcn_model.runtime.model import Model, Stream, load
+
+__all__ = [
+    "DataError",
+    "InputError",
+    "Model",
+    "ModelFileError",
+    "Prediction",
+    "ProviderError",
+    "StepPredictions",
+    "Stream",
+    "StreamAnswer",
+    "TCNError",
+    "load",
+]

@@ -1,0 +1,1 @@
+"""Reads an ONNX graph as a causal program, and writes plans from that program."""

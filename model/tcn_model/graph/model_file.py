@@ -1,0 +1,165 @@
+"""Joins a trunk and a head into a model file, and cuts a model file apart again."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import uses_external_data
+from onnx.utils import Extractor
+from pydantic import ValidationError
+
+from tcn_model.errors import ModelFileError, describe_fields
+from tcn_model.graph.interpreter import interpret
+from tcn_model.graph.program import Program
+from tcn_model.graph.readout import ReadoutWriter
+from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
+from tcn_model.spec import (
+    FORMAT,
+    METADATA_KEY,
+    Cuts,
+    Description,
+    ModelSpec,
+    ReducedTensor,
+    Reduction,
+    readout_of,
+)
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    spec: ModelSpec
+    program: Program
+    head: onnx.ModelProto  # [rows, features] to [rows, classes]
+
+
+def join(
+    trunk: onnx.ModelProto,
+    reductions: list[Reduction],
+    head: onnx.ModelProto,
+    description: Description,
+    pooled_window: int,
+) -> bytes:
+    """Make a model file. `reductions` says what becomes of each of the trunk's outputs."""
+    program = interpret(trunk, reductions)
+    readout = readout_of(reductions)
+    writer = GraphWriter()
+    element, shape = input_type(program)
+    sequences = writer.input("sequences", element, shape)
+    reader = ReadoutWriter(writer, sequences, writer.input("lengths", INT64, ["batch"]))
+
+    # Padding may hold anything, even a token that the embedding doesn't have.
+    if program.input.tokens:
+        trunk_input = writer.node("Where", reader.real, sequences, np.int64(0))
+    else:
+        trunk_input = reader.masked(sequences, 0)
+    reduced = list(zip(writer.include(trunk, trunk_input, "trunk"), reductions, strict=True))
+    head_input = reader.features(reduced)
+    [head_output] = writer.include(head, head_input, "head")
+    classes = len(description.classes)
+    if readout == "per_step":
+        writer.output("probabilities", reader.by_step(head_output), ["batch", "time", classes])
+    else:
+        writer.output("probabilities", head_output, ["batch", classes])
+
+    widths = [signal.width for signal, _ in program.outputs]
+    writer.declare(trunk_input, element, shape)
+    for (name, _), width in zip(reduced, widths, strict=True):
+        writer.declare(name, FLOAT, ["batch", "time", width])
+    writer.declare(head_input, FLOAT, ["rows", sum(widths)])
+    writer.declare(head_output, FLOAT, ["rows", classes])
+
+    spec = ModelSpec(
+        **dict(description),
+        format=1,
+        readout=readout,
+        receptive_field=program.receptive_field,
+        window=pooled_window if readout == "pooled" else program.receptive_field,
+        cuts=Cuts(
+            trunk_input=trunk_input,
+            reduced=tuple(ReducedTensor(name=name, reduction=kind) for name, kind in reduced),
+            head_input=head_input,
+            head_output=head_output,
+        ),
+    )
+    model = writer.finish()
+    model.metadata_props.add(key=METADATA_KEY, value=spec.model_dump_json(exclude_none=True))
+    return bytes(model.SerializeToString())
+
+
+def cut(content: bytes) -> ModelParts:
+    """Read a model file's metadata, its trunk as a program, and its head."""
+    model = _parse(content)
+    spec = _read_spec(model)
+    cuts = spec.cuts
+    reductions: list[Reduction] = [tensor.reduction for tensor in cuts.reduced]
+    try:
+        extractor = Extractor(model)
+        trunk = extractor.extract_model([cuts.trunk_input], [part.name for part in cuts.reduced])
+        head = extractor.extract_model([cuts.head_input], [cuts.head_output])
+        program = interpret(trunk, reductions)
+    except (ValueError, LookupError, TypeError) as error:
+        raise ModelFileError(f"its graph doesn't divide as its metadata says: {error}") from None
+
+    facts: list[tuple[str, object, object]] = [
+        ("readout", spec.readout, readout_of(reductions)),
+        ("receptive field", spec.receptive_field, program.receptive_field),
+        ("channel count", len(spec.channels or [None]), program.input.width),
+        ("class count", len(spec.classes), _last_size(head.graph.output[0])),
+    ]
+    if spec.readout != "pooled":
+        facts.append(("window", spec.window, program.receptive_field))
+    for fact, stated, found in facts:
+        if stated != found:
+            raise ModelFileError(f"its metadata gives the {fact} as {stated}, its graph as {found}")
+    return ModelParts(spec, program, head)
+
+
+def input_type(program: Program) -> tuple[int, list[int | str]]:
+    if program.input.tokens:
+        return INT64, ["batch", "time"]
+    return FLOAT, ["batch", "time", program.input.width]
+
+
+def _last_size(declared: onnx.ValueInfoProto) -> int:
+    return int(declared.type.tensor_type.shape.dim[-1].dim_value)
+
+
+def _parse(content: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        raise ModelFileError("it is not an ONNX file, or it is cut short") from None
+    if not model.graph.node:
+        raise ModelFileError("it holds no ONNX graph")
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    # A tensor's external path can name any file, and subgraphs could hide such a tensor.
+    if any(map(uses_external_data, [*model.graph.initializer, *(held.t for held in attributes)])):
+        raise ModelFileError("it keeps weights in another file; a model must be one file")
+    if model.functions or model.graph.sparse_initializer or any(map(_is_nested, attributes)):
+        raise ModelFileError("it holds subgraphs or sparse tensors, which a TCN doesn't need")
+    return model
+
+
+def _is_nested(attribute: onnx.AttributeProto) -> bool:
+    return attribute.HasField("g") or attribute.HasField("sparse_tensor")
+
+
+def _read_spec(model: onnx.ModelProto) -> ModelSpec:
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if METADATA_KEY not in metadata:
+        raise ModelFileError(f"it has no {METADATA_KEY!r} metadata, which `tcn train` writes")
+    try:
+        fields = json.loads(metadata[METADATA_KEY])
+    except ValueError as error:
+        raise ModelFileError(f"its metadata is not JSON: {error}") from None
+    if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+        raise ModelFileError(
+            f"it has format {fields['format']!r}, and this release reads format {FORMAT}; "
+            "upgrade tcn-service"
+        )
+    try:
+        return ModelSpec.model_validate(fields)
+    except ValidationError as error:
+        raise ModelFileError(f"its metadata is invalid: {describe_fields(error)}") from None

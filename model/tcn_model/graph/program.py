@@ -1,0 +1,118 @@
+"""A trunk as a causal program: signals, each computed from earlier ones.
+
+A signal has `width` values at every step. Only a convolution looks at other steps, and only at
+earlier ones, which count as zero before the sequence starts. Signals have no axis order; each
+plan chooses its own.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+
+from onnx import AttributeProto
+
+from tcn_model.arrays import Array, Floats, Indices
+from tcn_model.spec import Reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    width: int
+    sources: tuple["Signal", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Signal):
+    tokens: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding(Signal):
+    table: Floats  # [tokens, width]
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Signal):
+    weight: Floats  # [width, source width, kernel], oldest tap first
+    bias: Floats  # [width]
+    dilation: int
+
+    @property
+    def kernel(self) -> int:
+        return int(self.weight.shape[2])
+
+    @property
+    def reach(self) -> int:
+        """How many steps back the oldest tap reads."""
+        return (self.kernel - 1) * self.dilation
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Signal):
+    operator: str
+    attributes: tuple[AttributeProto, ...]
+    operands: tuple[Signal | Array | None, ...]  # a constant is a scalar or has shape [width]
+
+
+@dataclass(frozen=True, eq=False)
+class Concatenation(Signal):
+    """Its sources' channels, side by side."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(Signal):
+    channels: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm(Signal):
+    scale: Floats
+    bias: Floats
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Program:
+    signals: tuple[Signal, ...]  # the input first; sources before the signals that use them
+    outputs: tuple[tuple[Signal, Reduction], ...]
+
+    @property
+    def input(self) -> Input:
+        first = self.signals[0]
+        assert isinstance(first, Input)
+        return first
+
+    @cached_property
+    def convolutions(self) -> list[Convolution]:
+        return [signal for signal in self.signals if isinstance(signal, Convolution)]
+
+    @cached_property
+    def widest(self) -> int:
+        return max(signal.width for signal in self.signals)
+
+    @cached_property
+    def multiply_adds(self) -> int:
+        """The trunk's cost for one step."""
+        return sum(layer.weight.size for layer in self.convolutions)
+
+    @cached_property
+    def receptive_field(self) -> int:
+        """How many steps, the newest among them, an output can depend on."""
+        field: dict[Signal, int] = {}
+        for signal in self.signals:
+            reach = signal.reach if isinstance(signal, Convolution) else 0
+            field[signal] = reach + max((field[source] for source in signal.sources), default=1)
+        return max(field[signal] for signal, _ in self.outputs)
+
+    @cached_property
+    def last_step_strides(self) -> dict[Signal, int]:
+        """For each signal, N such that the last step's outputs need only every Nth step of it.
+
+        Steps count back from the end, and 0 stands for "the last step alone".
+        """
+        strides = dict.fromkeys(self.signals, 0)
+        for signal in reversed(self.signals):
+            taps_apart = signal.dilation if isinstance(signal, Convolution) and signal.reach else 0
+            for source in signal.sources:
+                strides[source] = gcd(strides[source], strides[signal], taps_apart)
+        return strides

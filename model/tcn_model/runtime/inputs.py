@@ -1,0 +1,163 @@
+"""Turns what a user sends into checked arrays, or says what is wrong and where."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from tcn_model.arrays import LARGEST_VALUE, Array, Floats, Steps
+from tcn_model.errors import InputError
+from tcn_model.spec import Description
+
+_LISTS = (list, tuple, np.ndarray)
+_PLAIN_VALUES = {float, int, type(None)}
+_NUMBERS = (float, int, np.floating, np.integer)
+_FLOAT32 = np.dtype(np.float32)
+
+
+class InputReader:
+    def __init__(self, description: Description) -> None:
+        self._channels = description.channels or ()
+        self._gaps = description.gaps
+        self._vocabulary = description.vocabulary
+        self._token_ids = {token: id_ for id_, token in enumerate(self._vocabulary or ())}
+        shape = (0,) if self._vocabulary else (0, len(self._channels))
+        self.no_steps: Steps = np.empty(shape, np.int64 if self._vocabulary else np.float32)
+
+    def read_sequences(self, sequences: Any, place: str = "sequences") -> list[Steps]:
+        if not _is_list(sequences) or not len(sequences):
+            raise InputError(f"{place}: expected a list of sequences, got {_show(sequences)}")
+        return [self.read(steps, f"{place}[{index}]") for index, steps in enumerate(sequences)]
+
+    def read(self, steps: Any, place: str = "steps") -> Steps:
+        """One sequence or chunk. `place` is what the user calls it."""
+        if not _is_list(steps):
+            raise InputError(f"{place}: expected a list of steps, got {_show(steps)}")
+        if not len(steps):
+            raise InputError(f"{place}: expected at least one step, got an empty list")
+        if self._vocabulary:
+            return self._read_tokens(steps, place)
+
+        width = len(self._channels)
+        if not isinstance(steps, np.ndarray):
+            values = self._read_lists(steps, place)
+        elif steps.dtype.kind not in "fiu":
+            values = self._read_lists(steps.tolist(), place)
+        elif steps.shape[1:] == (width,):
+            values = steps
+        elif steps.ndim == 1 and width == 1:
+            values = steps[:, None]
+        else:
+            values = self._read_lists(steps.tolist(), place)
+
+        if values.dtype.kind != "f" or values.itemsize < 4:
+            values = values.astype(np.float64)
+        # One quick call that passes nearly all good input and no NaN, infinity or huge value.
+        if not np.vdot(values, values) <= LARGEST_VALUE**2:
+            self._check_values(values, place)
+        return values if values.dtype is _FLOAT32 else values.astype(np.float32)
+
+    def to_wire(self, steps: Steps) -> Array | list[str]:
+        """Steps in a form that `read` takes back."""
+        return [self._vocabulary[id_] for id_ in steps] if self._vocabulary else steps
+
+    def _read_tokens(self, tokens: Sequence[Any] | Array, place: str) -> Steps:
+        for index, token in enumerate(tokens):
+            if not isinstance(token, str):
+                raise InputError(f"{place}[{index}]: expected a token string, got {_show(token)}")
+        return np.array([self._token_ids.get(token, 0) for token in tokens], np.int64)
+
+    def _read_lists(self, steps: Sequence[Any], place: str) -> Array:
+        width = len(self._channels)
+        kinds = set(map(type, steps))
+        if width == 1 and kinds <= _PLAIN_VALUES:
+            values = steps
+        elif kinds == {list} and set(map(len, steps)) == {width}:
+            values = list(chain.from_iterable(steps))
+        else:
+            values = [
+                value
+                for index in range(len(steps))
+                for value in self._read_step(steps, index, place)
+            ]
+        if not set(map(type, values)) <= _PLAIN_VALUES:
+            for index, value in enumerate(values):
+                if isinstance(value, bool) or not (value is None or isinstance(value, _NUMBERS)):
+                    where = self._locate(place, index)
+                    raise InputError(f"{where}: expected a number, got {_show(value)}")
+        try:
+            return np.array(values, np.float64).reshape(-1, width)
+        except OverflowError:
+            index = next(at for at, value in enumerate(values) if abs(value or 0) > LARGEST_VALUE)
+            raise self._out_of_range(place, index, "a larger one") from None
+
+    def _read_step(self, steps: Sequence[Any], index: int, place: str) -> Sequence[Any]:
+        step, width = steps[index], len(self._channels)
+        if isinstance(step, Mapping):
+            return self._read_named(step, f"{place}[{index}]")
+        if not _is_list(step):
+            if width == 1:
+                return [step]
+            raise InputError(
+                f"{place}[{index}]: expected a step, which is a list of {width} channel values, "
+                f"got {_show(step)}; {place} is a list of steps, so check the nesting"
+            )
+        if len(step) != width:
+            swapped = index == 0 and len(steps) == width
+            raise InputError(
+                f"{place}[{index}]: expected {width} channel value{'s' * (width > 1)}, "
+                f"got {len(step)}"
+                + swapped * "; this looks like [channels, time], so transpose it to [time, channels]"
+            )
+        return list(step)
+
+    def _read_named(self, step: Mapping[str, Any], place: str) -> list[Any]:
+        if step.keys() == set(self._channels):
+            return [step[name] for name in self._channels]
+        missing = [name for name in self._channels if name not in step]
+        if missing:
+            raise InputError(f"{place}: channel {missing[0]!r} is missing; got {_show(list(step))}")
+        extra = next(name for name in step if name not in self._channels)
+        raise InputError(f"{place}: {_show(extra)} is not one of {_show(list(self._channels))}")
+
+    def _check_values(self, values: Array, place: str) -> None:
+        bad = np.abs(values) > LARGEST_VALUE
+        if not self._gaps:
+            bad |= np.isnan(values)
+        if not bad.any():
+            return
+        index = int(bad.argmax())
+        if np.isnan(values.flat[index]):
+            raise InputError(
+                f"{self._locate(place, index)}: expected a number, got a gap (null or NaN), "
+                "and this model was trained without gaps"
+            )
+        raise self._out_of_range(place, index, f"{values.flat[index]:g}")
+
+    def _out_of_range(self, place: str, index: int, got: str) -> InputError:
+        return InputError(
+            f"{self._locate(place, index)}: expected a finite number within "
+            f"±{LARGEST_VALUE:g}, beyond which the network overflows, got {got}"
+        )
+
+    def _locate(self, place: str, index: int) -> str:
+        step, channel = divmod(index, len(self._channels))
+        return f"{place}[{step}][{channel}] (channel {self._channels[channel]!r})"
+
+
+def require_finite(probabilities: Floats, place: str) -> None:
+    if not np.vdot(probabilities, probabilities) < np.inf:
+        raise InputError(
+            f"{place}: the values overflow the network; "
+            "they are far larger than those that it was trained on"
+        )
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
+
+
+def _show(value: Any) -> str:
+    return "null" if value is None else reprlib.repr(value)

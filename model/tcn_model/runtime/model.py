@@ -1,0 +1,133 @@
+"""A loaded model file, and its streams: the Python interface."""
+
+import hashlib
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tcn_model.errors import InputError, ModelFileError, TCNError
+from tcn_model.graph.model_file import cut
+from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
+from tcn_model.runtime.engine import Engine
+from tcn_model.runtime.history import History
+from tcn_model.runtime.inputs import InputReader, require_finite
+from tcn_model.runtime.provider import Provider, ProviderChoice, choose_provider
+from tcn_model.runtime.selfcheck import check_plans
+from tcn_model.runtime.stepper import Advance
+
+CACHE_BYTES = 2**30
+
+
+def load(
+    path: str | os.PathLike[str],
+    provider: ProviderChoice = "auto",
+    threads: int | None = None,
+    cache_bytes: int = CACHE_BYTES,
+) -> "Model":
+    """Open a model file.
+
+    `threads` defaults to the cores that this process may use. Streams' caches take at most
+    `cache_bytes`; past that, the longest unused is dropped, and rebuilt when it is next needed.
+    """
+    chosen = choose_provider(provider)
+    try:
+        return Model(Path(path).read_bytes(), chosen, threads or _usable_cores(), cache_bytes)
+    except OSError as error:
+        raise ModelFileError(f"can't read model {path}: {error.strerror}") from None
+    except ModelFileError as error:
+        raise ModelFileError(f"can't load model {path}: {error}") from None
+
+
+class Model:
+    def __init__(
+        self, content: bytes, provider: Provider, threads: int = 1, cache_bytes: int = CACHE_BYTES
+    ) -> None:
+        try:
+            parts = cut(content)
+            self.engine = Engine(parts, provider, threads, cache_bytes)
+            check_plans(content, parts.spec, self.engine)
+        except TCNError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ModelFileError(f"its graph doesn't run: {error}") from error
+        self.spec = parts.spec
+        self.classes = parts.spec.classes
+        self.version = hashlib.sha256(content).hexdigest()[:8]
+        self.provider = provider
+        self.multiply_adds = parts.program.multiply_adds
+        self.reader = InputReader(parts.spec)
+
+    def predict(self, sequences: Any) -> list[Prediction] | list[StepPredictions]:
+        """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
+        answers = self.engine.classify(self.reader.read_sequences(sequences))
+        for index, values in enumerate(answers):
+            require_finite(values, f"sequences[{index}]")
+        if self.spec.readout == "per_step":
+            return [StepPredictions(self.classes, values) for values in answers]
+        return [Prediction(self.classes, values) for values in answers]
+
+    def stream(self, window: int | None = None) -> "Stream":
+        """Start a stream. A pooled model answers for its last `window` steps."""
+        return Stream(self, self.choose_window(window))
+
+    def push(self, streams: Sequence["Stream"], chunks: Any) -> list[StreamAnswer]:
+        """Append a chunk to each of several streams in one run. On an error, none changes."""
+        if len(streams) != len(chunks):
+            raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(chunks)}")
+        if len(set(streams)) < len(streams) or any(one.model is not self for one in streams):
+            raise InputError("expected different streams, all of this model")
+        advances = [
+            stream._advance(steps)
+            for stream, steps in zip(streams, self.reader.read_sequences(chunks, "chunks"), strict=True)
+        ]
+        return self._apply(streams, advances)
+
+    def choose_window(self, window: int | None) -> int:
+        if window is None or window == self.spec.window:
+            return self.spec.window
+        if self.spec.readout != "pooled":
+            raise InputError(
+                f"window: expected {self.spec.window}, the receptive field, got {window}; "
+                "only a pooled model can take another"
+            )
+        if not isinstance(window, int) or window < 1:
+            raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
+        return window
+
+    def _apply(self, streams: Sequence["Stream"], advances: list[Advance]) -> list[StreamAnswer]:
+        results = self.engine.advance(advances)
+        for index, values in enumerate(results):
+            require_finite(values, "steps" if len(results) == 1 else f"chunks[{index}]")
+        answers = []
+        for stream, advance, values in zip(streams, advances, results, strict=True):
+            stream._history.extend(advance.steps)
+            stream.offset = offset = advance.wanted[0]
+            start = max(0, offset - stream.window)
+            answers.append(StreamAnswer(self.classes, values[0], start, offset))
+        return answers
+
+
+class Stream:
+    """One live sequence. Use it from one thread at a time."""
+
+    def __init__(self, model: Model, window: int) -> None:
+        self.model = model
+        self.window = window
+        self.offset = 0
+        self._history = History(window, model.reader.no_steps)
+        self._key = object()
+        weakref.finalize(self, model.engine.forget, self._key)
+
+    def push(self, steps: Any) -> StreamAnswer:
+        """Append steps, [time, channels]. A chunk that is refused changes nothing."""
+        return self.model._apply([self], [self._advance(self.model.reader.read(steps))])[0]
+
+    def _advance(self, steps: Any) -> Advance:
+        wanted = (self.offset + len(steps),)
+        return Advance(self._key, self.offset, self._history.steps, steps, self.window, wanted)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,75 @@
+"""The model file's metadata: the contract between training and serving."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
+
+FORMAT = 1
+METADATA_KEY = "tcn"
+
+Readout = Literal["last", "pooled", "per_step"]
+Reduction = Literal["last", "mean", "max", "none"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class ChannelStatistics(Frozen):
+    """Each channel's mean and standard deviation in the training data."""
+
+    mean: tuple[float, ...]
+    spread: tuple[float, ...]
+
+
+class Description(Frozen):
+    """What a model takes and what it answers: the facts that its graph can't tell."""
+
+    classes: tuple[str, ...] = Field(min_length=2)
+    channels: tuple[str, ...] | None = Field(None, min_length=1)
+    vocabulary: tuple[str, ...] | None = Field(None, min_length=1)  # entry 0 is "unknown"
+    gaps: bool = False
+    statistics: ChannelStatistics | None = None
+    training: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if (self.channels is None) == (self.vocabulary is None):
+            raise ValueError("expected either channels or a vocabulary")
+        for names in (self.classes, self.channels or (), self.vocabulary or ()):
+            if len(set(names)) < len(names):
+                raise ValueError("a class, channel or token is named twice")
+        if self.statistics:
+            sizes = {len(self.statistics.mean), len(self.statistics.spread)}
+            if sizes != {len(self.channels or ())}:
+                raise ValueError("expected one mean and one spread for each channel")
+        return self
+
+
+class ReducedTensor(Frozen):
+    name: str
+    reduction: Reduction
+
+
+class Cuts(Frozen):
+    """The tensors at which the graph divides into trunk, readout and head."""
+
+    trunk_input: str
+    reduced: tuple[ReducedTensor, ...] = Field(min_length=1)
+    head_input: str
+    head_output: str
+
+
+class ModelSpec(Description):
+    format: Literal[1]
+    readout: Readout
+    receptive_field: PositiveInt
+    window: PositiveInt
+    cuts: Cuts
+
+
+def readout_of(reductions: list[Reduction]) -> Readout:
+    kinds = set(reductions)
+    if kinds == {"none"}:
+        return "per_step"
+    return "last" if kinds == {"last"} else "pooled"

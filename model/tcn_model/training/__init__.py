@@ -1,0 +1,1 @@
+"""Networks, recipes, the training loop and export. Only this package imports torch."""

@@ -1,0 +1,120 @@
+"""Writes a trained network as a model file, once that file has matched the network."""
+
+import copy
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from tcn_model.arrays import Steps
+from tcn_model.errors import TrainingError
+from tcn_model.graph.model_file import join
+from tcn_model.graph.writer import OPSET
+from tcn_model.runtime.model import Model
+from tcn_model.runtime.provider import CPU
+from tcn_model.runtime.selfcheck import TOLERANCE, plausible_steps, run_plain
+from tcn_model.spec import Description
+from tcn_model.training.network import Classifier
+
+
+def export(
+    network: Classifier,
+    description: Description,
+    path: Path,
+    pooled_window: int,
+    samples: Sequence[Steps] = (),
+) -> None:
+    """Replace `path` with the model, or leave it as it was. `samples` join the check's inputs."""
+    network = copy.deepcopy(network).cpu().eval()
+    if not all(values.isfinite().all() for values in network.state_dict().values()):
+        raise TrainingError("the network's weights are not finite, so no model was written")
+
+    example = torch.from_numpy(np.stack([plausible_steps(description, 5)] * 2))
+    trunk = _ReducedTensors(network)
+    with torch.no_grad():
+        features = torch.cat(trunk(example), dim=2)[:, 0]
+    content = join(
+        to_onnx(trunk, example, {0: "batch", 1: "time"}),
+        [reduction for _, reduction in network.reductions],
+        to_onnx(nn.Sequential(network.head, nn.Softmax(dim=-1)), features, {0: "rows"}),
+        description,
+        pooled_window,
+    )
+    probes = [plausible_steps(description, length) for length in (1, 2, 67)]
+    _check_against_torch(content, network, [*probes, *samples])
+    Model(content, CPU)  # checks the plans too
+    _write_atomically(path, content)
+
+
+def to_onnx(module: nn.Module, example: Tensor, free_axes: dict[int, str]) -> onnx.ModelProto:
+    # The exporter's notices are about torch's own internals, which no user can act on.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _without_parametrizations(module.eval()),
+            (example,),
+            dynamic_shapes=(free_axes,),
+            opset_version=OPSET,
+            external_data=False,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+class _ReducedTensors(nn.Module):
+    """The trunk, with one output for each reduction."""
+
+    def __init__(self, network: Classifier) -> None:
+        super().__init__()
+        self.trunk = network.trunk
+        self.picks = [index for index, _ in network.reductions]
+
+    def forward(self, sequences: Tensor) -> list[Tensor]:
+        outputs = self.trunk(sequences, None)
+        return [outputs[index] for index in self.picks]
+
+
+def _without_parametrizations(module: nn.Module) -> nn.Module:
+    """A copy with weight norm folded into plain weights."""
+    module = copy.deepcopy(module)
+    for layer in list(module.modules()):
+        if parametrize.is_parametrized(layer, "weight"):
+            # Copies share one generated class, and removal would strip it for the original too.
+            weight = nn.Parameter(torch.as_tensor(layer.weight).detach())
+            layer.__class__ = parametrize.type_before_parametrizations(layer)
+            del layer.parametrizations
+            layer.weight = weight
+    return module
+
+
+def _check_against_torch(content: bytes, network: Classifier, probes: Sequence[Steps]) -> None:
+    session = CPU.open(content)
+    for steps in probes:
+        with torch.no_grad():
+            logits = network(torch.tensor(steps[None]), torch.tensor([len(steps)]))
+        error = np.abs(run_plain(session, steps) - logits.softmax(dim=-1)[0].numpy()).max()
+        if not error <= TOLERANCE:
+            raise TrainingError(
+                f"the exported graph differs from the network by {error:.2g} on a sequence of "
+                f"{len(steps)} steps, so no model was written"
+            )
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
