@@ -10,7 +10,7 @@ def use_one_core() -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def compare(*rivals: Callable[[], object], rounds: int = 7, seconds: float = 0.15) -> list[float]:
+def compare(*rivals: Callable[[], object], rounds: int = 5, seconds: float = 0.15) -> list[float]:
     """Each rival's seconds a call: the median of rounds in which they take turns."""
     timings: list[list[float]] = [[] for _ in rivals]
     for _ in range(rounds):

@@ -1,0 +1,1 @@
+"""Serves model files over HTTP and WebSockets."""

@@ -5,10 +5,11 @@ from functools import cache
 import numpy as np
 import onnx
 
+from tcn_model.arrays import Floats
 from tcn_model.graph.layouts import END, Rows, Taps, Value
 from tcn_model.graph.lowering import Lowering, widened
 from tcn_model.graph.model_file import ModelParts, input_type
-from tcn_model.graph.program import Convolution, Program, Signal
+from tcn_model.graph.program import Convolution, Input, Program, Signal
 from tcn_model.graph.readout import ReadoutWriter
 from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
 
@@ -39,7 +40,7 @@ class EveryStep(Lowering):
         taps = Taps(layer.dilation, stride=1, pads=(layer.reach, 0))
         return self._apply(layer, self.values[layer.sources[0]], layer.weight, taps)
 
-    def _apply(self, layer: Convolution, source: Value, weight: np.ndarray, taps: Taps) -> Value:
+    def _apply(self, layer: Convolution, source: Value, weight: Floats, taps: Taps) -> Value:
         inputs = self.layout.stored_width(source.width)
         width = self.layout.stored_width(layer.width)
         weight = np.pad(widened(weight, width), [(0, 0), (0, inputs - weight.shape[1]), (0, 0)])
@@ -56,18 +57,22 @@ class LastStep(EveryStep):
 
     def __init__(self, program: Program, layout: Rows, real: str | None) -> None:
         super().__init__(program, layout)
-        self._strides = program.last_step_strides
+        self._strides = program.last_step_strides | {program.input: 1}  # it arrives whole
         self._real = real
         self._mask = cache(self._write_mask)
+        self._convolved: set[Signal] = set(program.convolutions)
+        for signal in program.signals:
+            if self._convolved.intersection(signal.sources):
+                self._convolved.add(signal)
 
     def read(self, source: Signal, user: Signal | None) -> Value:
         value, stride = self.values[source], self._stride_between(source, user)
         if stride == 1:
             return value
-        if isinstance(source, Convolution) or self._follows_convolution(source):
+        if source in self._convolved:
             return self.layout.every(stride, value)
-        # Before the first convolution a signal may hold tokens, flags or gaps.
-        axis = 1 if source is self.program.input and self.program.input.tokens else None
+        # Before any convolution a signal may hold tokens, flags or gaps, which only Slice keeps.
+        axis = 1 if isinstance(source, Input) and source.tokens else self.layout.time_axis
         return value._replace(name=self._slice(value.name, stride, axis))
 
     def convolve(self, layer: Convolution) -> Value:
@@ -89,14 +94,10 @@ class LastStep(EveryStep):
             return self.program.receptive_field if held else 1
         return wanted // held
 
-    def _follows_convolution(self, signal: Signal) -> bool:
-        signals = self.program.signals
-        return any(signals.index(layer) < signals.index(signal) for layer in self.program.convolutions)
-
     def _write_mask(self, stride: int) -> str:
         assert self._real is not None
         real = self.node("Cast", self._slice(self._real, stride, axis=1), to=FLOAT)
         return self.layout.from_rows(self.node("Unsqueeze", real, [2]))
 
-    def _slice(self, tensor: str, stride: int, axis: int | None) -> str:
-        return self.node("Slice", tensor, [0], [END], [axis or self.layout.time_axis], [stride])
+    def _slice(self, tensor: str, stride: int, axis: int) -> str:
+        return self.node("Slice", tensor, [0], [END], [axis], [stride])

@@ -7,6 +7,7 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.runtime.batches import BatchRunner
+from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.stepper import Advance, Stepper
 
@@ -41,7 +42,7 @@ class Engine:
 
     def advance(self, advances: Sequence[Advance]) -> list[Floats]:
         """[wanted, classes] for each stream, which must appear only once."""
-        uncached = [self._needs_no_cache(advance) for advance in advances]
+        uncached = self._need_no_cache(advances)
         if not any(uncached):
             return self._stepper.advance(advances)
 
@@ -63,7 +64,7 @@ class Engine:
 
     def forget(self, key: Hashable) -> None:
         """Drop a stream's cache. If the stream goes on, its history rebuilds it."""
-        self._stepper.forget(key)
+        self._stepper.slots.forget(key)
 
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""
@@ -71,28 +72,32 @@ class Engine:
             return sum(min(len(steps), self._field) for steps in sequences) * self._batch_step_cost
         return sum(map(len, sequences)) * self._batch_step_cost
 
-    def advance_cost(self, advance: Advance) -> int:
-        if self._needs_no_cache(advance):
-            return len(advance.wanted) * advance.window * self._batch_step_cost
-        replayed = 0 if self._stepper.holds(advance.key, advance.offset) else len(advance.history)
-        return (replayed + len(advance.steps)) * self._stream_step_cost
+    def advance_cost(self, advances: Sequence[Advance]) -> int:
+        recomputed = stepped = 0
+        for advance, recompute in zip(advances, self._need_no_cache(advances), strict=True):
+            if recompute:
+                recomputed += len(advance.wanted) * advance.history.window
+            elif self._stepper.slots.holds(advance.key, advance.offset):
+                stepped += len(advance.steps)
+            else:
+                stepped += len(advance.history) + len(advance.steps)
+        return recomputed * self._batch_step_cost + stepped * self._stream_step_cost
 
-    def _needs_no_cache(self, advance: Advance) -> bool:
+    def _need_no_cache(self, advances: Sequence[Advance]) -> list[bool]:
         if self._readout == "pooled":
             # Cached activations have seen steps that a full window has since dropped.
-            return advance.offset + len(advance.steps) > advance.window
-        # The chunk alone decides the answer, and the batch plan skips most of it.
-        return (
-            self._readout == "last"
-            and len(advance.steps) >= self._field
-            and len(advance.wanted) <= 1
-        )
+            return [one.offset + len(one.steps) > one.history.window for one in advances]
+        if self._readout == "last":
+            # The chunk alone decides the answer, and the batch plan skips most of it.
+            field = self._field
+            return [len(one.steps) >= field and len(one.wanted) <= 1 for one in advances]
+        return [False] * len(advances)
 
     def _classify_in_pieces(self, steps: Steps) -> Floats:
         key, count = object(), len(steps)
         per_step = self._readout == "per_step"
         wanted = range(1 if per_step else count, count + 1)
-        [answers] = self._stepper.advance([Advance(key, 0, steps[:0], steps, count, wanted)])
+        [answers] = self._stepper.advance([Advance(key, 0, History(1, steps[:0]), steps, wanted)])
         self.forget(key)
         return answers if per_step else answers.ravel()
 
@@ -100,6 +105,6 @@ class Engine:
 def _windows(advance: Advance) -> list[Steps]:
     if not advance.wanted:
         return []
-    steps = np.concatenate([advance.history, advance.steps])
+    steps = np.concatenate([advance.history.steps(), advance.steps])
     ends = [at - advance.offset + len(advance.history) for at in advance.wanted]
-    return [steps[max(0, end - advance.window) : end] for end in ends]
+    return [steps[max(0, end - advance.history.window) : end] for end in ends]

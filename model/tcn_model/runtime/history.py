@@ -6,26 +6,23 @@ from tcn_model.arrays import Steps
 
 
 class History:
-    """Keeps the last `window` steps, at a constant cost for each new one.
+    """Keeps a copy of the last `window` steps, at a constant cost for each new one."""
 
-    Rows are written once and never changed, so `steps` stays valid for whoever has read it.
-    """
-
-    __slots__ = ("_buffer", "_end", "_window", "steps")
+    __slots__ = ("_bytes", "_most_bytes", "_step_type", "window")
 
     def __init__(self, window: int, steps: Steps) -> None:
-        self._window = window
-        self._buffer = self.steps = steps[-window:].copy()
-        self._end = len(self._buffer)
+        self.window = window
+        self._step_type = np.dtype((steps.dtype, steps.shape[1:]))
+        self._most_bytes = window * self._step_type.itemsize
+        self._bytes = bytearray()
+        self.extend(steps)
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self._step_type.itemsize
 
     def extend(self, steps: Steps) -> None:
-        start, end = self._end, self._end + len(steps)
-        if end > len(self._buffer):
-            steps = steps[-self._window :]
-            start = min(len(self.steps), self._window - len(steps))
-            end = start + len(steps)
-            self._buffer = np.empty((end + end // 4 + 32, *steps.shape[1:]), steps.dtype)
-            self._buffer[:start] = self.steps[len(self.steps) - start :]
-        self._buffer[start:end] = steps
-        self._end = end
-        self.steps = self._buffer[max(0, end - self._window) : end]
+        self._bytes += steps.tobytes()
+        del self._bytes[: -self._most_bytes]  # a bytearray drops its front without moving the rest
+
+    def steps(self) -> Steps:
+        return np.frombuffer(bytes(self._bytes), self._step_type)

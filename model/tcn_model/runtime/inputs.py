@@ -14,7 +14,6 @@ from tcn_model.spec import Description
 _LISTS = (list, tuple, np.ndarray)
 _PLAIN_VALUES = {float, int, type(None)}
 _NUMBERS = (float, int, np.floating, np.integer)
-_FLOAT32 = np.dtype(np.float32)
 
 
 class InputReader:
@@ -29,6 +28,8 @@ class InputReader:
     def read_sequences(self, sequences: Any, place: str = "sequences") -> list[Steps]:
         if not _is_list(sequences) or not len(sequences):
             raise InputError(f"{place}: expected a list of sequences, got {_show(sequences)}")
+        if self._is_ready(sequences):
+            return list(sequences)
         return [self.read(steps, f"{place}[{index}]") for index, steps in enumerate(sequences)]
 
     def read(self, steps: Any, place: str = "steps") -> Steps:
@@ -54,14 +55,23 @@ class InputReader:
 
         if values.dtype.kind != "f" or values.itemsize < 4:
             values = values.astype(np.float64)
-        # One quick call that passes nearly all good input and no NaN, infinity or huge value.
-        if not np.vdot(values, values) <= LARGEST_VALUE**2:
+        if not _within_range(values):
             self._check_values(values, place)
-        return values if values.dtype is _FLOAT32 else values.astype(np.float32)
+        return values.astype(np.float32, copy=False)
 
     def to_wire(self, steps: Steps) -> Array | list[str]:
         """Steps in a form that `read` takes back."""
         return [self._vocabulary[id_] for id_ in steps] if self._vocabulary else steps
+
+    def _is_ready(self, sequences: Any) -> bool:
+        """Whether this is one good [batch, time, channels] array, which needs only one check."""
+        return (
+            isinstance(sequences, np.ndarray)
+            and sequences.dtype == np.float32
+            and sequences.shape[2:] == (len(self._channels),)
+            and sequences.size > 0
+            and _within_range(sequences)
+        )
 
     def _read_tokens(self, tokens: Sequence[Any] | Array, place: str) -> Steps:
         for index, token in enumerate(tokens):
@@ -109,7 +119,8 @@ class InputReader:
             raise InputError(
                 f"{place}[{index}]: expected {width} channel value{'s' * (width > 1)}, "
                 f"got {len(step)}"
-                + swapped * "; this looks like [channels, time], so transpose it to [time, channels]"
+                + swapped
+                * "; this looks like [channels, time], so transpose it to [time, channels]"
             )
         return list(step)
 
@@ -147,12 +158,23 @@ class InputReader:
         return f"{place}[{step}][{channel}] (channel {self._channels[channel]!r})"
 
 
-def require_finite(probabilities: Floats, place: str) -> None:
-    if not np.vdot(probabilities, probabilities) < np.inf:
-        raise InputError(
-            f"{place}: the values overflow the network; "
-            "they are far larger than those that it was trained on"
-        )
+def overflowed(answers: Sequence[Floats]) -> list[int]:
+    """Which of the answers are not finite."""
+    if not answers or _within_range(np.concatenate(answers, axis=None)):
+        return []
+    return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
+
+
+def overflow_error(place: str) -> InputError:
+    return InputError(
+        f"{place}: the values overflow the network; "
+        "they are far larger than those that it was trained on"
+    )
+
+
+def _within_range(values: Array) -> bool:
+    """One quick call that passes nearly all good values, and no NaN, infinity or huge one."""
+    return float(np.vdot(values, values)) <= LARGEST_VALUE**2
 
 
 def _is_list(value: Any) -> bool:

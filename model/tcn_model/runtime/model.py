@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tcn_model.arrays import Steps
 from tcn_model.errors import InputError, ModelFileError, TCNError
 from tcn_model.graph.model_file import cut
 from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
-from tcn_model.runtime.inputs import InputReader, require_finite
+from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed
 from tcn_model.runtime.provider import Provider, ProviderChoice, choose_provider
 from tcn_model.runtime.selfcheck import check_plans
 from tcn_model.runtime.stepper import Advance
@@ -59,11 +60,11 @@ class Model:
         self.multiply_adds = parts.program.multiply_adds
         self.reader = InputReader(parts.spec)
 
-    def predict(self, sequences: Any) -> list[Prediction] | list[StepPredictions]:
+    def predict(self, sequences: Any) -> Sequence[Prediction | StepPredictions]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
         answers = self.engine.classify(self.reader.read_sequences(sequences))
-        for index, values in enumerate(answers):
-            require_finite(values, f"sequences[{index}]")
+        for index in overflowed(answers):
+            raise overflow_error(f"sequences[{index}]")
         if self.spec.readout == "per_step":
             return [StepPredictions(self.classes, values) for values in answers]
         return [Prediction(self.classes, values) for values in answers]
@@ -74,15 +75,12 @@ class Model:
 
     def push(self, streams: Sequence["Stream"], chunks: Any) -> list[StreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
-        if len(streams) != len(chunks):
-            raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(chunks)}")
-        if len(set(streams)) < len(streams) or any(one.model is not self for one in streams):
+        checked = self.reader.read_sequences(chunks, "chunks")
+        if len(streams) != len(checked):
+            raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
+        if len({stream for stream in streams if stream.model is self}) < len(streams):
             raise InputError("expected different streams, all of this model")
-        advances = [
-            stream._advance(steps)
-            for stream, steps in zip(streams, self.reader.read_sequences(chunks, "chunks"), strict=True)
-        ]
-        return self._apply(streams, advances)
+        return self._append(streams, checked)
 
     def choose_window(self, window: int | None) -> int:
         if window is None or window == self.spec.window:
@@ -96,15 +94,21 @@ class Model:
             raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
         return window
 
-    def _apply(self, streams: Sequence["Stream"], advances: list[Advance]) -> list[StreamAnswer]:
+    def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[StreamAnswer]:
+        advances = [
+            Advance(
+                stream._key, stream.offset, stream._history, steps, (stream.offset + len(steps),)
+            )
+            for stream, steps in zip(streams, chunks, strict=True)
+        ]
         results = self.engine.advance(advances)
-        for index, values in enumerate(results):
-            require_finite(values, "steps" if len(results) == 1 else f"chunks[{index}]")
+        for index in overflowed(results):
+            raise overflow_error("steps" if len(results) == 1 else f"chunks[{index}]")
         answers = []
-        for stream, advance, values in zip(streams, advances, results, strict=True):
-            stream._history.extend(advance.steps)
-            stream.offset = offset = advance.wanted[0]
-            start = max(0, offset - stream.window)
+        for stream, steps, values in zip(streams, chunks, results, strict=True):
+            stream._history.extend(steps)
+            stream.offset = offset = stream.offset + len(steps)
+            start = offset - stream.window if offset > stream.window else 0
             answers.append(StreamAnswer(self.classes, values[0], start, offset))
         return answers
 
@@ -122,11 +126,7 @@ class Stream:
 
     def push(self, steps: Any) -> StreamAnswer:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
-        return self.model._apply([self], [self._advance(self.model.reader.read(steps))])[0]
-
-    def _advance(self, steps: Any) -> Advance:
-        wanted = (self.offset + len(steps),)
-        return Advance(self._key, self.offset, self._history.steps, steps, self.window, wanted)
+        return self.model._append([self], [self.model.reader.read(steps)])[0]
 
 
 def _usable_cores() -> int:

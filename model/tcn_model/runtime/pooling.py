@@ -1,32 +1,35 @@
 """Running reductions over time, for the streams of a pooled model."""
 
-from itertools import accumulate
-
 import numpy as np
 
-from tcn_model.arrays import Floats, Indices
+from tcn_model.arrays import Array, Floats, Indices
 from tcn_model.graph.program import Program
+
+_FOLDS: dict[str, np.ufunc] = {"mean": np.add, "max": np.maximum}
 
 
 class RunningPool:
     """Each slot's sums and maxima so far, in float64 so that long streams don't drift."""
 
     def __init__(self, program: Program, slots: int) -> None:
-        ends = list(accumulate(signal.width for signal, _ in program.outputs))
-        self._parts = [
-            (slice(end - signal.width, end), reduction)
-            for (signal, reduction), end in zip(program.outputs, ends, strict=True)
-            if reduction != "last"
-        ]
-        self._initial = np.zeros(ends[-1])
-        for columns, reduction in self._parts:
-            self._initial[columns] = -np.inf if reduction == "max" else 0
-        self._totals = np.zeros((slots, ends[-1]))
+        self._folds: list[tuple[slice, np.ufunc]] = []
+        end = 0
+        for signal, reduction in program.outputs:
+            start, end = end, end + signal.width
+            if reduction in _FOLDS:
+                self._folds.append((slice(start, end), _FOLDS[reduction]))
+        self._totals = np.zeros((slots, end))
 
     def clear(self, slot: int) -> None:
-        self._totals[slot] = self._initial
+        for columns, fold in self._folds:
+            self._totals[slot, columns] = 0 if fold is np.add else -np.inf
 
-    def absorb(
+    def absorb_step(self, slots: Indices, offsets: Indices, features: Floats) -> Floats:
+        """Take in one step, [streams, features], and give the head's input."""
+        self._totals[slots] = totals = self._added(slots, features)
+        return self._head_input(totals, offsets + 1)
+
+    def absorb_chunk(
         self,
         slots: Indices,
         offsets: Indices,
@@ -34,24 +37,29 @@ class RunningPool:
         features: Floats,  # [steps, streams, features]
         wanted: tuple[list[int], list[int]],
     ) -> Floats:
-        """Take in new steps, and give the head's input at each wanted (step, stream)."""
+        """Take in chunks, and give the head's input at each wanted (step, stream)."""
+        ends = len(slots)
         steps = np.array([*(counts - 1).tolist(), *wanted[0]])
-        streams = np.array([*range(len(slots)), *wanted[1]])
+        streams = np.array([*range(ends), *wanted[1]])
         only_the_end = steps.min() == len(features) - 1
-        before = self._totals[slots[streams]]
-        totals = features[steps, streams].astype(np.float64)
-        for columns, reduction in self._parts:
-            fold = np.maximum if reduction == "max" else np.add
-            part = features[:, :, columns]
+        new = features[steps, streams]
+        for columns, fold in self._folds:
             if only_the_end:
-                new = fold.reduce(part, axis=0)[streams]
+                new[:, columns] = fold.reduce(features[:, :, columns], axis=0)[streams]
             else:
-                new = fold.accumulate(part, axis=0)[steps, streams]
-            fold(before[:, columns], new, out=totals[:, columns])
-        self._totals[slots] = totals[: len(slots)]
+                new[:, columns] = fold.accumulate(features[:, :, columns], axis=0)[steps, streams]
+        totals = self._added(slots[streams], new)
+        self._totals[slots] = totals[:ends]
+        return self._head_input(totals[ends:], (offsets[streams] + steps + 1)[ends:, None])
 
-        seen = offsets[streams] + steps + 1
-        for columns, reduction in self._parts:
-            if reduction == "mean":
-                totals[:, columns] /= seen[:, None]
-        return totals[len(slots) :].astype(np.float32)
+    def _added(self, slots: Indices, new: Floats) -> Array:
+        before, totals = self._totals[slots], new.astype(np.float64)
+        for columns, fold in self._folds:
+            fold(before[:, columns], totals[:, columns], out=totals[:, columns])
+        return totals
+
+    def _head_input(self, totals: Array, seen: Indices) -> Floats:
+        for columns, fold in self._folds:
+            if fold is np.add:
+                totals[:, columns] /= seen
+        return totals.astype(np.float32)

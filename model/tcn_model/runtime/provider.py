@@ -40,10 +40,12 @@ class Provider:
         """About how many multiply-adds take as long as starting one more run."""
         return 10**9 if self.name == "cuda" else 2 * 10**6
 
-    def open(self, graph: onnx.ModelProto | bytes) -> Any:
+    def open(self, graph: onnx.ModelProto | bytes, few_shapes: bool = False) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # tiles run side by side instead
-        options.enable_mem_pattern = False  # it keeps a pattern for every shape that it has seen
+        options.enable_mem_pattern = (
+            few_shapes  # it keeps a pattern for every shape that it has seen
+        )
         options.log_severity_level = _FATAL_ONLY
         # TF32 would move probabilities by more than the 1e-4 that streams promise.
         chosen = (_CUDA, {"use_tf32": "0"}) if self.name == "cuda" else (_CPU, {})

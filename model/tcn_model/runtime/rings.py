@@ -1,85 +1,92 @@
-"""The past activations of every cached stream, and the moves to and from the stream plan."""
+"""The past activations of every cached stream, and their moves to and from the stream plans."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tcn_model.arrays import Array, Floats, Indices
-from tcn_model.graph.stream_plan import Ring
+from tcn_model.arrays import Floats, Indices
+from tcn_model.graph.stream_plans import Ring, bank_name
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """A list of ring rows, as columns that broadcast against the streams."""
+class _Rows(NamedTuple):
+    """A list of the rows of one slot, each named by its ring and its age."""
 
-    ring: Indices  # [rows, 1]
+    ring: Indices
     start: Indices  # where that ring starts within a slot
     size: Indices
-    lag: Indices  # steps back from an offset
-
-    def places(self, offsets: Indices, bases: Indices) -> Indices:
-        places: Indices = (offsets - self.lag) % self.size
-        places += self.start
-        places += bases
-        return places  # [rows, streams]
+    lag: Indices  # steps back from the stream's offset
 
 
 class RingBank:
     """All the rings of one width, in one array, so that a run needs one gather and one scatter.
 
     A stream has a slot, and its step `t` lies at row `t % size` of each ring in that slot.
+    Slots, offsets and counts all come as columns, [streams, 1].
     """
 
     def __init__(self, rings: list[Ring], width: int, slots: int) -> None:
         self._rings = rings
-        self._sizes = np.array([ring.size for ring in rings])
+        self.name = bank_name(width)
+        self._sizes = np.array([ring.layer.reach for ring in rings])
         self._slot_rows = int(self._sizes.sum())
         # The system backs these pages only as slots come into use.
         self._values = np.zeros((slots * self._slot_rows, width), np.float32)
+        self._whole_rows = self._values.view(f"V{4 * width}").ravel()  # copied faster than floats
         self._reads = lru_cache(64)(self._list_reads)
         self._writes = lru_cache(64)(self._list_writes)
+        self._step_reads, _ = self._reads(1)
+        self._step_writes = self._list([np.zeros(1, np.int64)] * len(rings))
 
     def clear(self, slot: int) -> None:
         self._values[slot * self._slot_rows : (slot + 1) * self._slot_rows] = 0
 
-    def gather(self, slots: Indices, offsets: Indices, steps: int) -> dict[str, Array]:
-        """The past rows that the next `steps` steps read, as the plan's inputs."""
+    def gather_step(self, slots: Indices, offsets: Indices) -> Floats:
+        """The rows that the next step reads, [streams, rows * width]."""
+        places = self._places(self._step_reads, slots, offsets)
+        return self._values.take(places, axis=0).reshape(len(slots), -1)
+
+    def scatter_step(self, slots: Indices, offsets: Indices, new: Floats) -> None:
+        places = self._places(self._step_writes, slots, offsets)
+        self._whole_rows[places] = new.view(self._whole_rows.dtype)
+
+    def gather_chunk(self, slots: Indices, offsets: Indices, steps: int) -> dict[str, Floats]:
+        """For each ring, the rows that `steps` new steps read: [past steps * streams, width]."""
         rows, bounds = self._reads(steps)
-        places = rows.places(offsets, slots * self._slot_rows)
-        past = self._values.take(places.ravel(), axis=0)
+        past = self._values.take(self._places(rows, slots, offsets).T.ravel(), axis=0)
         streams = len(slots)
         return {name: past[start * streams : end * streams] for name, start, end in bounds}
 
-    def scatter(self, slots: Indices, offsets: Indices, counts: Indices, new: Floats) -> None:
-        """Keep the newest rows of `new`, which is [rings * steps * streams, width]."""
+    def scatter_chunk(self, slots: Indices, offsets: Indices, counts: Indices, new: Floats) -> None:
+        """Keep the newest real rows of `new`, which is [rings * steps * streams, width]."""
         streams = len(slots)
         steps = len(new) // (len(self._rings) * streams)
-        rows = self._writes(steps)
-        if steps == 1:
-            places = rows.places(offsets + 1, slots * self._slot_rows)
-        else:
-            # A stream with a shorter chunk writes its oldest new row more than once, harmlessly.
-            lag = np.minimum(rows.lag, counts)
-            rows = _Rows(rows.ring, rows.start, rows.size, lag)
-            places = rows.places(offsets + counts, slots * self._slot_rows)
-            sources = (rows.ring * steps + counts - lag) * streams + np.arange(streams)
-            new = new.take(sources.ravel(), axis=0)
-        self._values[places.ravel()] = new
+        ring, start, size, lag = self._writes(steps)
+        lag = np.minimum(lag, counts)  # a shorter chunk writes its first row again, harmlessly
+        sources = (ring * steps + counts - lag) * streams + np.arange(streams)[:, None]
+        places = self._places(_Rows(ring, start, size, lag), slots, offsets + counts)
+        self._whole_rows[places] = new.view(self._whole_rows.dtype).take(sources)
+
+    def _places(self, rows: _Rows, slots: Indices, offsets: Indices) -> Indices:
+        places: Indices = offsets - rows.lag  # [streams, rows]
+        places %= rows.size
+        places += rows.start
+        places += slots * self._slot_rows
+        return places
 
     def _list_reads(self, steps: int) -> tuple[_Rows, list[tuple[str, int, int]]]:
         lags = []
         for ring in self._rings:
-            taps = np.arange(ring.size, 0, -ring.dilation)
-            lags.append((taps[:, None] - np.arange(min(ring.dilation, steps))).ravel())
+            taps = np.arange(ring.layer.reach, 0, -ring.layer.dilation)
+            lags.append((taps[:, None] - np.arange(min(ring.layer.dilation, steps))).ravel())
         ends = np.cumsum([len(lag) for lag in lags]).tolist()
         names = [ring.name for ring in self._rings]
         return self._list(lags), list(zip(names, [0, *ends], ends, strict=False))
 
     def _list_writes(self, steps: int) -> _Rows:
-        return self._list([np.arange(min(ring.size, steps), 0, -1) for ring in self._rings])
+        return self._list([np.arange(min(size, steps), 0, -1) for size in self._sizes])
 
     def _list(self, lags: list[Indices]) -> _Rows:
-        ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])[:, None]
+        ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])
         starts = np.cumsum(self._sizes) - self._sizes
-        return _Rows(ring, starts[ring], self._sizes[ring], np.concatenate(lags)[:, None])
+        return _Rows(ring, starts[ring], self._sizes[ring], np.concatenate(lags))

@@ -8,6 +8,7 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.errors import ModelFileError
 from tcn_model.runtime.engine import Engine
+from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import CPU
 from tcn_model.runtime.stepper import Advance
 from tcn_model.spec import Description, ModelSpec
@@ -48,8 +49,10 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine) -> None:
     _compare("batch", engine.classify(probes[:1]) + engine.classify(probes[1:]), expected)
 
     key, count = object(), len(steps)
+    history = History(count, steps[:0])
     for start, end in [(0, 1), (1, 2), (2, count - 1), (count - 1, count)]:
-        [answer] = engine.advance([Advance(key, start, steps[:start], steps[start:end], count, [end])])
+        [answer] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
+        history.extend(steps[start:end])
     engine.forget(key)
     _compare("stream", [answer], [expected[0].reshape(-1, len(spec.classes))[-1:]])
 

@@ -25,7 +25,9 @@ class Tiling:
         padding = 0
         for index in sorted(range(count), key=lengths.__getitem__, reverse=True):
             padding += longest - lengths[index]
-            if tile and (padding > self.most_padding or (len(tile) + 1) * longest > self.most_steps):
+            if tile and (
+                padding > self.most_padding or (len(tile) + 1) * longest > self.most_steps
+            ):
                 tiles.append(tile)
                 tile, padding, longest = [], 0, lengths[index]
             tile.append(index)

@@ -1,7 +1,6 @@
 """The temporal convolutional network of Bai, Kolter and Koltun (2018), and our default variant."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +8,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from tcn_model.spec import ChannelStatistics, Reduction
-
-Norm = Literal["weight", "batch"]
+from tcn_model.training.recipes import Norm
 
 PAPER_WEIGHT_SPREAD = 0.01
 
@@ -64,7 +62,7 @@ class CausalLayer(nn.Module):
             inputs, width, kernel_size, dilation=dilation, bias=norm == "weight"
         )
         self.batch_norm = MaskedBatchNorm(width) if norm == "batch" else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
         if norm == "weight":
             # In this order: weight norm takes its scale and direction from the weights it finds.
             nn.init.normal_(self.convolution.weight, std=PAPER_WEIGHT_SPREAD)
@@ -74,8 +72,7 @@ class CausalLayer(nn.Module):
         x = self.convolution(functional.pad(x, (self.reach, 0)))
         if self.batch_norm is not None:
             x = self.batch_norm(x, real)
-        x = self.dropout(x.relu())
-        return x
+        return functional.dropout(x.relu(), self.dropout, self.training)
 
 
 class ResidualBlock(nn.Module):
@@ -156,7 +153,3 @@ def _reduce(x: Tensor, reduction: Reduction, lengths: Tensor, real: Tensor | Non
     if real is not None:
         x = torch.where(real[..., None], x, -torch.inf if reduction == "max" else 0.0)
     return x.amax(dim=1) if reduction == "max" else x.sum(dim=1) / lengths[:, None]
-
-
-def receptive_field(levels: int, kernel_size: int) -> int:
-    return 1 + 2 * (kernel_size - 1) * ((1 << levels) - 1)

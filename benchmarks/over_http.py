@@ -1,0 +1,149 @@
+"""The service at its default settings on one core, loaded from another over loopback.
+
+Run with `python -m benchmarks.over_http`. Each rate comes with the share of its core that the
+server used: well under 100% means that the load generator was the limit.
+"""
+
+import asyncio
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import uvloop
+from websockets.asyncio.client import ClientConnection, connect
+
+from benchmarks.reference import REFERENCES, Reference
+from benchmarks.timing import print_table
+
+SECONDS = 2.0
+STREAMS = 256
+Call = Callable[[], Awaitable[object]]
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+    async def caller(self, method: str, path: str, body: object = None) -> Call:
+        """Repeats one request on its own connection, at far less cost than a full client."""
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        content = b"" if body is None else json.dumps(body).encode()
+        head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(content)}"
+        request = f"{head}\r\ncontent-type: application/json\r\n\r\n".encode() + content
+
+        async def call() -> None:
+            writer.write(request)
+            headers = await reader.readuntil(b"\r\n\r\n")
+            reply = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", headers)[0]))
+            assert b'"detail"' not in reply, reply[:500]
+
+        return call
+
+    async def rate(self, calls: Sequence[Call], each: int = 1) -> str:
+        await asyncio.gather(*(call() for call in calls))
+        start, used = time.perf_counter(), self.cpu_seconds()
+        counts = [len(one) for one in await asyncio.gather(*map(latencies, calls))]
+        elapsed = time.perf_counter() - start
+        return f"{sum(counts) * each / elapsed:,.0f} ({(self.cpu_seconds() - used) / elapsed:.0%})"
+
+
+async def latencies(call: Call) -> list[float]:
+    taken, end = [], time.perf_counter() + SECONDS
+    while (start := time.perf_counter()) < end:
+        await call()
+        taken.append(time.perf_counter() - start)
+    return taken
+
+
+@contextmanager
+def serving(folder: Path, core: int) -> Iterator[Server]:
+    command = [Path(sys.executable).with_name("tcn"), "serve", folder, "--port", "0"]
+    pin = partial(os.sched_setaffinity, 0, {core})
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=pin) as process:
+        try:
+            line = next(line for line in process.stderr if line.startswith("Serving"))
+            yield Server(process.pid, int(re.findall(r":(\d+),", line)[0]))
+        finally:
+            process.terminate()
+
+
+async def measure(server: Server, reference: Reference) -> AsyncIterator[tuple[str, str]]:
+    def noise(length: int) -> list[list[float]]:
+        shape = length, reference.channels
+        return np.random.default_rng(0).standard_normal(shape).round(6).tolist()
+
+    async def exchange(socket: ClientConnection, frame: bytes) -> None:
+        await socket.send(frame)
+        assert '"label"' in await socket.recv()
+
+    predict = f"/v1/models/{reference.name}-{reference.batch_readout}/predict"
+    body = {"sequences": [noise(reference.length)]}
+    clients = [await server.caller("POST", predict, body) for _ in range(32)]
+    yield "Batch route, 32 clients: requests a second", await server.rate(clients)
+    lone = statistics.median(await latencies(clients[0]))
+    yield "A lone request: median ms", f"{lone * 1e3:.2f}"
+
+    streams = f"/v1/models/{reference.name}-last/streams"
+    paths, step = [f"{streams}/{index}" for index in range(STREAMS)], noise(1)
+    for path in paths:
+        await (await server.caller("PUT", path))()
+    clients = [await server.caller("POST", path, {"steps": step}) for path in paths]
+    yield "256 streams, a step a request: steps a second", await server.rate(clients)
+
+    sockets = [await connect(f"ws://127.0.0.1:{server.port}{path}/ws") for path in paths]
+    for socket in sockets:
+        await socket.recv()
+    frames = [partial(exchange, socket, np.float32(step).tobytes()) for socket in sockets]
+    yield "256 streams, a step a WebSocket frame", await server.rate(frames)
+    await asyncio.gather(*(socket.close() for socket in sockets))
+
+    for size in (1, 50):
+        chunks = [{"stream": str(index), "steps": noise(size)} for index in range(STREAMS)]
+        clients = [await server.caller("POST", streams, {"chunks": chunks}) for _ in range(2)]
+        rate = await server.rate(clients, STREAMS * size)
+        yield f"256 streams in one request, {size} step{'s' * (size > 1)} each", rate
+
+    large = await server.caller("POST", predict, {"sequences": [noise(reference.length)] * 100})
+    stream = await server.caller("POST", paths[0], {"steps": step})
+    _, waits = await asyncio.gather(latencies(large), latencies(stream))
+    yield (
+        "A step beside batches of 100: 99th percentile ms",
+        f"{np.quantile(waits, 0.99) * 1e3:.1f}",
+    )
+
+
+async def main() -> None:
+    server_core, client_core = sorted(os.sched_getaffinity(0))[:2]
+    os.sched_setaffinity(0, {client_core})
+    cells = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        for reference in REFERENCES:
+            for readout in {reference.batch_readout, "last"}:
+                reference.model_file(readout, Path(folder))
+        with serving(Path(folder), server_core) as server:
+            for reference in REFERENCES:
+                async for work, cell in measure(server, reference):
+                    cells[work].append(cell)
+    header = ["Work (and the server's use of its core)", *(one.name for one in REFERENCES)]
+    print_table(header, [[work, *row] for work, row in cells.items()])
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

@@ -1,0 +1,54 @@
+"""`tcn inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tcn_model.cli.options import AsJson
+from tcn_model.cli.terminal import print_json, results
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.files import read_files
+from tcn_model.runtime.model import Model, load
+
+
+def inspect(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="A model file, or data files.")],
+    as_json: AsJson = False,
+) -> None:
+    """Describe a model or a data file."""
+    if len(files) == 1 and files[0].suffix.lower() == ".onnx":
+        facts = _describe_model(load(files[0], "cpu"))
+    else:
+        facts = _describe_data(read_files(files))
+    if as_json:
+        print_json(facts)
+        return
+    for name, fact in facts.items():
+        results.print(f"{name.replace('_', ' '):<16} {_in_words(fact)}")
+
+
+def _describe_model(model: Model) -> dict[str, object]:
+    facts = model.spec.model_dump(mode="json", exclude={"cuts", "statistics"}, exclude_none=True)
+    return {"version": model.version, **facts, "multiply_adds": model.multiply_adds}
+
+
+def _describe_data(dataset: Dataset) -> dict[str, object]:
+    lengths = [len(steps) for steps in dataset.sequences]
+    return {
+        "sequences": len(lengths),
+        "channels": list(dataset.channels),
+        "min_length": min(lengths),
+        "max_length": max(lengths),
+        "classes": dataset.class_counts(),
+        "missing": dataset.gap_count(),
+    }
+
+
+def _in_words(fact: object, most: int = 30) -> str:
+    if isinstance(fact, dict):
+        fact = [f"{name}: {value}" for name, value in fact.items()]
+    if isinstance(fact, list):
+        more = f", and {len(fact) - most} more" if len(fact) > most else ""
+        return ", ".join(map(str, fact[:most])) + more or "none"
+    return str(fact)

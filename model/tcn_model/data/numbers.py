@@ -1,0 +1,40 @@
+"""Numbers as the archives' text formats write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tcn_model.arrays import LARGEST_VALUE, Floats
+from tcn_model.errors import DataError
+
+
+def read_numbers(cells: Sequence[str], place: str) -> Floats:
+    """`?`, `NaN` and an empty cell are missing values."""
+    try:
+        values = np.array(cells, np.float64)
+    except ValueError:
+        values = np.array([_read_cell(cell, index, place) for index, cell in enumerate(cells)])
+    for index in np.flatnonzero(np.abs(values) > LARGEST_VALUE)[:1]:
+        raise DataError(
+            f"{place}, value {index + 1}: expected a finite number within ±{LARGEST_VALUE:g}, "
+            f"got {cells[index].strip()!r:.40}"
+        )
+    return values.astype(np.float32)
+
+
+def without_padding(steps: Floats, place: str) -> Floats:
+    """Drop the missing steps at the end. Missing values before those are gaps, and stay."""
+    real = np.flatnonzero(~np.isnan(steps).all(axis=1))
+    if not len(real):
+        raise DataError(f"{place}: the sequence has no values")
+    return steps[: real[-1] + 1]
+
+
+def _read_cell(cell: str, index: int, place: str) -> float:
+    cell = cell.strip()
+    try:
+        return np.nan if cell in ("", "?") else float(cell)
+    except ValueError:
+        raise DataError(
+            f"{place}, value {index + 1}: expected a number, got {cell!r:.40}"
+        ) from None

@@ -1,0 +1,63 @@
+"""Every failure, as the problem details of RFC 9457."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from tcn_model import InputError
+from tcn_service.api.routing import encode
+from tcn_service.problems import Overloaded, Problem, TooManyStreams
+from tcn_service.scheduler import Abandoned
+
+MEDIA_TYPE = "application/problem+json"
+_CLIENT_CLOSED_REQUEST = 499  # nobody is left to read it
+
+
+def as_problem(error: Exception) -> Problem:
+    return error if isinstance(error, Problem) else Problem(str(error))
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (Problem, InputError):
+        app.add_exception_handler(kind, _refused)
+    for gone in (Abandoned, ClientDisconnect):
+        app.add_exception_handler(gone, _abandoned)
+    app.exception_handler(RequestValidationError)(_invalid_parameter)
+    app.exception_handler(HTTPException)(_no_such_route)
+    app.add_exception_handler(Exception, _fault)
+
+
+def _respond(problem: Problem, status: int | None = None) -> Response:
+    problem.status = HTTPStatus(status or problem.status)
+    headers = {"Retry-After": "1"} if isinstance(problem, Overloaded | TooManyStreams) else None
+    return Response(encode(problem.document()), problem.status, headers, MEDIA_TYPE)
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    return _respond(as_problem(error))
+
+
+async def _abandoned(_: Request, __: Exception) -> Response:
+    return Response(status_code=_CLIENT_CLOSED_REQUEST)
+
+
+async def _invalid_parameter(_: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    return _respond(Problem(f"{first['loc'][-1]}: {first['msg']}, got {first['input']!r:.60}"))
+
+
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    detail = (
+        f"{request.method} {request.scope['path']:.200}: {error.detail}; /docs lists the routes"
+    )
+    response = _respond(Problem(detail), error.status_code)
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _fault(_: Request, __: Exception) -> Response:
+    problem = Problem("the server failed on this request; its log has the cause")
+    return _respond(problem, HTTPStatus.INTERNAL_SERVER_ERROR)

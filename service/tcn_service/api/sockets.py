@@ -1,0 +1,75 @@
+"""A stream over a WebSocket: one reply for each frame."""
+
+from contextlib import suppress
+
+import numpy as np
+from starlette.routing import WebSocketRoute
+from starlette.types import Message
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from tcn_model import InputError, Model
+from tcn_model.arrays import Steps
+from tcn_service.api import json_body
+from tcn_service.api.errors import as_problem
+from tcn_service.api.routing import by_size, encode, service_of
+from tcn_service.api.schemas import AppendRequest
+from tcn_service.api.streams import STREAM
+from tcn_service.problems import Problem
+from tcn_service.streams.appends import Chunk
+
+_CLOSE_CODES = 4000  # plus the HTTP status
+_LONGEST_REASON = 123  # bytes, by RFC 6455
+
+
+async def stream_socket(socket: WebSocket) -> None:
+    await socket.accept()
+    with suppress(WebSocketDisconnect):
+        try:
+            await _converse(socket, **socket.path_params)
+        except Problem as problem:
+            reason = problem.document()["detail"].encode()[:_LONGEST_REASON]
+            await socket.close(_CLOSE_CODES + problem.status, reason.decode(errors="ignore"))
+
+
+async def _converse(socket: WebSocket, name: str, stream: str) -> None:
+    service = service_of(socket)
+    model = service.registry.get(name)
+    reply, epoch = await service.streams.attach(name, stream)
+    while True:
+        await socket.send_text(encode(reply).decode())
+        frame = await socket.receive()
+        if frame["type"] == "websocket.disconnect":
+            return
+        try:
+            size = len(frame.get("text") or "")
+            chunk = await by_size(size, _read_frame, model, frame, stream, reply["offset"])
+            chunk.epoch = epoch
+            reply = await service.streams.append(name, chunk)
+        except (Problem, InputError) as error:
+            # Closing keeps the frames that were sent behind this one from shifting into its place.
+            problem = as_problem(error)
+            await socket.send_text(encode(problem.document()).decode())
+            raise problem from None
+
+
+def _read_frame(model: Model, frame: Message, stream: str, offset: int) -> Chunk:
+    if frame.get("text") is None:
+        return Chunk(stream, _read_floats(model, frame["bytes"]), offset)
+    body = json_body.parse(frame["text"], AppendRequest)
+    stated = offset if body.offset is None else body.offset
+    return Chunk(stream, model.reader.read(body.steps), stated, body.every)
+
+
+def _read_floats(model: Model, content: bytes) -> Steps:
+    if model.spec.channels is None:
+        raise Problem("expected a JSON frame, since this model takes tokens, got a binary one")
+    width = len(model.spec.channels)
+    if len(content) % (4 * width):
+        raise Problem(
+            f"expected whole steps of {width} little-endian float32 values, {4 * width} bytes "
+            f"each, got a frame of {len(content)} bytes"
+        )
+    return model.reader.read(np.frombuffer(content, "<f4").reshape(-1, width))
+
+
+route = WebSocketRoute(f"{STREAM}/ws", stream_socket)

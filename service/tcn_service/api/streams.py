@@ -1,0 +1,132 @@
+"""The stream routes over HTTP."""
+
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import Path, Query, Request, Response
+
+from tcn_model import InputError, Model
+from tcn_service.api.json_body import validate
+from tcn_service.api.routing import (
+    DirectRoute,
+    ModelName,
+    by_size,
+    json_response,
+    make_router,
+    service_of,
+)
+from tcn_service.api.schemas import (
+    AppendManyReply,
+    AppendManyRequest,
+    AppendRequest,
+    NamedStream,
+    OpenRequest,
+    StreamAnswer,
+    StreamChunk,
+    StreamStatus,
+)
+from tcn_service.problems import Problem
+from tcn_service.replies import Reply
+from tcn_service.streams.appends import Chunk
+from tcn_service.streams.opening import Opening
+
+STREAM = "/v1/models/{name}/streams/{stream}"
+StreamName = Annotated[str, Path(description="Your own id, of up to 128 characters.")]
+
+direct = make_router("Streams", DirectRoute)
+ordinary = make_router("Streams")
+
+
+@direct.post(STREAM, response_model=StreamAnswer)
+async def append(
+    request: Request, name: ModelName, stream: StreamName, body: AppendRequest
+) -> Response:
+    """Append a chunk to an open stream, whole or not at all, and answer.
+
+    The same frames can go over a WebSocket, at this path with `/ws` added.
+    """
+    service = service_of(request)
+    reader = service.registry.get(name).reader
+    steps = await by_size(request.scope["body_size"], reader.read, body.steps)
+    chunk = Chunk(stream, steps, body.offset, body.every)
+    return json_response(await service.streams.append(name, chunk))
+
+
+@direct.post("/v1/models/{name}/streams", response_model=AppendManyReply)
+async def append_to_many(request: Request, name: ModelName, body: AppendManyRequest) -> Response:
+    """Append to many streams in one run. Each chunk succeeds or fails on its own."""
+    service = service_of(request)
+    model = service.registry.get(name)
+    read = await by_size(request.scope["body_size"], _read_chunks, model, body.chunks)
+    chunks = [chunk for chunk in read if isinstance(chunk, Chunk)]
+    appended = iter(await service.streams.append_many(name, chunks))
+    outcomes = [next(appended) if isinstance(chunk, Chunk) else chunk for chunk in read]
+    results = [
+        _refusal(outcome, sent) if isinstance(outcome, Problem) else outcome
+        for outcome, sent in zip(outcomes, body.chunks, strict=True)
+    ]
+    return json_response({"results": results})
+
+
+@direct.put(
+    STREAM,
+    response_model=StreamStatus,
+    status_code=HTTPStatus.CREATED,
+    responses={200: {"model": StreamStatus, "description": "It was open already, and agrees"}},
+)
+async def open_stream(
+    request: Request, name: ModelName, stream: StreamName, body: OpenRequest | None = None
+) -> Response:
+    """Open a stream under your own id, or resume one from its last steps."""
+    service = service_of(request)
+    reader = service.registry.get(name).reader
+    validate({"stream": stream}, NamedStream)
+    body = body or OpenRequest()
+    history = None
+    if body.history is not None:
+        empty = isinstance(body.history, list) and not body.history
+        history = reader.no_steps if empty else reader.read(body.history, "history")
+    opening = Opening(body.window, body.hop, body.version, body.offset, history)
+    reply, created = await service.streams.open(name, stream, opening)
+    return json_response(reply, HTTPStatus.CREATED if created else HTTPStatus.OK)
+
+
+@ordinary.get(STREAM, response_model=StreamStatus)
+async def read_stream(
+    request: Request,
+    name: ModelName,
+    stream: StreamName,
+    history: Annotated[
+        bool, Query(description="Add the last steps. The reply is then a body that resumes it.")
+    ] = False,
+) -> Response:
+    """The stream's latest answer, and when it will expire."""
+    return json_response(await service_of(request).streams.describe(name, stream, history))
+
+
+@ordinary.delete(
+    STREAM, response_model=StreamAnswer, responses={204: {"description": "It was not open"}}
+)
+async def close_stream(request: Request, name: ModelName, stream: StreamName) -> Response:
+    """Close a stream, and return its last answer."""
+    reply = await service_of(request).streams.close(name, stream)
+    return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Problem]:
+    chunks: list[Chunk | Problem] = []
+    for index, fields in enumerate(sent):
+        try:
+            body = validate(fields, StreamChunk, f"chunks[{index}]")
+            place = f"chunks[{index}].steps"
+            steps = model.reader.read(body.steps, place)
+            chunks.append(Chunk(body.stream, steps, body.offset, body.every, place=place))
+        except (Problem, InputError) as error:
+            chunks.append(Problem(str(error)))
+    return chunks
+
+
+def _refusal(problem: Problem, sent: Any) -> Reply:
+    stream = sent.get("stream") if isinstance(sent, dict) else None
+    printable = isinstance(stream, str) and stream.isprintable()
+    return {"stream": stream if printable else None, **problem.document()}

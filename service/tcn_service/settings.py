@@ -1,0 +1,18 @@
+"""How a server runs. `tcn serve` fills these from its options and the environment."""
+
+from dataclasses import dataclass
+
+from tcn_model.runtime.provider import ProviderChoice
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    provider: ProviderChoice = "auto"
+    threads: int | None = None
+    stream_ttl: float = 600  # seconds since the last append
+    max_streams: int = 100_000
+    max_window: int = 100_000  # steps; a model's own window is always allowed
+    max_body_bytes: int = 64 * 2**20
+    cache_bytes: int = 2**29  # for each model

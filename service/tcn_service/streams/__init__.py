@@ -1,0 +1,1 @@
+"""Streams: their offsets, retries, expiry and storage."""

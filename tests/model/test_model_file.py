@@ -1,0 +1,174 @@
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch import nn
+from torch.nn import functional
+
+import tcn_model
+from tcn_model import ModelFileError
+from tcn_model.errors import TrainingError
+from tcn_model.graph.interpreter import interpret
+from tcn_model.spec import Description
+from tcn_model.training.export import export, to_onnx
+from tcn_model.training.network import Classifier
+from tests.processes import run
+
+RELEASED = Path(__file__).with_name("released")
+DESCRIPTION = Description(classes=("a", "b"), channels=("x", "y"))
+
+
+def test_the_file_has_the_stated_interface_and_no_local_paths(case):
+    model = onnx.load(case.path)
+    onnx.checker.check_model(model, full_check=True)
+    assert [found.name for found in model.graph.input] == ["sequences", "lengths"]
+    assert [found.name for found in model.graph.output] == ["probabilities"]
+    [metadata] = model.metadata_props
+    fields = json.loads(metadata.value)
+    assert (metadata.key, fields["format"], fields["classes"]) == (
+        "tcn",
+        1,
+        ["rest", "tap", "wave"],
+    )
+    assert {"gaps", "readout", "receptive_field", "window", "training"} <= fields.keys()
+    assert not re.search(rb"\w\.py\b", case.path.read_bytes())
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.onnx")), ids=lambda path: path.stem)
+def test_files_from_earlier_releases_give_the_answers_they_gave(path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    model = tcn_model.load(path)
+    assert_allclose(model.predict([recorded["steps"]])[0].values, recorded["answer"], atol=1e-5)
+    assert_allclose(model.stream().push(recorded["steps"]).values, recorded["answer"], atol=1e-5)
+
+
+def with_metadata(**changes):
+    def damage(model):
+        entry = model.metadata_props[0]
+        entry.value = json.dumps(json.loads(entry.value) | changes)
+
+    return damage
+
+
+def with_external_weights(model):
+    weights = model.graph.initializer[-1]
+    weights.data_location = onnx.TensorProto.EXTERNAL
+    weights.external_data.add(key="location", value="weights.bin")
+
+
+def with_nan_weights(model):
+    weights = model.graph.initializer[-1]
+    weights.raw_data = np.full(len(weights.raw_data) // 4, np.nan, np.float32).tobytes()
+
+
+def with_another_readout(model):
+    next(node for node in model.graph.node if node.op_type == "ReduceSum").op_type = "ReduceL2"
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda model: model.ClearField("metadata_props"), "no 'tcn' metadata"),
+        (lambda model: setattr(model.metadata_props[0], "value", "{"), "not JSON"),
+        (lambda model: model.graph.initializer.pop(), "doesn't run"),
+        (with_metadata(format=2), "format 2, and this release reads format 1"),
+        (with_metadata(classes=["a", "b"]), "class count as 2, its graph as 3"),
+        (with_metadata(classes=["a", "a", "b"]), "named twice"),
+        (with_metadata(receptive_field=10**9), "receptive field as 1000000000"),
+        (with_metadata(window="soon"), "window: Input should be a valid integer"),
+        (with_external_weights, "weights in another file"),
+        (with_nan_weights, "weights are damaged"),
+        (with_another_readout, "batch plan differs from its graph"),
+    ],
+)
+def test_a_damaged_model_is_refused_with_the_cause(case_named, tmp_path, damage, message):
+    model = onnx.load(case_named("pooled").path)
+    damage(model)
+    (tmp_path / "broken.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ModelFileError, match=f"broken.onnx: .*{re.escape(message)}"):
+        tcn_model.load(tmp_path / "broken.onnx")
+
+
+def test_a_file_that_is_cut_short_is_refused(case_named, tmp_path):
+    content = case_named("pooled").path.read_bytes()
+    for size in (0, *np.random.default_rng(0).integers(len(content), size=20)):
+        (tmp_path / "short.onnx").write_bytes(content[:size])
+        with pytest.raises(ModelFileError, match=r"short\.onnx"):
+            tcn_model.load(tmp_path / "short.onnx")
+
+
+class Trunk(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.convolution = nn.Conv1d(2, 2, 3)
+        self.layer = layer
+
+    def forward(self, sequences, real=None):
+        return [self.layer(self.convolution, sequences.transpose(1, 2)).transpose(1, 2)]
+
+
+def causal(convolution, x):
+    return convolution(functional.pad(x, (2, 0)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda conv, x: conv(functional.pad(x, (1, 1))), "pads 2 steps on the left"),
+        (lambda conv, x: conv(functional.pad(x, (2, 0), value=1)), "padding with zeros"),
+        (lambda conv, x: conv(functional.pad(x, (2, 0)).sigmoid()), "not aligned"),
+        (lambda conv, x: causal(conv, x - x.mean(dim=2, keepdim=True)), r"\(ReduceMean\)"),
+        (lambda conv, x: causal(conv, x).flip(2), "cuts real steps"),
+    ],
+)
+def test_a_trunk_that_is_not_causal_is_refused(layer, message):
+    trunk = to_onnx(Trunk(layer), torch.zeros(2, 9, 2), {0: "batch", 1: "time"})
+    with pytest.raises(ModelFileError, match=f"can't stream.*{message}|{message}.*can't stream"):
+        interpret(trunk, ["last"])
+
+
+def changes_when_exported(convolution, x):
+    return causal(convolution, x) * (9 if torch.compiler.is_exporting() else 1)
+
+
+def test_a_failed_export_leaves_the_old_file_alone(tmp_path, monkeypatch):
+    def attempt(layer, bias=0.0):
+        torch.manual_seed(0)
+        network = Classifier(Trunk(layer), [(0, "last")], nn.Linear(2, 2))
+        nn.init.constant_(network.head.bias, bias)
+        export(network, DESCRIPTION, path, 10)
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    path = tmp_path / "model.onnx"
+    path.write_bytes(b"the last good model")
+    with pytest.raises(TrainingError, match="differs from the network"):
+        attempt(changes_when_exported)
+    with pytest.raises(TrainingError, match="not finite"):
+        attempt(causal, bias=np.nan)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        attempt(causal)
+    assert [found.read_bytes() for found in tmp_path.iterdir()] == [b"the last good model"]
+
+
+def test_telemetry_is_off_before_onnx_runtime_loads():
+    script = """
+import os, sys
+class Watch:
+    def find_spec(name, *_):
+        if name == "onnxruntime":
+            print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+sys.meta_path.insert(0, Watch)
+import tcn_service.cli
+"""
+    environment = {name: value for name, value in os.environ.items() if "ORT_" not in name}
+    assert run(sys.executable, "-c", script, env=environment).stdout == "1\n"

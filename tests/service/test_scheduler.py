@@ -1,0 +1,84 @@
+import asyncio
+import threading
+
+import pytest
+
+from tcn_service import scheduler
+from tcn_service.problems import Overloaded
+from tcn_service.scheduler import BATCH_COST, INLINE_COST, Abandoned, Scheduler
+
+
+class Work:
+    """Upper-cases its items, and holds any batch that has "slow" in it until it is released."""
+
+    def __init__(self):
+        self.batches = []
+        self.release = threading.Event()
+
+    def __call__(self, items):
+        self.batches.append(list(items))
+        if "slow" in items:
+            assert self.release.wait(30)
+        return [item.upper() for item in items]
+
+
+def in_a_loop(test):
+    return lambda: asyncio.run(test(Scheduler(), Work()))
+
+
+@in_a_loop
+async def test_a_lone_job_runs_on_the_next_turn_of_the_loop(jobs, work):
+    done = jobs.submit(work, ["a"], 1)
+    await asyncio.sleep(0)
+    assert done.result() == ["A"]
+
+
+@in_a_loop
+async def test_what_queued_during_a_run_is_the_next_batch(jobs, work):
+    waiting = [jobs.submit(work, ["slow"], INLINE_COST + 1)]
+    for items in (["a", "b"], ["c"]):
+        await asyncio.sleep(0)
+        waiting.append(jobs.submit(work, items, 1))
+    work.release.set()
+    assert await asyncio.gather(*waiting) == [["SLOW"], ["A", "B"], ["C"]]
+    assert work.batches == [["slow"], ["a", "b", "c"]]
+
+
+@in_a_loop
+async def test_short_jobs_pass_a_long_one(jobs, work):
+    long = jobs.submit(work, ["slow"], BATCH_COST + 1)
+    assert await jobs.submit(work, ["a"], BATCH_COST) == ["A"]
+    assert not long.done()
+    work.release.set()
+    assert await long == ["SLOW"]
+
+
+@in_a_loop
+async def test_a_job_that_raises_fails_alone(jobs, work):
+    waiting = [jobs.submit(work, [item], 1) for item in ("a", None, "b")]
+    first, failed, last = await asyncio.gather(*waiting, return_exceptions=True)
+    assert (first, type(failed), last) == (["A"], AttributeError, ["B"])
+
+
+@in_a_loop
+async def test_a_job_whose_client_left_is_dropped_before_it_runs(jobs, work):
+    async def gone():
+        return True
+
+    slow = jobs.submit(work, ["slow"], BATCH_COST)
+    left = jobs.submit(work, ["a"], 1, gone)
+    await asyncio.sleep(0.05)
+    work.release.set()
+    await slow
+    with pytest.raises(Abandoned):
+        await left
+    assert "a" not in [item for batch in work.batches for item in batch]
+
+
+@in_a_loop
+async def test_a_full_queue_refuses_and_then_recovers(jobs, work):
+    waiting = [jobs.submit(work, ["a"], 1) for _ in range(scheduler.MOST_WAITING)]
+    with pytest.raises(Overloaded):
+        jobs.submit(work, ["a"], 1)
+    await asyncio.gather(*waiting)
+    assert await jobs.submit(work, ["b"], 1) == ["B"]

@@ -1,0 +1,99 @@
+import contextlib
+import json
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from tests.service.checks import assert_answer, open_stream
+
+STEP = json.dumps({"steps": [[1, 2, 3]]})
+
+
+@pytest.fixture
+def attach(server):
+    return lambda path: connect(f"{server.url.replace('http', 'ws')}/v1/models{path}/ws")
+
+
+def receive(socket):
+    return json.loads(socket.recv(timeout=30))
+
+
+def close_code(socket):
+    with pytest.raises(ConnectionClosed) as closed:
+        socket.recv(timeout=30)
+    return closed.value.rcvd.code
+
+
+@pytest.mark.parametrize("name", ["pooled", "last", "steps", "gaps"])
+def test_json_and_binary_frames_sent_ahead_each_get_the_batch_answer(
+    client, attach, case_named, name
+):
+    case = case_named(name)
+    steps, path = case.signal(np.random.default_rng(0), 62), open_stream(client, name)
+    window = client.get(path).json()["window"]
+    client.post(path, json={"steps": case.as_json(steps[:2])})
+    with attach(path) as socket:
+        assert receive(socket)["offset"] == 2
+        for start in range(2, 62, 3):
+            socket.send(steps[start : start + 1].astype("<f4").tobytes())
+            socket.send(json.dumps({"steps": case.as_json(steps[start + 1 : start + 3])}))
+        for offset in (start + size for start in range(2, 62, 3) for size in (1, 3)):
+            reply = receive(socket)
+            assert reply["offset"] == offset
+            assert_answer(reply, case.expected_at(steps, offset, window))
+
+
+@pytest.mark.parametrize("path", ["/pooled/streams/unheard-of", "/nope/streams/a"])
+def test_an_unknown_stream_closes_the_socket(attach, path):
+    with attach(path) as socket:
+        assert close_code(socket) == 4404
+
+
+@pytest.mark.parametrize(
+    ("frame", "status"),
+    [
+        ("{", 422),
+        ("", 422),
+        (b"", 422),
+        (b"\0" * 13, 422),
+        (np.float32([1, np.nan, 3]).tobytes(), 422),
+        (json.dumps({"steps": [["é" * 200, 2, 3]]}), 422),
+        (json.dumps({"offset": 7, "steps": [[1, 2, 3]]}), 409),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_refused_frame_closes_the_socket_before_those_behind_it(client, attach, frame, status):
+    path = open_stream(client, "pooled")
+    with attach(path) as socket:
+        receive(socket)
+        socket.send(STEP)
+        socket.send(frame)
+        with contextlib.suppress(ConnectionClosed):
+            socket.send(STEP)
+        assert receive(socket)["offset"] == 1
+        assert receive(socket)["status"] == status
+        assert close_code(socket) == 4000 + status
+    assert client.get(path).json()["offset"] == 1
+
+
+def test_a_socket_notices_another_writer(client, attach):
+    path = open_stream(client, "pooled")
+    with attach(path) as socket:
+        receive(socket)
+        client.post(path, json={"steps": [[4, 5, 6]]})
+        socket.send(STEP)
+        assert receive(socket)["expected_offset"] == 1
+        assert close_code(socket) == 4409
+
+
+def test_a_socket_does_not_follow_its_id_to_a_new_stream(client, attach):
+    path = open_stream(client, "pooled")
+    with attach(path) as socket:
+        receive(socket)
+        client.delete(path)
+        client.put(path)
+        socket.send(STEP)
+        assert receive(socket)["status"] == 404
+        assert close_code(socket) == 4404
