@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
-from tcn_model.graph.layouts import Rows
 from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.stepper import Advance

@@ -1,0 +1,94 @@
+import csv
+import re
+
+import numpy as np
+import pytest
+
+from tests.commands import refusal, tcn, tcn_json
+
+QUICK = ["--epochs", 12, "--width", 8]
+LABELS = ["-1", "=SUM(A1)", "[bold]"]
+
+
+def write_waves(path, seed, shift=0):
+    """Three classes, each a wave of its own frequency, in the UCR archive's format."""
+    random = np.random.default_rng(seed)
+    with path.open("w") as file:
+        for index in range(48):
+            wave = np.sin(np.arange(random.integers(20, 30)) * (0.2 + index % 3))
+            values = shift + wave + random.normal(0, 0.05, len(wave))
+            print(LABELS[index % 3], *values, sep="\t", file=file)
+    return path
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("waves")
+    write_waves(folder / "train.tsv", 0)
+    write_waves(folder / "test.tsv", 1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def training(folder):
+    files = [folder / "train.tsv", "--test", folder / "test.tsv", "-o", folder / "waves.onnx"]
+    return tcn("train", *files, *QUICK)
+
+
+@pytest.fixture
+def model(folder, training):
+    return folder / "waves.onnx"
+
+
+def test_training_reports_each_epoch_and_the_files_own_test_accuracy(folder, training, model):
+    epochs = re.findall(r"epoch +\d+/12 +loss [\d.]+ .*accuracy .*% +[\d.]+ s", training.stderr)
+    assert len(epochs) == 12
+    scores = tcn_json("evaluate", model, folder / "test.tsv")
+    assert scores["accuracy"] > 0.9
+    assert training.stdout == f"Test accuracy: {scores['accuracy']:.2%} of 48\n"
+    assert "[bold]" in tcn("evaluate", model, folder / "test.tsv").stdout
+
+
+def test_the_seed_decides_the_file_and_test_data_does_not(folder, model, tmp_path):
+    shifted = write_waves(tmp_path / "shifted.tsv", 2, shift=1000)
+    again = ["train", folder / "train.tsv", "-o", tmp_path / "again.onnx", *QUICK]
+    tcn(*again, "--test", shifted)
+    assert (tmp_path / "again.onnx").read_bytes() == model.read_bytes()
+    tcn(*again, "--seed", 1)
+    assert tcn("predict", tmp_path / "again.onnx", shifted) != tcn("predict", model, shifted)
+
+
+def test_predictions_are_csv_whose_names_stay_text(folder, model):
+    header, *rows = csv.reader(tcn("predict", model, folder / "test.tsv").stdout.splitlines())
+    assert header == ["id", "label", "confidence", "-1", "'=SUM(A1)", "[bold]"]
+    assert [row[0] for row in rows] == list(map(str, range(48)))
+    for _, label, confidence, *probabilities in rows:
+        assert confidence == max(probabilities) == probabilities[header.index(label) - 3]
+
+
+def test_inspect_describes_models_and_data(folder, model):
+    facts = tcn_json("inspect", model)
+    assert (facts["classes"], facts["readout"], facts["window"]) == (LABELS, "pooled", 29)
+    facts = tcn_json("inspect", folder / "train.tsv", folder / "test.tsv")
+    assert (facts["sequences"], facts["min_length"], facts["max_length"]) == (96, 20, 29)
+    assert (facts["classes"], facts["missing"]) == (dict.fromkeys(LABELS, 32), 0)
+
+
+def test_mistakes_are_refused_before_any_training(folder, tmp_path):
+    (tmp_path / "one.tsv").write_text("a\t1\t2\na\t3\t4\n")
+    (tmp_path / "gap.tsv").write_text("-1\t1\t2\n-1\t3\tNaN\t4\n")
+    data, output = folder / "train.tsv", ["-o", tmp_path / "model.onnx"]
+    for arguments, words in [
+        ([tmp_path / "absent.tsv", *output], "absent.tsv: No such file"),
+        ([tmp_path / "one.tsv", *output], "at least two classes"),
+        ([data, "-o", data], "ending in .onnx"),
+        ([data, *output, "--levels", 0], "levels: Input should be greater"),
+        ([data, *output, "--test", tmp_path / "gap.tsv"], "gap.tsv, line 2: step 2"),
+    ]:
+        message = refusal("train", *arguments)
+        assert words in message
+        assert "epoch" not in message
+
+
+def test_a_model_and_its_data_in_the_wrong_order_are_refused(folder, model):
+    assert "train.tsv: it is not an ONNX file" in refusal("predict", folder / "train.tsv", model)
