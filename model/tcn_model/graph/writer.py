@@ -54,13 +54,6 @@ class GraphWriter:
         self._graph.node.append(node)
         return name
 
-    def split(self, tensor: str, widths: list[int]) -> list[str]:
-        """Cut [rows, channels] into parts of the given widths."""
-        names = [f"Split_{next(self._serial)}" for _ in widths]
-        inputs = [tensor, self._constant(widths)]
-        self._graph.node.append(helper.make_node("Split", inputs, names, names[0], axis=1))
-        return names
-
     def include(self, part: onnx.ModelProto, source: str, prefix: str) -> list[str]:
         """Copy in a graph that has one input, feed it `source`, and return its outputs."""
         renamed = {part.graph.input[0].name: source, "": ""}

@@ -7,7 +7,7 @@ import numpy as np
 
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.graph.model_file import ModelParts
-from tcn_model.graph.stream_plans import rings_by_width, write_chunk_plan, write_step_plan
+from tcn_model.graph.stream_plans import banks_of_rings, write_chunk_plan, write_step_plan
 from tcn_model.runtime.pooling import RunningPool
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.rings import RingBank
@@ -21,10 +21,10 @@ class Caches:
         self._chunk_plan = provider.open(write_chunk_plan(program))
         self._head = provider.open(parts.head)
         self._head_input = parts.head.graph.input[0].name
-        rings = rings_by_width(program)
-        self._banks = [RingBank(same, width, slots) for width, same in rings.items()]
+        banks = banks_of_rings(program)
+        self._banks = [RingBank(rings, slots) for rings in banks]
         self._pool = RunningPool(program, slots) if parts.spec.readout == "pooled" else None
-        self._layers = {ring.taps_name: ring.layer for same in rings.values() for ring in same}
+        self._layers = {ring.taps_name: ring.layer for rings in banks for ring in rings}
         self._taps = lru_cache(32)(self._list_taps)
         self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
 
@@ -36,14 +36,16 @@ class Caches:
 
     def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
         """Take one step, a row of `steps`, into each slot, and answer [streams, classes]."""
-        slot_column, offset_column = np.array([slots, offsets])[:, :, None]
-        feed = {bank.name: bank.gather_step(slot_column, offset_column) for bank in self._banks}
-        feed["steps"] = steps
+        slot_ids, starts = np.array([slots, offsets])
+        reads = [(bank, bank.step_places(slot_ids, starts)) for bank in self._banks]
+        feed = {"steps": steps}
+        for bank, places in reads:
+            feed.update(bank.gather_step(places))
         result, *new_rows = self._step_plan.run(None, feed)
-        for bank, new in zip(self._banks, new_rows, strict=True):
-            bank.scatter_step(slot_column, offset_column, new)
+        for (bank, places), new in zip(reads, new_rows, strict=True):
+            bank.scatter_step(places, new)
         if self._pool:
-            return self._answer(self._pool.absorb_step(slot_column[:, 0], offset_column, result))
+            return self._answer(self._pool.absorb_step(slot_ids, starts, result))
         return np.asarray(result)
 
     def chunk(
@@ -56,15 +58,15 @@ class Caches:
         """Take a chunk into each slot, the longest first, and answer at each wanted offset."""
         lengths = [len(chunk) for chunk in chunks]
         steps, streams = lengths[0], len(chunks)
-        slot_column, offset_column, counts = np.array([slots, offsets, lengths])[:, :, None]
+        slot_ids, starts, counts = np.array([slots, offsets, lengths])
 
         stacked = stack(chunks, lengths).swapaxes(0, 1)  # [steps, streams, ...]
         feed = {"steps": stacked.reshape(-1, *stacked.shape[2:]), **self._taps(steps, streams)}
         for bank in self._banks:
-            feed |= bank.gather_chunk(slot_column, offset_column, steps)
+            feed |= bank.gather_chunk(slot_ids, starts, steps)
         features, *new_rows = self._chunk_plan.run(None, feed)
         for bank, new in zip(self._banks, new_rows, strict=True):
-            bank.scatter_chunk(slot_column, offset_column, counts, new)
+            bank.scatter_chunk(slot_ids, starts, counts, new)
 
         features = features.reshape(steps, streams, -1)
         at = (
@@ -72,8 +74,7 @@ class Caches:
             [stream for stream, ends in enumerate(wanted) for _ in ends],
         )
         if self._pool:
-            vectors = slot_column[:, 0], offset_column[:, 0], counts[:, 0]
-            return self._answer(self._pool.absorb_chunk(*vectors, features, at))
+            return self._answer(self._pool.absorb_chunk(slot_ids, starts, counts, features, at))
         return self._answer(features[at])
 
     def _answer(self, features: Floats) -> Floats:

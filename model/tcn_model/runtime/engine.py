@@ -22,6 +22,7 @@ class Engine:
         self, parts: ModelParts, provider: Provider, threads: int, cache_bytes: int
     ) -> None:
         self._readout = parts.spec.readout
+        self._classes = len(parts.spec.classes)
         self._field = parts.program.receptive_field
         self._batches = BatchRunner(parts, provider, threads)
         self._stepper = Stepper(parts, provider, cache_bytes)
@@ -46,6 +47,7 @@ class Engine:
         if not any(uncached):
             return self._stepper.advance(advances)
 
+        classes = self._classes
         windows: list[Steps] = []
         cached = []
         for advance, recompute in zip(advances, uncached, strict=True):
@@ -56,7 +58,7 @@ class Engine:
                 cached.append(advance)
         from_cache, from_windows = iter(self._stepper.advance(cached)), iter(self.classify(windows))
         return [
-            np.array([next(from_windows) for _ in advance.wanted], np.float32)
+            np.array([next(from_windows) for _ in advance.wanted], np.float32).reshape(-1, classes)
             if recompute
             else next(from_cache)
             for advance, recompute in zip(advances, uncached, strict=True)

@@ -160,7 +160,7 @@ class InputReader:
 
 def overflowed(answers: Sequence[Floats]) -> list[int]:
     """Which of the answers are not finite."""
-    if not answers or _within_range(np.concatenate(answers, axis=None)):
+    if not answers or _within_range(np.concatenate(answers)):
         return []
     return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
 

@@ -105,9 +105,9 @@ class Model:
         for index in overflowed(results):
             raise overflow_error("steps" if len(results) == 1 else f"chunks[{index}]")
         answers = []
-        for stream, steps, values in zip(streams, chunks, results, strict=True):
-            stream._history.extend(steps)
-            stream.offset = offset = stream.offset + len(steps)
+        for stream, advance, values in zip(streams, advances, results, strict=True):
+            advance.history.extend(advance.steps)
+            stream.offset = offset = advance.wanted[0]
             start = offset - stream.window if offset > stream.window else 0
             answers.append(StreamAnswer(self.classes, values[0], start, offset))
         return answers

@@ -27,7 +27,7 @@ class RunningPool:
     def absorb_step(self, slots: Indices, offsets: Indices, features: Floats) -> Floats:
         """Take in one step, [streams, features], and give the head's input."""
         self._totals[slots] = totals = self._added(slots, features)
-        return self._head_input(totals, offsets + 1)
+        return self._head_input(totals, offsets[:, None] + 1)
 
     def absorb_chunk(
         self,

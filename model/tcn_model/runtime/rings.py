@@ -1,16 +1,17 @@
 """The past activations of every cached stream, and their moves to and from the stream plans."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tcn_model.arrays import Floats, Indices
-from tcn_model.graph.stream_plans import Ring, bank_name
+from tcn_model.graph.stream_plans import Ring
 
 
 class _Rows(NamedTuple):
-    """A list of the rows of one slot, each named by its ring and its age."""
+    """A list of the rows of one slot, each named by its ring and its age, as [rows, 1]."""
 
     ring: Indices
     start: Indices  # where that ring starts within a slot
@@ -19,15 +20,15 @@ class _Rows(NamedTuple):
 
 
 class RingBank:
-    """All the rings of one width, in one array, so that a run needs one gather and one scatter.
+    """Rings of one width and kernel, in one array, which takes one gather and one scatter.
 
     A stream has a slot, and its step `t` lies at row `t % size` of each ring in that slot.
-    Slots, offsets and counts all come as columns, [streams, 1].
     """
 
-    def __init__(self, rings: list[Ring], width: int, slots: int) -> None:
+    def __init__(self, rings: list[Ring], slots: int) -> None:
+        width = rings[0].layer.sources[0].width
         self._rings = rings
-        self.name = bank_name(width)
+        self._names = [ring.name for ring in rings]
         self._sizes = np.array([ring.layer.reach for ring in rings])
         self._slot_rows = int(self._sizes.sum())
         # The system backs these pages only as slots come into use.
@@ -36,24 +37,27 @@ class RingBank:
         self._reads = lru_cache(64)(self._list_reads)
         self._writes = lru_cache(64)(self._list_writes)
         self._step_reads, _ = self._reads(1)
-        self._step_writes = self._list([np.zeros(1, np.int64)] * len(rings))
 
     def clear(self, slot: int) -> None:
         self._values[slot * self._slot_rows : (slot + 1) * self._slot_rows] = 0
 
-    def gather_step(self, slots: Indices, offsets: Indices) -> Floats:
-        """The rows that the next step reads, [streams, rows * width]."""
+    def step_places(self, slots: Indices, offsets: Indices) -> Indices:
+        """Where the rows are that the next step reads, [rings, streams, kernel - 1]."""
         places = self._places(self._step_reads, slots, offsets)
-        return self._values.take(places, axis=0).reshape(len(slots), -1)
+        return places.reshape(len(self._rings), -1, len(slots)).swapaxes(1, 2)
 
-    def scatter_step(self, slots: Indices, offsets: Indices, new: Floats) -> None:
-        places = self._places(self._step_writes, slots, offsets)
-        self._whole_rows[places] = new.view(self._whole_rows.dtype)
+    def gather_step(self, places: Indices) -> Iterable[tuple[str, Floats]]:
+        past = self._values.take(places, axis=0).reshape(*places.shape[:2], -1)
+        return zip(self._names, past, strict=True)
+
+    def scatter_step(self, places: Indices, new: Floats) -> None:
+        """Each ring's new row takes the place of the oldest one, which this step has just read."""
+        self._whole_rows[places[:, :, 0].ravel()] = new.view(self._whole_rows.dtype).ravel()
 
     def gather_chunk(self, slots: Indices, offsets: Indices, steps: int) -> dict[str, Floats]:
         """For each ring, the rows that `steps` new steps read: [past steps * streams, width]."""
         rows, bounds = self._reads(steps)
-        past = self._values.take(self._places(rows, slots, offsets).T.ravel(), axis=0)
+        past = self._values.take(self._places(rows, slots, offsets).ravel(), axis=0)
         streams = len(slots)
         return {name: past[start * streams : end * streams] for name, start, end in bounds}
 
@@ -63,12 +67,12 @@ class RingBank:
         steps = len(new) // (len(self._rings) * streams)
         ring, start, size, lag = self._writes(steps)
         lag = np.minimum(lag, counts)  # a shorter chunk writes its first row again, harmlessly
-        sources = (ring * steps + counts - lag) * streams + np.arange(streams)[:, None]
+        sources = (ring * steps + counts - lag) * streams + np.arange(streams)
         places = self._places(_Rows(ring, start, size, lag), slots, offsets + counts)
         self._whole_rows[places] = new.view(self._whole_rows.dtype).take(sources)
 
     def _places(self, rows: _Rows, slots: Indices, offsets: Indices) -> Indices:
-        places: Indices = offsets - rows.lag  # [streams, rows]
+        places: Indices = offsets - rows.lag  # [rows, streams]
         places %= rows.size
         places += rows.start
         places += slots * self._slot_rows
@@ -80,13 +84,12 @@ class RingBank:
             taps = np.arange(ring.layer.reach, 0, -ring.layer.dilation)
             lags.append((taps[:, None] - np.arange(min(ring.layer.dilation, steps))).ravel())
         ends = np.cumsum([len(lag) for lag in lags]).tolist()
-        names = [ring.name for ring in self._rings]
-        return self._list(lags), list(zip(names, [0, *ends], ends, strict=False))
+        return self._list(lags), list(zip(self._names, [0, *ends], ends, strict=False))
 
     def _list_writes(self, steps: int) -> _Rows:
         return self._list([np.arange(min(size, steps), 0, -1) for size in self._sizes])
 
     def _list(self, lags: list[Indices]) -> _Rows:
-        ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])
+        ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])[:, None]
         starts = np.cumsum(self._sizes) - self._sizes
-        return _Rows(ring, starts[ring], self._sizes[ring], np.concatenate(lags))
+        return _Rows(ring, starts[ring], self._sizes[ring], np.concatenate(lags)[:, None])
