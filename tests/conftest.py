@@ -40,14 +40,14 @@ def _plain_model(path, spread, widths, reduction):
     statistics = ChannelStatistics(mean=(0,), spread=(spread,))
     trunk = Trunk(Scaling(statistics, gaps=False), widths, 3, "batch")
     network = Classifier(trunk, [(0, reduction)], nn.Linear(widths[-1], len(CLASSES)))
-    description = Description(classes=CLASSES, channels=("x",), statistics=statistics)
+    description = Description(classes=CLASSES, channels=("x",))
     export(network, description, path, pooled_window=64)
     return path
 
 
 @pytest.fixture(scope="session")
 def touchy_model(model_folder):
-    """Trained on values near 1e-25, so that input within the stated range overflows it."""
+    """Its gain of 1e25 is not in its metadata, so input within the stated range overflows it."""
     return _plain_model(model_folder / "touchy.onnx", 1e-25, [8, 8], "mean")
 
 

@@ -82,8 +82,8 @@ def test_mistakes_are_refused_before_any_training(folder, tmp_path):
         ([tmp_path / "absent.tsv", *output], "absent.tsv: No such file"),
         ([tmp_path / "one.tsv", *output], "at least two classes"),
         ([data, "-o", data], "ending in .onnx"),
-        ([data, *output, "--levels", 0], "levels: Input should be greater"),
-        ([data, *output, "--test", tmp_path / "gap.tsv"], "gap.tsv, line 2: step 2"),
+        ([data, *output, "--levels", 0], "--levels: Input should be greater"),
+        ([data, *output, "--test", tmp_path / "gap.tsv"], "gap.tsv, line 2, column '3'"),
     ]:
         message = refusal("train", *arguments)
         assert words in message

@@ -1,12 +1,16 @@
-"""Scores a model file on labelled data."""
+"""Runs a model file on a dataset, and scores it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from tcn_model.data.dataset import Dataset, in_natural_order
+from tcn_model.arrays import Floats
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
+from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_model.runtime.model import Model
+from tcn_model.spec import Description
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    count: int
+    count: int  # of sequences, or of steps for a model that labels each
     accuracy: float
     balanced_accuracy: float
     macro_f1: float
@@ -28,19 +32,33 @@ class Scores:
     per_class: dict[str, ClassScores]
 
 
-def evaluate(model: Model, dataset: Dataset) -> Scores:
-    truth = dataset.require_labels()
-    dataset.require_fit(model.spec)
-    unknown = in_natural_order(set(truth).difference(model.classes))
-    if set(truth).isdisjoint(model.classes):
+def classify(model: Model, dataset: Dataset) -> list[Floats]:
+    answers = model.engine.classify(dataset.as_input_of(model.spec))
+    if bad := overflowed(answers):
+        raise overflow_error(dataset.locate(bad[0], 0))
+    return answers
+
+
+def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Labels:
+    """The true label for each of the model's answers, with the model's classes first."""
+    truth = dataset.labels_by_step() if per_step else dataset.require_labels()
+    if truth.per_step != per_step:
+        raise DataError(f"{dataset.name}: each step has a label, and the model labels sequences")
+    unknown = [name for name in truth.names if name not in model.classes]
+    if len(unknown) == len(truth.names):
         raise DataError(
-            f"{dataset.places[0]}: none of the labels ({', '.join(unknown):.80}) is one of the "
+            f"{dataset.name}: none of the labels ({', '.join(unknown):.80}) is one of the "
             f"model's classes ({', '.join(model.classes):.80})"
         )
-    predicted = [answer.values.argmax() for answer in model.predict(dataset.sequences)]
-    classes = [*model.classes, *unknown]
-    index_of = {name: index for index, name in enumerate(classes)}
-    cells = np.array([index_of[label] for label in truth]) * len(classes) + predicted
+    return truth.renamed(truth.names, [*model.classes, *unknown])
+
+
+def evaluate(model: Model, dataset: Dataset) -> Scores:
+    truth = labels_to_score(dataset, model.spec, per_step=model.spec.readout == "per_step")
+    classes = list(truth.names)
+    answers = classify(model, dataset)
+    predicted = np.concatenate([values.argmax(axis=-1).ravel() for values in answers])
+    cells = truth.codes.astype(np.int64) * len(classes) + predicted
     confusion = np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), -1)
 
     right, counts, claimed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)

@@ -9,6 +9,8 @@ METADATA_KEY = "tcn"
 
 Readout = Literal["last", "pooled", "per_step"]
 Reduction = Literal["last", "mean", "max", "none"]
+Shape = Literal["long", "wide", "continuous"]
+Split = Literal["words", "characters"]
 
 
 class Frozen(BaseModel):
@@ -22,6 +24,24 @@ class ChannelStatistics(Frozen):
     spread: tuple[float, ...]
 
 
+class Reading(Frozen):
+    """How to read a data file: as a user asks, or as a model's training file was read."""
+
+    shape: Shape | None = None
+    id: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+    label: str | None = None
+    channels: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()  # a wide table's columns, if every sequence filled them
+    tokens: str | None = None
+    split: Split | None = None
+    # These three decide only where the file itself is ambiguous.
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    axes: Literal["time-channels", "channels-time"] | None = None
+
+
 class Description(Frozen):
     """What a model takes and what it answers: the facts that its graph can't tell."""
 
@@ -30,6 +50,7 @@ class Description(Frozen):
     vocabulary: tuple[str, ...] | None = Field(None, min_length=1)  # entry 0 is "unknown"
     gaps: bool = False
     statistics: ChannelStatistics | None = None
+    reading: Reading | None = None
     training: dict[str, JsonValue] = {}
 
     @model_validator(mode="after")

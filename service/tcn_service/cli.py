@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from tcn_model.cli.predict import predict
 from tcn_model.cli.terminal import messages
 from tcn_model.cli.train import train
 from tcn_model.data.files import read_files
+from tcn_model.runtime.provider import choose_provider
 from tcn_service import demo as demo_data
 from tcn_service.registry import Registry
 from tcn_service.settings import Settings
@@ -34,6 +36,15 @@ for command in (train, evaluate, predict, inspect):
 
 Host = Annotated[str, Option(envvar="TCN_HOST", help="The address to listen on.")]
 Port = Annotated[int, Option(envvar="TCN_PORT", min=0, max=65535, help="0 takes a free one.")]
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(metadata.version("tcn-service"))
+        raise typer.Exit
 
 
 @app.command()
@@ -89,8 +100,13 @@ def demo(
     serve: Annotated[bool, Option(help="Serve the model once it is trained.")] = True,
 ) -> None:
     """Train on bundled data, print the test accuracy and a curl line, and serve."""
+    from tcn_service import server
+
+    if serve:  # find out now, and not after training
+        choose_provider(provider)
+        server.listen(Settings(host, port)).close()
     messages.print(f"Which of nine people is speaking? Data: {demo_data.CREDIT}.")
-    train([demo_data.TRAINING_FILE], output, test=[demo_data.TEST_FILE])
+    train(files=[demo_data.TRAINING_FILE], output=output, test=[demo_data.TEST_FILE])
     if serve:
         utterance = min(read_files([demo_data.TEST_FILE]).sequences, key=len)
         example = {"sequences": [utterance.astype(float).round(2).tolist()]}

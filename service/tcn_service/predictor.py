@@ -1,5 +1,7 @@
 """Batch predictions, through the scheduler."""
 
+from collections.abc import Callable
+
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
 from tcn_model.runtime.inputs import overflow_error, overflowed
@@ -10,12 +12,12 @@ async def classify(
     scheduler: Scheduler,
     model: Model,
     sequences: list[Steps],
-    place: str = "sequences[{}]",
+    locate: Callable[[int], str],
     is_abandoned: IsAbandoned | None = None,
 ) -> list[Floats]:
     engine = model.engine
     cost = engine.classify_cost(sequences)
     answers = await scheduler.submit(engine.classify, sequences, cost, is_abandoned)
-    for index in overflowed(answers):
-        raise overflow_error(place.format(index))
+    if bad := overflowed(answers):
+        raise overflow_error(locate(bad[0]))
     return answers

@@ -1,11 +1,12 @@
 """Gathers waiting work into batches.
 
 There is no timer: a batch is whatever queued during the last run, so a lone request never waits.
-Each kind of work has a lane for short jobs and another for long ones, and each lane has its own
-thread, so that nothing short waits for anything long.
+Each kind of work has a lane for each size of job, and each lane has its own thread, so that a job
+never waits for a much longer one.
 """
 
 import asyncio
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,8 @@ IsAbandoned = Callable[[], Awaitable[bool]]
 
 # Costs are in multiply-adds, of which one core does some 50 million a millisecond.
 INLINE_COST = 6 * 10**7  # up to here, handing over to a thread costs more than it frees
-BATCH_COST = 5 * 10**8  # the most in one batch; a job that is more on its own is long
+BATCH_COST = 5 * 10**8  # the most in one batch of several jobs
+_LANE_COSTS = [BATCH_COST, 16 * BATCH_COST, 256 * BATCH_COST]
 MOST_WAITING = 10_000  # jobs in a lane
 _PATIENCE = 0.02  # seconds in the queue after which a job's client may have gone
 
@@ -43,7 +45,7 @@ class _Job:
 
 class Scheduler:
     def __init__(self) -> None:
-        self._lanes: dict[tuple[Work[Any, Any], bool], _Lane] = {}
+        self._lanes: dict[tuple[Work[Any, Any], int], _Lane] = {}
 
     def submit(
         self,
@@ -53,7 +55,7 @@ class Scheduler:
         is_abandoned: IsAbandoned | None = None,
     ) -> asyncio.Future[list[Result]]:
         """Run `items` through `work`, which gives a result for each, beside other jobs' items."""
-        key = work, cost > BATCH_COST
+        key = work, bisect_left(_LANE_COSTS, cost)
         if key not in self._lanes:
             self._lanes[key] = _Lane(work)
         done = asyncio.get_running_loop().create_future()

@@ -1,6 +1,8 @@
 """Runs the application in uvicorn."""
 
+import asyncio
 import gc
+import logging
 import socket
 
 import uvicorn
@@ -9,6 +11,8 @@ from tcn_model import TCNError
 from tcn_service.api.app import create_app
 from tcn_service.service import Service
 from tcn_service.settings import Settings
+
+_SHUTDOWN_SECONDS = 15
 
 
 class AddressError(TCNError):
@@ -22,7 +26,7 @@ def listen(settings: Settings) -> socket.socket:
     except OSError as error:
         raise AddressError(
             f"can't listen on {settings.host} port {settings.port}: {error.strerror}; "
-            "choose another with --host or --port"
+            "choose another with --port or TCN_PORT, or with --host"
         ) from None
 
 
@@ -40,7 +44,16 @@ def run(service: Service, listener: socket.socket) -> None:
         server_header=False,
         proxy_headers=False,
         ws_max_size=service.settings.max_body_bytes,
+        ws_ping_timeout=None,  # a pong waits behind the frames that were sent ahead of it
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ws_per_message_deflate=False,  # frames are too small to gain, and each socket pays memory
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     uvicorn.Server(config).run([listener])
+
+
+def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
+    """A shutdown that cuts stalled requests short is no fault, and needs no traceback."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (cancelled or record.getMessage().rstrip().endswith("CancelledError"))

@@ -3,17 +3,14 @@ import pytest
 from sklearn import metrics
 
 import tcn_model
-from tcn_model.data.dataset import Dataset
+from tcn_model.data.dataset import one_for_each_place
 from tcn_model.evaluation import evaluate
 
 
 def dataset_for(case, labels):
     random = np.random.default_rng(0)
     sequences = [5 * case.signal(random, 6) for _ in labels]
-    names = list(map(str, range(len(labels))))
-    return Dataset(
-        sequences=sequences, channels=("x", "y", "z"), ids=names, places=names, labels=labels
-    )
+    return one_for_each_place("data", sequences, ["somewhere"] * len(labels), labels)
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")

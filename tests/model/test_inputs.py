@@ -2,10 +2,13 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tcn_model
 from tcn_model import InputError
+from tcn_model.runtime.inputs import InputReader
+from tcn_model.spec import ChannelStatistics, Description
 
 GOOD = [0.5, 1, -2]
 
@@ -19,6 +22,7 @@ def model(case_named):
     ("steps", "message"),
     [
         ([], "sequences[1]: expected at least one step"),
+        (np.ma.masked_equal([GOOD], 1), "(channel 'y'): expected a number, got a gap"),
         (np.empty((0, 3)), "sequences[1]: expected at least one step"),
         ("abc", "sequences[1]: expected a list of steps, got 'abc'"),
         (None, "sequences[1]: expected a list of steps, got null"),
@@ -59,6 +63,7 @@ def test_every_spelling_of_a_sequence_gets_one_answer(model):
         tuple(map(tuple, steps)),
         list(steps),
         steps.astype(np.uint8),
+        torch.tensor(steps),
         steps.astype(">f4"),
         steps.astype(np.float16),
         np.asfortranarray(steps, np.float32),
@@ -67,6 +72,21 @@ def test_every_spelling_of_a_sequence_gets_one_answer(model):
     [expected] = model.predict(steps[None].astype(np.float32))
     for answer in model.predict(spellings):
         assert_allclose(answer.values, expected.values, atol=1e-6)
+
+
+def test_a_lone_sequence_is_not_taken_for_many_of_one_step(case_named):
+    with pytest.raises(InputError, match="put it in a list"):
+        tcn_model.load(case_named("single").path).predict(np.ones((150, 1)))
+
+
+def test_a_channel_of_tiny_values_has_a_lower_limit():
+    statistics = ChannelStatistics(mean=(0, 0), spread=(1, 1e-23))
+    reader = InputReader(
+        Description(classes=("a", "b"), channels=("x", "y"), statistics=statistics)
+    )
+    assert reader.read([[1e17, 1e-20]]).shape == (1, 2)
+    with pytest.raises(InputError, match=re.escape("'y'): expected a finite number within ±1e-05")):
+        reader.read([[0, 1]])
 
 
 def test_one_channel_may_be_a_flat_list(case_named):
@@ -85,7 +105,7 @@ def test_unknown_tokens_share_one_embedding_and_numbers_are_refused(case_named):
 
 
 def test_only_a_pooled_model_takes_another_window(case_named, model):
-    assert model.stream(7).window == 7
+    assert model.stream(np.int64(7)).window == 7
     with pytest.raises(InputError, match="above 0"):
         model.stream(0)
     with pytest.raises(InputError, match="the receptive field"):

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 
 import tcn_model
 from tcn_model.runtime.history import History
-from tcn_model.runtime.provider import Provider
+from tcn_model.runtime.provider import CPU, Provider
+from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.runtime.stepper import Advance
 from tests.architectures import CudaPlansOnCpu
 
@@ -141,6 +142,19 @@ def test_a_very_long_sequence_matches_torch(case_named, name):
     sequences = [case.signal(random, length) for length in (5, 250_000, 7)]
     for answer, steps in zip(tcn_model.load(case.path).predict(sequences), sequences, strict=True):
         assert_close(answer.values, case.expected(steps))
+
+
+@pytest.mark.parametrize("length", [40_000, 300_000])
+def test_a_mean_does_not_drift_over_a_long_flat_signal(case_named, length):
+    case = case_named("pooled")
+    model, steps = tcn_model.load(case.path), np.full((length, 3), 0.7, np.float32)
+    answers = [
+        run_plain(CPU.open(case.path.read_bytes()), steps),
+        model.predict([steps])[0].values,
+        model.predict([steps, steps[:-1]])[0].values,
+        model.stream(length).push(steps).values,
+    ]
+    assert_allclose(answers, [case.expected(steps)] * 4, rtol=0, atol=5e-6)
 
 
 @pytest.mark.parametrize("name", ["pooled", "last", "steps"])

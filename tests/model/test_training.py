@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 import tcn_model
-from tcn_model.data.dataset import Dataset, numbered_channels
+from tcn_model.data.dataset import one_for_each_place
 from tcn_model.errors import TrainingError
 from tcn_model.evaluation import evaluate
 from tcn_model.training.loop import fit
@@ -13,14 +13,8 @@ from tcn_model.training.run import TrainingRun, build_network
 
 
 def dataset_of(sequences, labels):
-    names = [str(index) for index in range(len(labels))]
-    return Dataset(
-        sequences=[steps.astype(np.float32) for steps in sequences],
-        channels=numbered_channels(sequences[0].shape[1]),
-        ids=names,
-        places=names,
-        labels=[str(label) for label in labels],
-    )
+    steps = [values.astype(np.float32) for values in sequences]
+    return one_for_each_place("data", steps, ["somewhere"] * len(steps), list(map(str, labels)))
 
 
 def accuracy(tmp_path, make, **options):

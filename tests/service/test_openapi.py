@@ -12,7 +12,7 @@ OPERATIONS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["pooled", "steps", "tokens", "single", "touchy"])
+@pytest.mark.parametrize("name", ["pooled", "steps", "tokens", "single"])
 def test_the_examples_run_and_their_replies_fit_the_schemas(server, client, name):
     paths = client.get(f"{server.url}/openapi.json").json()["paths"]
     for method, path, schema in OPERATIONS:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from tests.service.checks import assert_answer, assert_problem
 
 # Large bodies are read by another parser, which must accept and refuse the same things.
-SIZES = pytest.mark.parametrize("good_steps", [1, 400], ids=["small", "large"])
+SIZES = pytest.mark.parametrize("good_steps", [1, 400, 120_000], ids=["small", "large", "huge"])
 
 
 @pytest.mark.parametrize("lengths", [(3, 1), (500, 1, 64)], ids=["small", "large"])
@@ -59,6 +59,7 @@ def test_top_k_keeps_the_most_probable_classes(client):
         ("[]", "expected 3 channel values, got 0"),
         ("[[1],[2],[3]]", "expected a number, got [1]"),
         ("[[1,2],[],3]", "expected a number, got [1, 2]"),
+        ("[1,[2,3,4,5],6]", "expected a number, got [2, 3, 4, 5]"),
         ('"abc",1,2', "expected a step"),
         ("7", "expected a step"),
         ('[1,"2",3]', "(channel 'y'): expected a number, got '2'"),
@@ -104,6 +105,20 @@ def test_a_bad_body_is_named(client, content, words):
     assert_problem(client.post("/pooled/predict", content=content), 422, words)
 
 
+def test_deeper_nesting_is_never_flattened_into_steps(client):
+    body = {"sequences": [np.ones((400, 1, 2)).tolist()]}
+    assert_problem(client.post("/single/predict", json=body), 422, "sequences[0][0][0]")
+
+
+def test_a_request_past_a_limit_is_refused(client):
+    for model, content, words in [
+        ("single", '{"sequences": [' + "[1]," * 100_000 + "[1]]}", "100,000 sequences"),
+        ("single", '{"sequences": [[' + "[]," * 4_000_000 + "[]]]}", "4,000,000 JSON lists"),
+        ("steps", '{"sequences": [[' + "[1,2,3]," * 1_700_000 + "[1,2,3]]]}", "probabilities"),
+    ]:
+        assert_problem(client.post(f"/{model}/predict", content=content), 413, words)
+
+
 def test_a_page_on_another_site_cannot_post_a_form(client):
     content = '{"sequences": [[[1,2,3]]]}'
     headers = {"Origin": "http://elsewhere.example", "Content-Type": "text/plain"}
@@ -113,7 +128,9 @@ def test_a_page_on_another_site_cannot_post_a_form(client):
 def test_unknown_models_and_routes_are_problems_too(client):
     assert_problem(client.post("/nope/predict", json={"sequences": [[1]]}), 404, "served: gaps")
     assert_problem(client.get("/pooled/nothing"), 404, "/docs")
-    assert_problem(client.get("/pooled/predict"), 405)
+    wrong_method = client.patch("/pooled/streams/a")
+    assert_problem(wrong_method, 405)
+    assert wrong_method.headers["allow"] == "DELETE, GET, POST, PUT"
     assert_problem(client.get("/pooled/streams/a?history=perhaps"), 422, "history")
 
 

@@ -45,9 +45,10 @@ async def test_what_queued_during_a_run_is_the_next_batch(jobs, work):
 
 
 @in_a_loop
-async def test_short_jobs_pass_a_long_one(jobs, work):
-    long = jobs.submit(work, ["slow"], BATCH_COST + 1)
-    assert await jobs.submit(work, ["a"], BATCH_COST) == ["A"]
+async def test_shorter_jobs_pass_a_long_one(jobs, work):
+    long = jobs.submit(work, ["slow"], 1000 * BATCH_COST)
+    for cost in (1, BATCH_COST, 2 * BATCH_COST, 100 * BATCH_COST):
+        assert await jobs.submit(work, ["a"], cost) == ["A"]
     assert not long.done()
     work.release.set()
     assert await long == ["SLOW"]

@@ -1,11 +1,13 @@
 import contextlib
 import json
 
+import httpx
 import numpy as np
 import pytest
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from tests.processes import serving
 from tests.service.checks import assert_answer, open_stream
 
 STEP = json.dumps({"steps": [[1, 2, 3]]})
@@ -13,7 +15,8 @@ STEP = json.dumps({"steps": [[1, 2, 3]]})
 
 @pytest.fixture
 def attach(server):
-    return lambda path: connect(f"{server.url.replace('http', 'ws')}/v1/models{path}/ws")
+    base = f"{server.url.replace('http', 'ws')}/v1/models"
+    return lambda path, **options: connect(f"{base}{path}/ws", **options)
 
 
 def receive(socket):
@@ -97,3 +100,20 @@ def test_a_socket_does_not_follow_its_id_to_a_new_stream(client, attach):
         socket.send(STEP)
         assert receive(socket)["status"] == 404
         assert close_code(socket) == 4404
+
+
+def test_a_page_on_another_site_cannot_attach(server, client, attach):
+    path = open_stream(client, "pooled")
+    with attach(path, origin=server.url) as socket:
+        assert receive(socket)["offset"] == 0
+    with pytest.raises(InvalidStatus, match="403"), attach(path, origin="http://other.example"):
+        pass
+
+
+def test_an_idle_socket_closes_when_its_stream_expires(heavy_model):
+    with serving("serve", heavy_model, "--stream-ttl", 1) as server:
+        stream = f"{server.url}/v1/models/heavy/streams/a"
+        httpx.put(stream)
+        with connect(f"{stream.replace('http', 'ws')}/ws") as socket:
+            receive(socket)
+            assert close_code(socket) == 4404

@@ -152,15 +152,26 @@ def test_many_chunks_each_succeed_or_fail_alone_and_in_order(client, case_named)
         {"stream": second, "offset": 5, "steps": STEP},
         {"steps": STEP},
         7,
-        {"stream": second, "steps": STEP * 3},
+        {"stream": second, "steps": STEP},
+        {"stream": second, "offset": 0, "steps": STEP * 3},
     ]
     results = client.post("/last/streams", json={"chunks": chunks}).json()["results"]
     statuses = [result.get("status", 200) for result in results]
-    assert statuses == [200, 422, 404, 200, 409, 422, 422, 200]
+    assert statuses == [200, 422, 404, 200, 409, 422, 422, 409, 200]
     assert results[1]["detail"].startswith("chunks[1].steps[0][1]")
+    assert "would have taken its place" in results[7]["detail"]
     assert (results[4]["stream"], results[4]["expected_offset"]) == (second, 0)
     assert_answer(results[3], case_named("last").expected(np.float32([*STEP, [4, 5, 6]])))
-    assert_answer(results[7], case_named("last").expected(np.float32(STEP * 3)))
+    assert_answer(results[8], case_named("last").expected(np.float32(STEP * 3)))
+
+
+def test_large_chunks_for_many_streams_match_torch(client, case_named):
+    case, random = case_named("last"), np.random.default_rng(3)
+    signals = {id_of(open_stream(client, "last")): case.signal(random, 80) for _ in range(3)}
+    chunks = [{"stream": one, "steps": steps.tolist()} for one, steps in signals.items()]
+    results = client.post("/last/streams", json={"chunks": chunks}).json()["results"]
+    for result, steps in zip(results, signals.values(), strict=True):
+        assert_answer(result, case.expected(steps))
 
 
 @pytest.mark.parametrize("bad", [[1e17, -1e17], [0, 1e38], [0, None], [0, "x"], [], [[0, 0]]])

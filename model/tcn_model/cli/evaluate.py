@@ -5,18 +5,24 @@ from dataclasses import asdict
 from rich.table import Column, Table
 
 from tcn_model import evaluation
+from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
 from tcn_model.cli.terminal import messages, print_json, results
-from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide
 from tcn_model.runtime.model import load
 
 
+@with_data_options
 def evaluate(
-    model_path: ModelPath, files: DataPaths, as_json: AsJson = False, provider: Provider = "auto"
+    model_path: ModelPath,
+    files: DataPaths,
+    guide: Guide,
+    as_json: AsJson = False,
+    provider: Provider = "auto",
 ) -> None:
     """Score a model on labelled data."""
     model = load(model_path, provider)
-    scores = evaluation.evaluate(model, read_files(files))
+    scores = evaluation.evaluate(model, read_and_tell(files, guide.for_model(model.spec)))
     if unknown := scores.classes[len(model.classes) :]:
         messages.print(f"The model has no class for {', '.join(unknown)}; these count as wrong.")
     if as_json:

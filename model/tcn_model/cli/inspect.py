@@ -5,22 +5,25 @@ from typing import Annotated
 
 from typer import Argument
 
+from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.options import AsJson
 from tcn_model.cli.terminal import print_json, results
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide
 from tcn_model.runtime.model import Model, load
 
 
+@with_data_options
 def inspect(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="A model file, or data files.")],
+    guide: Guide,
     as_json: AsJson = False,
 ) -> None:
     """Describe a model or a data file."""
     if len(files) == 1 and files[0].suffix.lower() == ".onnx":
         facts = _describe_model(load(files[0], "cpu"))
     else:
-        facts = _describe_data(read_files(files))
+        facts = _describe_data(read_and_tell(files, guide))
     if as_json:
         print_json(facts)
         return
@@ -30,24 +33,27 @@ def inspect(
 
 def _describe_model(model: Model) -> dict[str, object]:
     facts = model.spec.model_dump(mode="json", exclude={"cuts", "statistics"}, exclude_none=True)
+    if model.spec.reading:
+        facts["reading"] = model.spec.reading.model_dump(mode="json", exclude_defaults=True)
     return {"version": model.version, **facts, "multiply_adds": model.multiply_adds}
 
 
 def _describe_data(dataset: Dataset) -> dict[str, object]:
-    lengths = [len(steps) for steps in dataset.sequences]
+    lengths = dataset.lengths()
     return {
         "sequences": len(lengths),
         "channels": list(dataset.channels),
         "min_length": min(lengths),
         "max_length": max(lengths),
-        "classes": dataset.class_counts(),
+        "classes": dataset.labels.counts() if dataset.labels else {},
         "missing": dataset.gap_count(),
-    }
+        "per_step": bool(dataset.labels and dataset.labels.per_step),
+    } | ({} if dataset.vocabulary is None else {"vocabulary": sorted(dataset.vocabulary)})
 
 
 def _in_words(fact: object, most: int = 30) -> str:
     if isinstance(fact, dict):
-        fact = [f"{name}: {value}" for name, value in fact.items()]
+        fact = [f"{name}: {_in_words(value, 4)}" for name, value in fact.items()]
     if isinstance(fact, list):
         more = f", and {len(fact) - most} more" if len(fact) > most else ""
         return ", ".join(map(str, fact[:most])) + more or "none"

@@ -16,13 +16,18 @@ def show_training(run: TrainingRun) -> Iterator[Observer]:
     recipe = run.recipe
     field = receptive_field(recipe.levels, recipe.kernel_size)
     messages.print(
-        f"Training on {run.device}: {recipe.levels} levels of width {recipe.width}, kernel "
+        f"Training on {run.device}: levels {recipe.levels}, width {recipe.width}, kernel "
         f"{recipe.kernel_size}, receptive field {field}, {recipe.readout} readout."
     )
     if recipe.readout == "last" and field < run.longest:
         messages.print(
             f"Warning: the model will see only the last {field} of up to {run.longest} steps. "
             "Raise --levels, or use --readout pooled."
+        )
+    if field > 20 * max(run.longest, 100):
+        messages.print(
+            f"Warning: no sequence is longer than {run.longest} steps, so most of this receptive "
+            "field is wasted work. Lower --levels."
         )
     with Progress(console=messages, transient=True, disable=not messages.is_terminal) as progress:
         yield _Bar(progress, run)

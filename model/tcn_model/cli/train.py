@@ -9,18 +9,21 @@ from typing import Annotated, Literal
 from pydantic import ValidationError
 from typer import Option
 
+from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.options import DataPaths
 from tcn_model.cli.terminal import messages, results
-from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide
 from tcn_model.errors import TrainingError, describe_fields
-from tcn_model.evaluation import evaluate
+from tcn_model.evaluation import evaluate, labels_to_score
 from tcn_model.runtime.model import load
 from tcn_model.training.recipes import Options, RecipeName
 
 
+@with_data_options
 def train(
     files: DataPaths,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    guide: Guide,
     test: Annotated[
         list[Path] | None, Option(help="Labelled data to score the finished file on.")
     ] = None,
@@ -31,16 +34,24 @@ def train(
     levels: Annotated[
         int | None, Option(help="Residual blocks. Default: enough for the longest sequence.")
     ] = None,
-    width: Annotated[int | None, Option(help="Channels in each block.")] = None,
-    kernel_size: Annotated[int | None, Option(help="Taps in each convolution.")] = None,
+    width: Annotated[
+        int | None, Option(help="Channels in each block. Default: 48; paper: 25.")
+    ] = None,
+    kernel_size: Annotated[
+        int | None, Option(help="Taps in each convolution. Default: 5; paper: 7.")
+    ] = None,
     readout: Annotated[
         Literal["last", "pooled"] | None,
         Option(help="Classify from the last step, or from the mean and maximum over all steps."),
     ] = None,
     epochs: Annotated[int | None, Option(help="Default: about 1,000 updates.")] = None,
-    batch_size: Annotated[int | None, Option(help="Sequences in each update.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The highest learning rate.")] = None,
-    dropout: Annotated[float | None, Option(help="The share of activations dropped.")] = None,
+    batch_size: Annotated[int | None, Option(help="Sequences in each update. Default: 16.")] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The highest learning rate. Default: 0.005; paper: 0.002.")
+    ] = None,
+    dropout: Annotated[
+        float | None, Option(help="The share of activations dropped. Default: 0.")
+    ] = None,
 ) -> None:
     """Train a network on labelled sequences, and write it as one ONNX file."""
     if not (find_spec("torch") and find_spec("onnxscript")):
@@ -62,10 +73,10 @@ def train(
             dropout=dropout,
         )
     except ValidationError as error:
-        raise TrainingError(describe_fields(error)) from None
+        raise TrainingError(f"--{describe_fields(error, most=1).replace('_', '-')}") from None
     _require_writable(output)
-    dataset = read_files(files)
-    test_dataset = read_files(test) if test else None
+    dataset = read_and_tell(files, guide)
+    dataset.require_labels()
 
     # Imported late: torch takes seconds to load, and the base install doesn't have it.
     from tcn_model.cli.progress import show_training
@@ -73,9 +84,10 @@ def train(
 
     started = time.perf_counter()
     run = TrainingRun(dataset, options)
-    if test_dataset:
-        test_dataset.require_labels()
-        test_dataset.require_fit(run.description)
+    test_dataset = read_and_tell(test, guide.for_model(run.description)) if test else None
+    if test_dataset:  # any fault in it should show now, and not after training
+        test_dataset.as_input_of(run.description)
+        labels_to_score(test_dataset, run.description, run.recipe.readout == "per_step")
     with show_training(run) as observer:
         run.train(output, observer)
     messages.print(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")

@@ -1,75 +1,108 @@
 """Sequences with their labels, however they were stored."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tcn_model.arrays import Steps
+from tcn_model.data.labels import Labels
+from tcn_model.data.names import are_unnamed, key, numbered_channels
 from tcn_model.errors import DataError
-from tcn_model.spec import Description
-
-_DECIMAL = re.compile(r"[+-]?\d{1,15}\.\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
+from tcn_model.spec import Description, Reading
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dataset:
+    name: str
     sequences: list[Steps]  # NaN is a gap
-    channels: tuple[str, ...]
     ids: list[str]
-    places: list[str]  # where each sequence came from, for messages
-    labels: list[str] | None = None
+    locate: Callable[[int, int], str]  # a sequence's step, as a place in its file
+    channels: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] | None = None  # with one, the sequences are indices into it
+    labels: Labels | None = None
     why_unlabelled: str = "it has no labels"
+    reading: Reading = field(default_factory=Reading)
+    notes: tuple[str, ...] = ()  # how the file was understood
+    warnings: tuple[str, ...] = ()  # what may be wrong with its content
 
-    def require_labels(self) -> list[str]:
+    def require_labels(self) -> Labels:
         if self.labels is None:
-            raise DataError(f"{self.places[0]}: expected labelled data, but {self.why_unlabelled}")
+            raise DataError(f"{self.name}: expected labelled data, but {self.why_unlabelled}")
         return self.labels
 
-    def class_counts(self) -> dict[str, int]:
-        counts = Counter(self.labels or ())
-        return {name: counts[name] for name in in_natural_order(counts)}
+    def labels_by_step(self) -> Labels:
+        labels = self.require_labels()
+        if labels.per_step:
+            return labels
+        return Labels(labels.names, np.repeat(labels.codes, self.lengths()), per_step=True)
+
+    def lengths(self) -> list[int]:
+        return [len(steps) for steps in self.sequences]
 
     def gap_count(self) -> int:
         return sum(int(np.isnan(steps).sum()) for steps in self.sequences)
 
-    def require_fit(self, model: Description) -> None:
-        """Refuse data that the model can't take, before any of it is run."""
-        expected = len(model.channels or ())
-        if len(self.channels) != expected:
-            raise DataError(
-                f"{self.places[0]}: the model takes {expected} channels, "
-                f"and this has {len(self.channels)}"
-            )
-        if model.gaps:
-            return
-        for place, steps in zip(self.places, self.sequences, strict=True):
-            for step, channel in np.argwhere(np.isnan(steps))[:1]:
+    def as_input_of(self, model: Description) -> list[Steps]:
+        """The sequences in the model's channel order or token ids, if it can take them."""
+        if model.vocabulary:
+            return self.with_token_ids({token: id_ for id_, token in enumerate(model.vocabulary)})
+        sequences = self.with_channels(model.channels or ())
+        if not model.gaps:
+            for index, steps in enumerate(sequences):
+                if np.isnan(steps.min()):
+                    step, channel = np.argwhere(np.isnan(self.sequences[index]))[0]
+                    raise DataError(
+                        f"{self.locate(index, step)}: {self.channels[channel]!r} has a gap, "
+                        "and the model was trained without gaps"
+                    )
+        return sequences
+
+    def with_channels(self, wanted: tuple[str, ...]) -> list[Steps]:
+        """Channels match by name, or by position where one side has no names."""
+        if self.vocabulary is not None:
+            raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
+        if self.channels == wanted:
+            return self.sequences
+        if are_unnamed(self.channels) or are_unnamed(wanted):
+            if len(self.channels) != len(wanted):
                 raise DataError(
-                    f"{place}: step {step + 1} of channel {self.channels[channel]!r} is a gap, "
-                    "and the model was trained without gaps"
+                    f"{self.name}: expected {len(wanted)} channels, got {len(self.channels)} "
+                    f"({', '.join(self.channels):.200})"
                 )
+            return self.sequences
+        position = {key(name): index for index, name in enumerate(self.channels)}
+        for name in wanted:
+            if key(name) not in position:
+                raise DataError(f"{self.name}: channel {name!r} is missing")
+        order = [position[key(name)] for name in wanted]
+        if order == list(range(len(self.channels))):
+            return self.sequences
+        return [steps[:, order] for steps in self.sequences]
+
+    def with_token_ids(self, id_of: Mapping[str, int]) -> list[Steps]:
+        """A token that has no id gets 0."""
+        if self.vocabulary is None:
+            raise DataError(f"{self.name}: expected tokens, got numbers; see --tokens")
+        recode = np.array([id_of.get(token, 0) for token in self.vocabulary], np.int64)
+        return [recode[steps] for steps in self.sequences]
 
 
-def numbered_channels(count: int) -> tuple[str, ...]:
-    return tuple(f"channel_{index}" for index in range(count))
-
-
-def class_name(label: str) -> str:
-    """One spelling for a label: `1`, `1.0` and ` 1` are one class."""
-    label = label.strip()
-    if _DECIMAL.fullmatch(label) and float(label).is_integer():
-        return str(int(float(label)))
-    return label
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted with numbers by value, so that `class2` comes before `class10`."""
-
-    def key(name: str) -> tuple[list[str | int], str]:
-        parts = re.split(r"([0-9]{1,18})", name)
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-    return sorted(names, key=key)
+def one_for_each_place(
+    name: str, sequences: list[Steps], places: list[str], labels: list[str] | None
+) -> Dataset:
+    """A dataset from a format that has no names for its sequences or channels."""
+    if not sequences:
+        raise DataError(f"{name}: it holds no sequences")
+    width = sequences[0].shape[1]
+    for steps, place in zip(sequences, places, strict=True):
+        if steps.shape[1] != width:
+            raise DataError(f"{place}: expected {width} channels, as before, got {steps.shape[1]}")
+    return Dataset(
+        name=name,
+        sequences=sequences,
+        ids=[str(index) for index in range(len(sequences))],
+        locate=lambda sequence, step: f"{places[sequence]}, step {step + 1}",
+        channels=numbered_channels(width),
+        labels=None if labels is None else Labels.of(labels),
+    )

@@ -1,49 +1,105 @@
-"""Opens data files, and hands each to the reader for its format."""
+"""Reads files and folders into one dataset."""
 
-import gzip
-import zlib
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain
 from pathlib import Path
 
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.ts import read_ts
-from tcn_model.data.ucr import read_ucr
+from tcn_model.data.formats import read_source
+from tcn_model.data.guide import Guide
+from tcn_model.data.labelling import settle_labels
+from tcn_model.data.labels import Labels, in_natural_order
+from tcn_model.data.source import Source
 from tcn_model.errors import DataError
 
-_READERS = {".ts": read_ts, ".tsv": read_ucr}
+
+def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
+    """Whatever had to be found out about the first file also holds for the others."""
+    guide = guide or Guide()
+    parts: list[Dataset] = []
+    try:
+        for path, label in chain.from_iterable(map(_list_files, paths)):
+            source = Source.of_file(path, guide.encoding)
+            part = read_source(source, replace(guide, one_sequence=label is not None))
+            if label is not None:
+                part = replace(part, labels=Labels.of([label] * len(part.sequences)))
+            if guide.width is None:
+                guide = guide.expecting(part.reading, part.channels)
+            parts.append(part)
+    except OSError as error:
+        raise DataError(f"can't read {error.filename}: {error.strerror}") from None
+    return settle_labels(_joined(parts), guide)
 
 
-def read_files(paths: Sequence[Path]) -> Dataset:
-    first, *others = datasets = [_read_file(path) for path in paths]
-    if not others:
+def read_content(name: str, content: bytes, guide: Guide, most_bytes: int) -> Dataset:
+    """Read a file that is in memory, and that may unpack to at most `most_bytes`."""
+    return settle_labels(read_source(Source.of_bytes(name, content, most_bytes), guide), guide)
+
+
+def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
+    """Each file, with the label that its folder gives it."""
+    if not path.is_dir():
+        yield path, None
+        return
+    entries = _visible(path)
+    folders = [entry for entry in entries if entry.is_dir()]
+    found: list[tuple[Path, str | None]] = [(entry, None) for entry in entries]
+    if folders:
+        found = [(file, folder.name) for folder in folders for file in _visible(folder)]
+    for file, _ in found:
+        if file.is_dir():
+            raise DataError(f"{file}: expected a file, since {path} has a folder for each class")
+    if not found:
+        raise DataError(f"{path}: the folder holds no data files")
+    yield from found
+
+
+def _visible(folder: Path) -> list[Path]:
+    names = in_natural_order(entry.name for entry in folder.iterdir())
+    clutter = (".", "__macosx", "thumbs.db", "desktop.ini", "readme", "license")
+    return [folder / name for name in names if not name.lower().startswith(clutter)]
+
+
+def _joined(parts: list[Dataset]) -> Dataset:
+    first = parts[0]
+    if len(parts) == 1:
         return first
-    for path, other in zip(paths[1:], others, strict=True):
-        if other.channels != first.channels:
-            raise DataError(
-                f"{path} has {len(other.channels)} channels, and {paths[0]} {len(first.channels)}"
-            )
-    labelled = all(dataset.labels for dataset in datasets)
-    return Dataset(
-        [steps for dataset in datasets for steps in dataset.sequences],
-        first.channels,
-        [f"{path}:{id_}" for path, one in zip(paths, datasets, strict=True) for id_ in one.ids],
-        [place for dataset in datasets for place in dataset.places],
-        [label for dataset in datasets for label in dataset.labels or ()] if labelled else None,
-        "not every file has labels",
+    vocabulary = None
+    if first.vocabulary is None:
+        sequences = [steps for part in parts for steps in part.with_channels(first.channels)]
+    else:
+        vocabulary = tuple(
+            dict.fromkeys(token for part in parts for token in part.vocabulary or ())
+        )
+        id_of = {token: id_ for id_, token in enumerate(vocabulary)}
+        sequences = [steps for part in parts for steps in part.with_token_ids(id_of)]
+    starts = list(accumulate((len(part.sequences) for part in parts), initial=0))
+
+    def locate(sequence: int, step: int) -> str:
+        index = bisect_right(starts, sequence) - 1
+        return parts[index].locate(sequence - starts[index], step)
+
+    bare = next((part for part in parts if part.labels is None), None)
+    return replace(
+        first,
+        name=f"{first.name} and {len(parts) - 1} more",
+        sequences=sequences,
+        ids=[
+            part.name if len(part.ids) == 1 else f"{part.name}:{id_}"
+            for part in parts
+            for id_ in part.ids
+        ],
+        locate=locate,
+        vocabulary=vocabulary,
+        labels=None if bare else _joined_labels(parts),
+        why_unlabelled=f"in {bare.name}, {bare.why_unlabelled}" if bare else first.why_unlabelled,
+        warnings=tuple(warning for part in parts for warning in part.warnings),
     )
 
 
-def _read_file(path: Path) -> Dataset:
-    compressed = path.suffix.lower() == ".gz"
-    suffix = (path.with_suffix("") if compressed else path).suffix.lower()
-    if suffix not in _READERS:
-        raise DataError(f"{path}: expected a name that ends in {' or '.join(_READERS)}")
-    try:
-        with (gzip.open if compressed else open)(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read()
-    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
-        raise DataError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from None
-    dataset = _READERS[suffix](text, str(path))
-    if not dataset.sequences:
-        raise DataError(f"{path}: it holds no sequences")
-    return dataset
+def _joined_labels(parts: list[Dataset]) -> Labels:
+    if any(part.require_labels().per_step for part in parts):
+        return Labels.joined([part.labels_by_step() for part in parts])
+    return Labels.joined([part.require_labels() for part in parts])

@@ -1,27 +1,32 @@
 """The `.ts` format of aeon and sktime: `@` tags, then a line for each sequence."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from tcn_model.arrays import Floats
-from tcn_model.data.dataset import Dataset, class_name, numbered_channels
-from tcn_model.data.numbers import read_numbers, without_padding
+from tcn_model.data.dataset import Dataset, one_for_each_place
+from tcn_model.data.guide import Guide
+from tcn_model.data.labels import class_name
+from tcn_model.data.source import Source
+from tcn_model.data.tables.cells import BadCell
+from tcn_model.data.tables.times import read_times, time_order
+from tcn_model.data.values import read_numbers, require_dense, side_by_side
 from tcn_model.errors import DataError
 
+_PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
 
-def read_ts(text: str, name: str) -> Dataset:
-    lines = (
-        (f"{name}, line {number}", line.strip())
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and line.lstrip()[0] not in "#%"
-    )
-    tags = _read_tags(lines, name)
+
+def read_ts(source: Source, guide: Guide) -> Dataset:
+    lines = source.placed_lines(comments=("#", "%"))
+    tags = _read_tags(lines, source.name)
     labelled, regression = _is_on(tags, "classlabel"), _is_on(tags, "targetlabel")
     declared = [class_name(label) for label in tags["classlabel"][1:]] if labelled else []
 
-    sequences: list[Floats] = []
-    labels, places = [], []
+    sequences, labels, places = [], [], []
     for place, line in lines:
         if labelled or regression:
             line, _, label = line.rpartition(":")
@@ -31,23 +36,20 @@ def read_ts(text: str, name: str) -> Dataset:
                     f"{place}: expected the line to end with a label from @classLabel "
                     f"({' '.join(declared):.80}), got {label.strip()!r:.40}"
                 )
-        steps = without_padding(_read_channels(line, place), place)
-        if sequences and steps.shape[1] != sequences[0].shape[1]:
-            raise DataError(
-                f"{place}: expected {sequences[0].shape[1]} channels, as on the lines above, "
-                f"got {steps.shape[1]}"
-            )
-        sequences.append(steps)
+        if _is_on(tags, "timestamps"):
+            channels = _read_timed_channels(line, place, guide)
+        else:
+            channels = [
+                read_numbers(channel.split(","), f"{place}, channel {number}")
+                for number, channel in enumerate(line.split(":"), 1)
+            ]
+        sequences.append(side_by_side(channels, place))
         places.append(place)
 
-    return Dataset(
-        sequences,
-        numbered_channels(sequences[0].shape[1] if sequences else 0),
-        [str(index) for index in range(len(sequences))],
-        places,
-        labels if labelled else None,
-        "its target is a number to regress, not a class" if regression else "it has no labels",
-    )
+    dataset = one_for_each_place(source.name, sequences, places, labels if labelled else None)
+    if regression:
+        return replace(dataset, why_unlabelled="its target is a number to regress, not a class")
+    return dataset
 
 
 def _read_tags(lines: Iterator[tuple[str, str]], name: str) -> dict[str, list[str]]:
@@ -66,12 +68,25 @@ def _is_on(tags: dict[str, list[str]], tag: str) -> bool:
     return tags.get(tag, ["false"])[0].lower() == "true"
 
 
-def _read_channels(line: str, place: str) -> Floats:
-    channels = [
-        read_numbers(channel.split(","), f"{place}, channel {number}")
-        for number, channel in enumerate(line.split(":"), 1)
-    ]
-    steps = np.full((max(map(len, channels)), len(channels)), np.nan, np.float32)
-    for column, values in zip(steps.T, channels, strict=True):
-        column[: len(values)] = values
-    return steps
+def _read_timed_channels(line: str, place: str, guide: Guide) -> list[Floats]:
+    """Channels of `(time,value)` pairs, each with a gap at the times that only others have."""
+    outlines = "".join(_PAIR.sub("(", line).split()).split(":")
+    counts = [outline.count("(") for outline in outlines]
+    pairs = _PAIR.findall(line)
+    if outlines != [",".join("(" * count) for count in counts] or sum(counts) != len(pairs):
+        raise DataError(f"{place}: expected (time,value) pairs with commas between them")
+    values = read_numbers([value for _, value in pairs], place)
+    try:
+        readings = read_times(pa.array([time for time, _ in pairs], pa.string()), guide.decimal)
+    except BadCell as bad:
+        raise DataError(f"{place}, value {bad.row + 1}: {bad}") from None
+
+    times, _ = time_order(readings, np.zeros(len(pairs), np.int32), guide.dates, place)
+    distinct, steps = np.unique(times, return_inverse=True)
+    channels = np.repeat(np.arange(len(counts)), counts)
+    if len(np.unique(channels * len(distinct) + steps)) < len(pairs):
+        raise DataError(f"{place}: a channel has two values at the same time")
+    require_dense(len(counts) * len(distinct), len(pairs), place)
+    grid = np.full((len(counts), len(distinct)), np.nan, np.float32)
+    grid[channels, steps] = values
+    return list(grid)

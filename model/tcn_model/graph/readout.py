@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tcn_model.graph.writer import FLOAT, GraphWriter
+from tcn_model.graph.writer import DOUBLE, FLOAT, GraphWriter
 from tcn_model.spec import Reduction
 
 
@@ -50,12 +50,18 @@ class ReadoutWriter:
             return node("Flatten", tensor, axis=2)
         if reduction == "max":
             return node("ReduceMax", self.masked(tensor, -np.inf), [1], keepdims=0)
-        if self._lengths is None:
-            if reduction == "mean":
-                return node("ReduceMean", tensor, [1], keepdims=0)
-            return node("Gather", tensor, np.int64(-1), axis=1)
-        counts = node("Unsqueeze", self._lengths, [1])  # [batch, 1]
         if reduction == "mean":
-            total = node("ReduceSum", self.masked(tensor, 0), [1], keepdims=0)
-            return node("Div", total, node("Cast", counts, to=FLOAT))
-        return node("GatherND", tensor, node("Sub", counts, np.int64(1)), batch_dims=1)
+            return node("Cast", self._mean(tensor), to=FLOAT)
+        if self._lengths is None:
+            return node("Gather", tensor, np.int64(-1), axis=1)
+        last = node("Sub", node("Unsqueeze", self._lengths, [1]), np.int64(1))
+        return node("GatherND", tensor, last, batch_dims=1)
+
+    def _mean(self, tensor: str) -> str:
+        """In float64: over a long flat stretch, a float32 sum drifts by more than 1e-4."""
+        node = self._node
+        precise = node("Cast", self.masked(tensor, 0), to=DOUBLE)
+        if self._lengths is None:
+            return node("ReduceMean", precise, [1], keepdims=0)
+        counts = node("Cast", node("Unsqueeze", self._lengths, [1]), to=DOUBLE)  # [batch, 1]
+        return node("Div", node("ReduceSum", precise, [1], keepdims=0), counts)

@@ -13,6 +13,7 @@ from tcn_model.arrays import Array
 OPSET = 20
 IR_VERSION = 10
 
+DOUBLE = onnx.TensorProto.DOUBLE
 FLOAT = onnx.TensorProto.FLOAT
 INT64 = onnx.TensorProto.INT64
 

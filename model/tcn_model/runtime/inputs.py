@@ -22,10 +22,22 @@ class InputReader:
         self._gaps = description.gaps
         self._vocabulary = description.vocabulary
         self._token_ids = {token: id_ for id_, token in enumerate(self._vocabulary or ())}
+        # The network multiplies by 1 / spread, so a channel of tiny values has less room.
+        self._limits = np.full(len(self._channels), LARGEST_VALUE)
+        if statistics := description.statistics:
+            room = np.abs(statistics.mean) + LARGEST_VALUE * np.abs(statistics.spread)
+            self._limits = np.minimum(self._limits, room)
+        self._lowest_limit = float(self._limits.min(initial=LARGEST_VALUE))
         shape = (0,) if self._vocabulary else (0, len(self._channels))
         self.no_steps: Steps = np.empty(shape, np.int64 if self._vocabulary else np.float32)
 
     def read_sequences(self, sequences: Any, place: str = "sequences") -> list[Steps]:
+        sequences = _as_plain_array(sequences)
+        if isinstance(sequences, np.ndarray) and sequences.shape[1:] == (len(self._channels),):
+            raise InputError(
+                f"{place}: expected a list of sequences, got shape {sequences.shape}, which looks "
+                "like one; put it in a list"
+            )
         if not _is_list(sequences) or not len(sequences):
             raise InputError(f"{place}: expected a list of sequences, got {_show(sequences)}")
         if self._is_ready(sequences):
@@ -34,6 +46,7 @@ class InputReader:
 
     def read(self, steps: Any, place: str = "steps") -> Steps:
         """One sequence or chunk. `place` is what the user calls it."""
+        steps = _as_plain_array(steps)
         if not _is_list(steps):
             raise InputError(f"{place}: expected a list of steps, got {_show(steps)}")
         if not len(steps):
@@ -55,7 +68,7 @@ class InputReader:
 
         if values.dtype.kind != "f" or values.itemsize < 4:
             values = values.astype(np.float64)
-        if not _within_range(values):
+        if not _within(self._lowest_limit, values):
             self._check_values(values, place)
         return values.astype(np.float32, copy=False)
 
@@ -70,7 +83,7 @@ class InputReader:
             and sequences.dtype == np.float32
             and sequences.shape[2:] == (len(self._channels),)
             and sequences.size > 0
-            and _within_range(sequences)
+            and _within(self._lowest_limit, sequences)
         )
 
     def _read_tokens(self, tokens: Sequence[Any] | Array, place: str) -> Steps:
@@ -115,13 +128,10 @@ class InputReader:
                 f"got {_show(step)}; {place} is a list of steps, so check the nesting"
             )
         if len(step) != width:
-            swapped = index == 0 and len(steps) == width
-            raise InputError(
-                f"{place}[{index}]: expected {width} channel value{'s' * (width > 1)}, "
-                f"got {len(step)}"
-                + swapped
-                * "; this looks like [channels, time], so transpose it to [time, channels]"
-            )
+            message = f"{place}[{index}]: expected {width} channel values, got {len(step)}"
+            if index == 0 and len(steps) == width:
+                message += "; this looks like [channels, time], so transpose it to [time, channels]"
+            raise InputError(message)
         return list(step)
 
     def _read_named(self, step: Mapping[str, Any], place: str) -> list[Any]:
@@ -134,7 +144,7 @@ class InputReader:
         raise InputError(f"{place}: {_show(extra)} is not one of {_show(list(self._channels))}")
 
     def _check_values(self, values: Array, place: str) -> None:
-        bad = np.abs(values) > LARGEST_VALUE
+        bad = np.abs(values) > self._limits
         if not self._gaps:
             bad |= np.isnan(values)
         if not bad.any():
@@ -150,7 +160,8 @@ class InputReader:
     def _out_of_range(self, place: str, index: int, got: str) -> InputError:
         return InputError(
             f"{self._locate(place, index)}: expected a finite number within "
-            f"±{LARGEST_VALUE:g}, beyond which the network overflows, got {got}"
+            f"±{self._limits[index % len(self._limits)]:.3g}, or the network would overflow, "
+            f"got {got}"
         )
 
     def _locate(self, place: str, index: int) -> str:
@@ -160,7 +171,7 @@ class InputReader:
 
 def overflowed(answers: Sequence[Floats]) -> list[int]:
     """Which of the answers are not finite."""
-    if not answers or _within_range(np.concatenate(answers)):
+    if not answers or _within(LARGEST_VALUE, np.concatenate(answers)):
         return []
     return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
 
@@ -172,9 +183,20 @@ def overflow_error(place: str) -> InputError:
     )
 
 
-def _within_range(values: Array) -> bool:
+def _within(limit: float, values: Array) -> bool:
     """One quick call that passes nearly all good values, and no NaN, infinity or huge one."""
-    return float(np.vdot(values, values)) <= LARGEST_VALUE**2
+    return float(np.vdot(values, values)) <= limit**2
+
+
+def _as_plain_array(value: Any) -> Any:
+    """Tensors and data frames as arrays, with a masked value as a gap; anything else as it is."""
+    if type(value) in _LISTS or not hasattr(value, "__array__"):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        return np.ma.filled(value.astype(np.float64), np.nan)
+    if hasattr(value, "columns"):  # a data frame's columns go by name, not by position
+        return [dict(zip(value.columns, row, strict=True)) for row in np.asarray(value).tolist()]
+    return np.asarray(value)
 
 
 def _is_list(value: Any) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ def load(
     `threads` defaults to the cores that this process may use. Streams' caches take at most
     `cache_bytes`; past that, the longest unused is dropped, and rebuilt when it is next needed.
     """
+    if threads is not None and threads < 1:
+        raise InputError(f"threads: expected 1 or more, got {threads}")
     chosen = choose_provider(provider)
     try:
         return Model(Path(path).read_bytes(), chosen, threads or _usable_cores(), cache_bytes)
@@ -63,8 +66,8 @@ class Model:
     def predict(self, sequences: Any) -> Sequence[Prediction | StepPredictions]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
         answers = self.engine.classify(self.reader.read_sequences(sequences))
-        for index in overflowed(answers):
-            raise overflow_error(f"sequences[{index}]")
+        if bad := overflowed(answers):
+            raise overflow_error(f"sequences[{bad[0]}]")
         if self.spec.readout == "per_step":
             return [StepPredictions(self.classes, values) for values in answers]
         return [Prediction(self.classes, values) for values in answers]
@@ -90,9 +93,9 @@ class Model:
                 f"window: expected {self.spec.window}, the receptive field, got {window}; "
                 "only a pooled model can take another"
             )
-        if not isinstance(window, int) or window < 1:
+        if isinstance(window, bool) or not isinstance(window, Integral) or window < 1:
             raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
-        return window
+        return int(window)
 
     def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[StreamAnswer]:
         advances = [
@@ -102,8 +105,8 @@ class Model:
             for stream, steps in zip(streams, chunks, strict=True)
         ]
         results = self.engine.advance(advances)
-        for index in overflowed(results):
-            raise overflow_error("steps" if len(results) == 1 else f"chunks[{index}]")
+        if bad := overflowed(results):
+            raise overflow_error("steps" if len(results) == 1 else f"chunks[{bad[0]}]")
         answers = []
         for stream, advance, values in zip(streams, advances, results, strict=True):
             advance.history.extend(advance.steps)

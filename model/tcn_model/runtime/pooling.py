@@ -44,10 +44,11 @@ class RunningPool:
         only_the_end = steps.min() == len(features) - 1
         new = features[steps, streams]
         for columns, fold in self._folds:
+            part, precision = features[:, :, columns], np.float64 if fold is np.add else None
             if only_the_end:
-                new[:, columns] = fold.reduce(features[:, :, columns], axis=0)[streams]
+                new[:, columns] = fold.reduce(part, 0, precision)[streams]
             else:
-                new[:, columns] = fold.accumulate(features[:, :, columns], axis=0)[steps, streams]
+                new[:, columns] = fold.accumulate(part, 0, precision)[steps, streams]
         totals = self._added(slots[streams], new)
         self._totals[slots] = totals[:ends]
         return self._head_input(totals[ends:], (offsets[streams] + steps + 1)[ends:, None])

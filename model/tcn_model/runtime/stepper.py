@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from operator import add
 from queue import SimpleQueue
 
 import numpy as np
@@ -17,7 +18,7 @@ from tcn_model.runtime.slots import Slots
 from tcn_model.runtime.tiles import Tiling
 
 _MOST_SLOTS = 2**17
-_MOST_CALLERS = 4  # each borrows at most its share of the slots, so one can always be had
+_MOST_CALLERS = 8  # each borrows at most its share of the slots, so one can always be had
 _LONGEST_PIECE = 2048  # steps
 
 
@@ -77,7 +78,7 @@ class Stepper:
         except BaseException:
             self.slots.release(slots)
             raise
-        self.slots.keep(keys, slots, map(int.__add__, offsets, map(len, chunks)))
+        self.slots.keep(keys, slots, map(add, offsets, map(len, chunks)))
         return answers
 
     def _with_replay(self, advance: Advance, slot: int, cached_up_to: int) -> Advance:

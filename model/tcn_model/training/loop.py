@@ -12,16 +12,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tcn_model.arrays import Steps
 from tcn_model.errors import TrainingError
+from tcn_model.training.examples import Example
 from tcn_model.training.network import Classifier
 from tcn_model.training.recipes import Recipe
 
-Example = tuple[Steps, int]
+_PADDING = -1
 
 
 @dataclass(frozen=True)
 class Epoch:
     number: int
-    loss: float  # the mean over examples
+    loss: float  # the mean over labels
     accuracy: float
     seconds: float
 
@@ -45,16 +46,18 @@ def fit(
 
     for number in range(1, recipe.epochs + 1):
         network.train()
-        started, total_loss, right = time.perf_counter(), 0.0, 0
+        started, total_loss, right, count = time.perf_counter(), 0.0, 0, 0
         # Batches of nearly one size, so that batch norm never meets a stray last example.
         batches = ceil(len(examples) / recipe.batch_size)
         for batch in np.array_split(torch.randperm(len(examples)).numpy(), batches):
-            sequences = [torch.tensor(vary(examples[index][0])) for index in batch]
-            lengths = torch.tensor([len(steps) for steps in sequences], device=device)
-            targets = torch.tensor([examples[index][1] for index in batch], device=device)
-            logits = network(pad_sequence(sequences, batch_first=True).to(device), lengths)
+            sequences, lengths, targets = (
+                tensor.to(device) for tensor in _collate([examples[at] for at in batch], vary)
+            )
+            real = targets != _PADDING
+            logits, targets = network(sequences, lengths)[real], targets[real]
             loss = functional.cross_entropy(logits, targets, label_smoothing=recipe.label_smoothing)
             total_loss += loss.item() * len(targets)
+            count += len(targets)
             if not isfinite(total_loss):
                 raise TrainingError(
                     f"the loss stopped being finite in epoch {number}, so no model was written; "
@@ -68,8 +71,19 @@ def fit(
             right += int((logits.argmax(dim=1) == targets).sum())
             on_update()
         network.eval()
-        count = len(examples)
         yield Epoch(number, total_loss / count, right / count, time.perf_counter() - started)
+
+
+def _collate(
+    examples: list[Example], vary: Callable[[Steps], Steps]
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    sequences = [torch.tensor(vary(steps)) for steps, _ in examples]
+    targets = [torch.tensor(target) for _, target in examples]
+    return (
+        pad_sequence(sequences, batch_first=True),
+        torch.tensor([len(steps) for steps in sequences]),
+        pad_sequence(targets, True, _PADDING) if targets[0].ndim else torch.stack(targets),
+    )
 
 
 def count_updates(examples: int, recipe: Recipe) -> int:

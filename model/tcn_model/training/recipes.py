@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from tcn_model.spec import Frozen
+from tcn_model.errors import TrainingError
+from tcn_model.spec import Frozen, Readout
 
 RecipeName = Literal["default", "paper"]
 Norm = Literal["weight", "batch"]
@@ -14,6 +15,7 @@ _UPDATES = 1000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 10, 300
 _MOST_POOLED_LEVELS = 8  # pooling sees every step anyway, so a longer field only adds cost
 _MOST_LEVELS = 16
+_PER_STEP_FIELD = 50
 
 
 class Options(Frozen):
@@ -37,7 +39,7 @@ class Recipe(Frozen):
     levels: int
     width: int
     kernel_size: int
-    readout: Literal["last", "pooled"]
+    readout: Readout
     epochs: int
     batch_size: int
     learning_rate: float
@@ -73,8 +75,13 @@ _RECIPES: dict[RecipeName, dict[str, object]] = {
 }
 
 
-def choose_recipe(options: Options, examples: int, longest: int) -> Recipe:
+def choose_recipe(options: Options, examples: int, longest: int, per_step: bool = False) -> Recipe:
     chosen = _RECIPES[options.recipe] | options.model_dump(exclude_none=True)
+    if per_step:
+        if options.readout:
+            raise TrainingError("--readout is for a label on each sequence; here each step has one")
+        chosen |= {"readout": "per_step", "augment": False}  # a warp would move steps off labels
+        longest = min(longest, _PER_STEP_FIELD)
     recipe = Recipe.model_validate({"levels": 1, "epochs": 1} | chosen)
     most_levels = _MOST_POOLED_LEVELS if recipe.readout == "pooled" else _MOST_LEVELS
     epochs = ceil(_UPDATES / ceil(examples / recipe.batch_size))

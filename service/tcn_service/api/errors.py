@@ -6,8 +6,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
-from tcn_model import InputError
+from tcn_model import DataError, InputError
 from tcn_service.api.routing import encode
 from tcn_service.problems import Overloaded, Problem, TooManyStreams
 from tcn_service.scheduler import Abandoned
@@ -21,7 +22,7 @@ def as_problem(error: Exception) -> Problem:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Problem, InputError):
+    for kind in (Problem, InputError, DataError):
         app.add_exception_handler(kind, _refused)
     for gone in (Abandoned, ClientDisconnect):
         app.add_exception_handler(gone, _abandoned)
@@ -54,7 +55,10 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
         f"{request.method} {request.scope['path']:.200}: {error.detail}; /docs lists the routes"
     )
     response = _respond(Problem(detail), error.status_code)
-    response.headers.update(error.headers or {})
+    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        routes = [one for one in request.app.routes if one.matches(request.scope)[0] != Match.NONE]
+        allowed = {method for route in routes for method in getattr(route, "methods", ["GET"])}
+        response.headers["Allow"] = ", ".join(sorted(allowed))
     return response
 
 

@@ -11,11 +11,19 @@ from pydantic import BaseModel, ValidationError
 
 from tcn_model.arrays import Array
 from tcn_model.errors import describe_fields
+from tcn_service.limits import MOST_JSON_LISTS, MOST_SEQUENCES, require_at_most
 from tcn_service.problems import Problem
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
 _WORTH_ARRAYS = 1500  # bytes
+_WORTH_PIECES = 2**20  # bytes, which one call would parse for some 20 ms with the GIL held
+_MOST_FIELDS = 16  # simdjson finds a field by searching, so many would take quadratic time
+_CHUNK_BYTES = 300  # for smaller chunks, such as single steps, arrays don't pay
+
+
+class _NotPlain(Exception):
+    """The body holds more than simple fields and rectangular blocks of numbers."""
 
 
 def parse(content: bytes | str, schema: type[Schema]) -> Schema:
@@ -34,11 +42,8 @@ def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schem
 
 
 def _load(content: bytes) -> Any:
-    if len(content) > _WORTH_ARRAYS:
-        with suppress(ValueError, TypeError, RuntimeError, IndexError):
-            return _load_with_arrays(content)
-    with suppress(ValueError):
-        return orjson.loads(content)
+    with suppress(ValueError, RuntimeError):
+        return _load_large(content) if len(content) > _WORTH_ARRAYS else orjson.loads(content)
     # Python's own parser takes NaN and huge numbers, whose place the model's reader then names.
     try:
         return json.loads(content)
@@ -48,42 +53,74 @@ def _load(content: bytes) -> Any:
         raise Problem("the body is nested far too deeply") from None
 
 
-def _load_with_arrays(content: bytes) -> dict[str, Any]:
-    """Raises for anything but an object of plain values and rectangular blocks of numbers."""
+def _load_large(content: bytes) -> Any:
+    lists = content.count(b"[")
+    if len(content) > _WORTH_PIECES:
+        require_at_most(MOST_JSON_LISTS, lists + content.count(b"{"), "JSON lists and objects")
     document = simdjson.Parser().parse(content)
-    if not isinstance(document, simdjson.Object):
-        raise TypeError
-    body: dict[str, Any] = {}
-    lists = 0
-    for name in document:
-        value: Any = document[name]
-        if name == "sequences" and isinstance(value, simdjson.Array):
-            value = [_as_array(sequence) for sequence in value]
-            lists += 1 + sum(map(_count_lists, value))
-        elif name in ("steps", "history"):
-            value = _as_array(value)
-            lists += _count_lists(value)
-        elif isinstance(value, simdjson.Array | simdjson.Object) or name in body:
-            raise TypeError
-        body[name] = value
-    # `as_buffer` flattens whatever nesting it meets, so count the lists that there really were.
-    if lists != content.count(b"[") or len(body) != len(document):
-        raise ValueError
-    return body
+    with suppress(_NotPlain):
+        body, found = _with_arrays(document, len(content))
+        # `as_buffer` flattens whatever nesting it meets, so check that no list was lost.
+        if found == lists:
+            return body
+    return _in_pieces(document) if len(content) > _WORTH_PIECES else orjson.loads(content)
 
 
-def _as_array(steps: Any) -> Array:
-    if not isinstance(steps, simdjson.Array):
-        raise TypeError
-    values = np.frombuffer(steps.as_buffer(of_type="d"))
-    if not isinstance(steps[0], simdjson.Array):
-        return np.asarray(values)
-    [width] = set(map(len, steps))  # type: ignore[arg-type]
-    return np.asarray(values).reshape(-1, width)
+def _with_arrays(node: Any, size: int) -> tuple[dict[str, Any], int]:
+    """An object of about `size` bytes with its steps as arrays, and how many lists it had."""
+    if not _has_few_fields(node):
+        raise _NotPlain
+    fields, lists = {}, 0
+    for name in node:
+        value = node[name]
+        if isinstance(value, simdjson.Array):
+            value, found = _read_list(name, value, size)
+            lists += found
+        elif isinstance(value, simdjson.Object):
+            raise _NotPlain
+        fields[name] = value
+    return fields, lists
 
 
-def _count_lists(steps: Array) -> int:
-    return 1 + len(steps) if steps.ndim == 2 else 1
+def _read_list(name: str, items: Any, size: int) -> tuple[Any, int]:
+    if name in ("steps", "history"):
+        return _as_array(items)
+    if name == "sequences":
+        require_at_most(MOST_SEQUENCES, len(items), name)
+        read: list[tuple[Any, int]] = [_as_array(steps) for steps in items]
+    elif name == "chunks" and size > _CHUNK_BYTES * len(items):
+        read = [_with_arrays(chunk, 0) for chunk in items]
+    else:
+        raise _NotPlain
+    return [value for value, _ in read], 1 + sum(lists for _, lists in read)
+
+
+def _as_array(steps: Any) -> tuple[Array, int]:
+    try:
+        values = np.frombuffer(steps.as_buffer(of_type="d"))
+        if not isinstance(steps[0], simdjson.Array):
+            return values, 1
+        [width] = set(map(len, steps))
+        return values.reshape(len(steps), width), 1 + len(steps)
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise _NotPlain from None
+
+
+def _in_pieces(node: Any, depth: int = 4) -> Any:
+    """As Python values, a little at a time, so that other threads get their turns."""
+    if isinstance(node, simdjson.Array):
+        whole = (
+            depth == 0 or not len(node) or (isinstance(node[0], int | float) and len(node) < 999)
+        )
+        return node.as_list() if whole else [_in_pieces(item, depth - 1) for item in node]
+    if depth and _has_few_fields(node):
+        return {name: _in_pieces(node[name], depth - 1) for name in node}
+    return node.as_dict() if isinstance(node, simdjson.Object) else node
+
+
+def _has_few_fields(node: Any) -> bool:
+    is_small = isinstance(node, simdjson.Object) and len(node) <= _MOST_FIELDS
+    return is_small and len(set(node)) == len(node)
 
 
 def _kind(value: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from tcn_model import Model
 from tcn_model.runtime.selfcheck import plausible_steps
 from tcn_service.api.errors import MEDIA_TYPE
+from tcn_service.api.routing import DATA_FILE_TYPES
 from tcn_service.api.schemas import ProblemDetails
 from tcn_service.registry import Registry
 
@@ -31,6 +32,9 @@ def complete(document: dict[str, Any], registry: Registry) -> dict[str, Any]:
             operation["requestBody"]["content"]["application/json"]["examples"] = {
                 name: {"value": body[operation["operationId"]]} for name, body in bodies.items()
             }
+        if operation["operationId"] == "predict":
+            file = {"schema": {"type": "string", "format": "binary"}}
+            operation["requestBody"]["content"] |= dict.fromkeys(DATA_FILE_TYPES, file)
     return document
 
 

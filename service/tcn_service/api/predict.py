@@ -1,38 +1,86 @@
 """The batch route."""
 
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
 from fastapi import Request, Response
 
 from tcn_model import Model
-from tcn_model.arrays import Floats
+from tcn_model.arrays import Floats, Steps
+from tcn_model.data.files import read_content
+from tcn_model.data.guide import Guide
 from tcn_service.api.routing import (
-    DirectRoute,
+    DataFile,
+    DataFileRoute,
     ModelName,
+    body_size,
     by_size,
     json_response,
     make_router,
     service_of,
 )
 from tcn_service.api.schemas import PredictReply, PredictRequest
+from tcn_service.limits import MOST_PROBABILITIES, MOST_SEQUENCES, require_at_most
 from tcn_service.predictor import classify
-from tcn_service.replies import answer, answer_by_step
+from tcn_service.replies import Reply, answer, answer_by_step
 
-router = make_router("Batches", DirectRoute)
+router = make_router("Batches", DataFileRoute)
+
+_BYTES_A_PROBABILITY = 25
+
+
+@dataclass(frozen=True)
+class _Batch:
+    sequences: list[Steps]
+    locate: Callable[[int], str] = "sequences[{}]".format
+    ids: list[str] | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @router.post("/v1/models/{name}/predict", response_model=PredictReply)
 async def predict(request: Request, name: ModelName, body: PredictRequest) -> Response:
-    """Classify whole sequences."""
+    """Classify whole sequences.
+
+    The body may also be any data file that `tcn predict` reads, under that file's content type.
+    """
     service = service_of(request)
     model = service.registry.get(name)
-    size = request.scope["body_size"]
-    sequences = await by_size(size, model.reader.read_sequences, body.sequences)
+    if isinstance(body, DataFile):
+        most_bytes = service.settings.max_body_bytes
+        batch = await asyncio.to_thread(_read_file, model, body.content, most_bytes)
+    else:
+        batch = _Batch(
+            await by_size(body_size(request), model.reader.read_sequences, body.sequences)
+        )
+
+    per_step = model.spec.readout == "per_step"
+    count = len(batch.sequences)
+    probabilities = (sum(map(len, batch.sequences)) if per_step else count) * len(model.classes)
+    require_at_most(MOST_SEQUENCES, count, "sequences")
+    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
     answers = await classify(
-        service.scheduler, model, sequences, is_abandoned=request.is_disconnected
+        service.scheduler, model, batch.sequences, batch.locate, request.is_disconnected
     )
-    return await by_size(size, _respond, name, model, answers, body.top_k)
+    size = probabilities * _BYTES_A_PROBABILITY
+    return await by_size(size, _respond, name, model, batch, answers, body.top_k)
 
 
-def _respond(name: str, model: Model, answers: list[Floats], top_k: int | None) -> Response:
+def _read_file(model: Model, content: bytes, most_bytes: int) -> _Batch:
+    guide = replace(Guide().for_model(model.spec), with_labels=False)
+    dataset = read_content("the body", content, guide, most_bytes)
+    sequences = dataset.as_input_of(model.spec)
+    return _Batch(sequences, lambda index: dataset.locate(index, 0), dataset.ids, dataset.warnings)
+
+
+def _respond(
+    name: str, model: Model, batch: _Batch, answers: list[Floats], top_k: int | None
+) -> Response:
     word = answer_by_step if model.spec.readout == "per_step" else answer
     predictions = [word(model.classes, values, top_k) for values in answers]
-    return json_response({"model": name, "version": model.version, "predictions": predictions})
+    if batch.ids:
+        predictions = [{"id": id_, **one} for id_, one in zip(batch.ids, predictions, strict=True)]
+    reply: Reply = {"model": name, "version": model.version, "predictions": predictions}
+    if batch.warnings:
+        reply["warnings"] = batch.warnings
+    return json_response(reply)

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
 import orjson
 from fastapi import APIRouter, Path
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from tcn_service.api import json_body
+from tcn_service.api.schemas import DataFileQuery
 from tcn_service.problems import TooLarge, UnsupportedMediaType
 from tcn_service.service import Service
 
@@ -18,7 +21,20 @@ Result = TypeVar("Result")
 
 ModelName = Annotated[str, Path(description="The model file's name, without `.onnx`.")]
 
+_JSON = "application/json"
+# None is a type that a form can post. Which format a file has is told from its content.
+DATA_FILE_TYPES = (
+    "text/csv",
+    "application/x-npy",
+    "text/tab-separated-values",
+    "application/jsonl",
+    "application/x-ndjson",
+    "application/vnd.apache.parquet",
+    "application/gzip",
+    "application/octet-stream",
+)
 _WORTH_A_THREAD = 2**18  # bytes
+_BODY_SIZE = "tcn.body_size"
 
 
 class DirectRoute(APIRoute):
@@ -33,14 +49,36 @@ class DirectRoute(APIRoute):
         schema, *optional = get_args(annotation) or [annotation]
 
         async def handle(request: Request) -> Response:
-            content = await read_body(request)
-            body = None
-            if content or not optional:
-                _refuse_cross_site_forms(request)
-                body = await by_size(len(content), json_body.parse, content, schema)
+            content = await _read_body(request)
+            body = await self.read(request, content, schema) if content or not optional else None
             return await endpoint(request=request, body=body, **request.path_params)
 
         return handle
+
+    async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
+        _refuse_cross_site_forms(request)
+        return await by_size(len(content), json_body.parse, content, schema)
+
+
+@dataclass(frozen=True)
+class DataFile:
+    content: bytes
+    top_k: int | None
+
+
+class DataFileRoute(DirectRoute):
+    """Its endpoint gets a `DataFile` in place of JSON, when the content type is a file's."""
+
+    async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
+        if _media_type(request) in DATA_FILE_TYPES:
+            query = json_body.validate(dict(request.query_params), DataFileQuery)
+            return DataFile(content, query.top_k)
+        if content and content[:1] not in b"{[ \t\r\n\xef" and _media_type(request) != _JSON:
+            raise UnsupportedMediaType(
+                "expected JSON, or a data file under a Content-Type such as text/csv or "
+                f"application/x-npy, got other content as {_media_type(request)!r:.80}"
+            )
+        return await super().read(request, content, schema)
 
 
 def make_router(tag: str, route_class: type[APIRoute] = APIRoute) -> APIRouter:
@@ -55,7 +93,7 @@ def service_of(connection: HTTPConnection) -> Service:
     return service
 
 
-async def read_body(request: Request) -> bytes:
+async def _read_body(request: Request) -> bytes:
     limit = service_of(request).settings.max_body_bytes
     parts, size = [], 0
     async for part in request.stream():
@@ -66,8 +104,14 @@ async def read_body(request: Request) -> bytes:
                 "send less at once, or raise --max-body-bytes"
             )
         parts.append(part)
-    request.scope["body_size"] = size
+    request.scope[_BODY_SIZE] = size
     return b"".join(parts)
+
+
+def body_size(request: Request) -> int:
+    """The size of the body that a direct route has read."""
+    size: int = request.scope[_BODY_SIZE]
+    return size
 
 
 async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
@@ -82,7 +126,7 @@ def encode(reply: object) -> bytes:
 
 
 def json_response(reply: object, status: int = 200) -> Response:
-    return Response(encode(reply), status, media_type="application/json")
+    return Response(encode(reply), status, media_type=_JSON)
 
 
 def _refuse_cross_site_forms(request: Request) -> None:
@@ -90,9 +134,17 @@ def _refuse_cross_site_forms(request: Request) -> None:
 
     Other clients send no `Origin`, and may label their JSON as they like, as `curl -d` does.
     """
-    if any(name == b"origin" for name, _ in request.scope["headers"]):
-        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if media_type != "application/json":
-            raise UnsupportedMediaType(
-                f"expected Content-Type application/json from a browser, got {media_type!r:.80}"
-            )
+    if _header(request, b"origin") and _media_type(request) != _JSON:
+        raise UnsupportedMediaType(
+            f"expected Content-Type {_JSON} from a browser, got {_media_type(request)!r:.80}"
+        )
+
+
+def _media_type(request: Request) -> str:
+    return _header(request, b"content-type").partition(";")[0].strip().lower()
+
+
+def _header(request: Request, name: bytes) -> str:
+    """Quicker than `request.headers`, which raises and catches an error when one is absent."""
+    value: bytes = dict(request.scope["headers"]).get(name, b"")
+    return value.decode("latin-1")

@@ -8,11 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation, model_validator
 
-from tcn_model.spec import Readout
-from tcn_service.streams.appends import MOST_TRACE_POINTS
+from tcn_model.spec import Reading, Readout
+from tcn_service.limits import MOST_CHUNKS, MOST_TRACE_POINTS
 
 LARGEST_OFFSET = 2**53  # JavaScript counts no higher
-MOST_CHUNKS = 20_000
 
 Value = float | None
 Steps = Annotated[
@@ -35,6 +34,12 @@ class Body(BaseModel):
 class PredictRequest(Body):
     sequences: SkipValidation[list[Steps]] = Field(description="They may differ in length.")
     top_k: Count | None = Field(None, description="Keep only the most probable classes.")
+
+
+class DataFileQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    top_k: Count | None = None
 
 
 class AppendRequest(Body):
@@ -84,6 +89,7 @@ class OpenRequest(Body):
 
 
 class Prediction(BaseModel):
+    id: str | None = Field(None, description="With a data file: the sequence's id there.")
     label: str
     confidence: float
     probabilities: dict[str, float]
@@ -92,6 +98,7 @@ class Prediction(BaseModel):
 class StepPredictions(BaseModel):
     """From a model that labels each step."""
 
+    id: str | None = None
     labels: list[str]
     probabilities: dict[str, list[float]]
 
@@ -100,12 +107,15 @@ class PredictReply(BaseModel):
     model: str
     version: str
     predictions: list[Prediction | StepPredictions]
+    warnings: list[str] = Field([], description="With a data file: what may be wrong with it.")
 
 
-class Trace(StepPredictions):
+class Trace(BaseModel):
     """The answers along the way."""
 
     offsets: list[int]
+    labels: list[str]
+    probabilities: dict[str, list[float]]
 
 
 class StreamAnswer(BaseModel):
@@ -157,6 +167,7 @@ class ModelInfo(BaseModel):
     receptive_field: int
     window: int
     provider: Literal["cpu", "cuda"]
+    reading: Reading | None = Field(description="How its training file was read.")
     training: dict[str, JsonValue]
 
 

@@ -1,5 +1,6 @@
 """A stream over a WebSocket: one reply for each frame."""
 
+import asyncio
 from contextlib import suppress
 
 import numpy as np
@@ -18,10 +19,15 @@ from tcn_service.problems import Problem
 from tcn_service.streams.appends import Chunk
 
 _CLOSE_CODES = 4000  # plus the HTTP status
+_EXPIRY_MARGIN = 0.1  # seconds
 _LONGEST_REASON = 123  # bytes, by RFC 6455
 
 
 async def stream_socket(socket: WebSocket) -> None:
+    origin = socket.headers.get("origin")
+    if origin and origin.partition("://")[2] != socket.headers.get("host"):
+        await socket.close()  # a browser lets any site open a socket, so the server must check
+        return
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:
@@ -37,7 +43,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
     reply, epoch = await service.streams.attach(name, stream)
     while True:
         await socket.send_text(encode(reply).decode())
-        frame = await socket.receive()
+        frame = await _next_frame(socket, name, stream)
         if frame["type"] == "websocket.disconnect":
             return
         try:
@@ -50,6 +56,16 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
             problem = as_problem(error)
             await socket.send_text(encode(problem.document()).decode())
             raise problem from None
+
+
+async def _next_frame(socket: WebSocket, name: str, stream: str) -> Message:
+    """Wait for a frame for as long as the stream lives."""
+    service = service_of(socket)
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(service.settings.stream_ttl + _EXPIRY_MARGIN):
+                return await socket.receive()
+        await service.streams.attach(name, stream)
 
 
 def _read_frame(model: Model, frame: Message, stream: str, offset: int) -> Chunk:

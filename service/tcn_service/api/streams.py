@@ -10,6 +10,7 @@ from tcn_service.api.json_body import validate
 from tcn_service.api.routing import (
     DirectRoute,
     ModelName,
+    body_size,
     by_size,
     json_response,
     make_router,
@@ -25,9 +26,9 @@ from tcn_service.api.schemas import (
     StreamChunk,
     StreamStatus,
 )
+from tcn_service.limits import MOST_PROBABILITIES, require_at_most
 from tcn_service.problems import Problem
-from tcn_service.replies import Reply
-from tcn_service.streams.appends import Chunk
+from tcn_service.streams.appends import Chunk, Unreadable
 from tcn_service.streams.opening import Opening
 
 STREAM = "/v1/models/{name}/streams/{stream}"
@@ -47,7 +48,7 @@ async def append(
     """
     service = service_of(request)
     reader = service.registry.get(name).reader
-    steps = await by_size(request.scope["body_size"], reader.read, body.steps)
+    steps = await by_size(body_size(request), reader.read, body.steps)
     chunk = Chunk(stream, steps, body.offset, body.every)
     return json_response(await service.streams.append(name, chunk))
 
@@ -57,13 +58,16 @@ async def append_to_many(request: Request, name: ModelName, body: AppendManyRequ
     """Append to many streams in one run. Each chunk succeeds or fails on its own."""
     service = service_of(request)
     model = service.registry.get(name)
-    read = await by_size(request.scope["body_size"], _read_chunks, model, body.chunks)
-    chunks = [chunk for chunk in read if isinstance(chunk, Chunk)]
-    appended = iter(await service.streams.append_many(name, chunks))
-    outcomes = [next(appended) if isinstance(chunk, Chunk) else chunk for chunk in read]
+    chunks = await by_size(body_size(request), _read_chunks, model, body.chunks)
+    traced = sum(
+        len(one.steps) // one.every for one in chunks if isinstance(one, Chunk) and one.every
+    )
+    probabilities = (len(chunks) + traced) * len(model.classes)
+    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+    outcomes = await service.streams.append_many(name, chunks)
     results = [
-        _refusal(outcome, sent) if isinstance(outcome, Problem) else outcome
-        for outcome, sent in zip(outcomes, body.chunks, strict=True)
+        {"stream": chunk.stream, **outcome.document()} if isinstance(outcome, Problem) else outcome
+        for outcome, chunk in zip(outcomes, chunks, strict=True)
     ]
     return json_response({"results": results})
 
@@ -84,8 +88,9 @@ async def open_stream(
     body = body or OpenRequest()
     history = None
     if body.history is not None:
-        empty = isinstance(body.history, list) and not body.history
-        history = reader.no_steps if empty else reader.read(body.history, "history")
+        history = reader.no_steps
+        if not isinstance(body.history, list) or body.history:
+            history = await by_size(body_size(request), reader.read, body.history, "history")
     opening = Opening(body.window, body.hop, body.version, body.offset, history)
     reply, created = await service.streams.open(name, stream, opening)
     return json_response(reply, HTTPStatus.CREATED if created else HTTPStatus.OK)
@@ -113,8 +118,8 @@ async def close_stream(request: Request, name: ModelName, stream: StreamName) ->
     return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
 
 
-def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Problem]:
-    chunks: list[Chunk | Problem] = []
+def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Unreadable]:
+    chunks: list[Chunk | Unreadable] = []
     for index, fields in enumerate(sent):
         try:
             body = validate(fields, StreamChunk, f"chunks[{index}]")
@@ -122,11 +127,10 @@ def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Problem]:
             steps = model.reader.read(body.steps, place)
             chunks.append(Chunk(body.stream, steps, body.offset, body.every, place=place))
         except (Problem, InputError) as error:
-            chunks.append(Problem(str(error)))
+            chunks.append(Unreadable(_stream_named_in(fields), Problem(str(error))))
     return chunks
 
 
-def _refusal(problem: Problem, sent: Any) -> Reply:
-    stream = sent.get("stream") if isinstance(sent, dict) else None
-    printable = isinstance(stream, str) and stream.isprintable()
-    return {"stream": stream if printable else None, **problem.document()}
+def _stream_named_in(fields: Any) -> str | None:
+    stream = fields.get("stream") if isinstance(fields, dict) else None
+    return stream.encode(errors="replace").decode() if isinstance(stream, str) else None

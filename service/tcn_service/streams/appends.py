@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
 from tcn_model.runtime.stepper import Advance
+from tcn_service.limits import MOST_RECOMPUTED_STEPS, MOST_TRACE_POINTS
 from tcn_service.problems import Conflict, NotFound, Problem
 from tcn_service.replies import Reply, answer, answer_by_step
 from tcn_service.streams.store import Commit, StreamState
-
-MOST_TRACE_POINTS = 10_000
-MOST_RECOMPUTED_STEPS = 2_000_000  # a full pooled window is run again for each trace point
 
 
 @dataclass(slots=True)
@@ -23,6 +21,14 @@ class Chunk:
     every: int | None = None
     epoch: str | None = None  # a socket holds to the stream that it attached to
     place: str = "steps"
+
+
+@dataclass(slots=True)
+class Unreadable:
+    """A chunk that was refused before it reached its stream."""
+
+    stream: str | None
+    problem: Problem
 
 
 class Append:

@@ -9,15 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from tcn_model import Model
+from tcn_model import InputError, Model
 from tcn_model.arrays import Steps
 from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_service.predictor import classify
-from tcn_service.problems import Conflict, Problem
+from tcn_service.problems import Conflict, Overloaded, Problem
 from tcn_service.registry import Registry
 from tcn_service.replies import NO_ANSWER, Reply, answer
 from tcn_service.scheduler import Scheduler
-from tcn_service.streams.appends import Append, Chunk, admit, not_open, position
+from tcn_service.streams.appends import Append, Chunk, Unreadable, admit, not_open, position
 from tcn_service.streams.opening import Opening
 from tcn_service.streams.store import StreamState, StreamStore
 from tcn_service.streams.turns import Turns
@@ -71,7 +71,10 @@ class Streams:
             if state is None:
                 return None
             model.engine.forget(state.epoch)
-            return await self._latest_answer(model, stream, state)
+            try:
+                return await self._latest_answer(model, stream, state)
+            except (InputError, Overloaded):  # it is closed, with or without an answer
+                return position(stream, state, state.offset)
 
     async def append(self, name: str, chunk: Chunk) -> Reply:
         [result] = await self.append_many(name, [chunk])
@@ -79,16 +82,15 @@ class Streams:
             raise result
         return result
 
-    async def append_many(self, name: str, chunks: Sequence[Chunk]) -> list[Reply | Problem]:
-        keys = {(name, chunk.stream) for chunk in chunks}
+    async def append_many(
+        self, name: str, chunks: Sequence[Chunk | Unreadable]
+    ) -> list[Reply | Problem]:
+        readable = [chunk for chunk in chunks if isinstance(chunk, Chunk)]
+        keys = {(name, chunk.stream) for chunk in readable}
         async with self._turns.take(keys):
             if len(keys) == len(chunks):
-                return await self._append_distinct(name, chunks)
-            results: dict[int, Reply | Problem] = {}
-            for indices in _rounds(chunks):
-                replies = await self._append_distinct(name, [chunks[index] for index in indices])
-                results.update(zip(indices, replies, strict=True))
-            return [results[index] for index in range(len(chunks))]
+                return await self._append_distinct(name, readable)
+            return await self._append_in_rounds(name, chunks)
 
     async def expire_forever(self) -> None:
         while True:
@@ -96,6 +98,32 @@ class Streams:
             for (name, _), state in expired:
                 self._registry.get(name).engine.forget(state.epoch)
             await asyncio.sleep(0 if expired else _SWEEP_INTERVAL)
+
+    async def _append_in_rounds(
+        self, name: str, chunks: Sequence[Chunk | Unreadable]
+    ) -> list[Reply | Problem]:
+        results: dict[int, Reply | Problem] = {}
+        interrupted: set[str | None] = set()
+        for indices in _rounds(chunks):
+            ready: dict[int, Chunk] = {}
+            for index in indices:
+                chunk = chunks[index]
+                if isinstance(chunk, Unreadable):
+                    results[index] = chunk.problem
+                elif chunk.offset is None and chunk.stream in interrupted:
+                    results[index] = Conflict(
+                        f"{chunk.place}: an earlier chunk of this stream was refused, and this "
+                        "one would have taken its place"
+                    )
+                else:
+                    ready[index] = chunk
+            try:
+                replies = await self._append_distinct(name, list(ready.values()))
+            except Overloaded as refusal:  # earlier rounds are stored, and must be reported
+                replies = [refusal] * len(ready)
+            results.update(zip(ready, replies, strict=True))
+            interrupted |= {chunks[at].stream for at in indices if isinstance(results[at], Problem)}
+        return [results[index] for index in range(len(chunks))]
 
     async def _append_distinct(self, name: str, chunks: Sequence[Chunk]) -> list[Reply | Problem]:
         model = self._registry.get(name)
@@ -134,7 +162,7 @@ class Streams:
                 refused[index] = await self._why_not_stored(name, appends[index])
         for index in refused:
             engine.forget(advances[index].key)
-        return [refused.get(index) or commits[index].reply for index in range(len(appends))]
+        return [refused[at] if at in refused else commits[at].reply for at in range(len(appends))]
 
     async def _why_not_stored(self, name: str, append: Append) -> Problem:
         stream = append.chunk.stream
@@ -160,7 +188,7 @@ class Streams:
         if state.last_reply and "label" in state.last_reply:
             return reply | {field: state.last_reply[field] for field in NO_ANSWER}
         window: Steps = state.history.steps()
-        [values] = await classify(self._scheduler, model, [window], "history")
+        [values] = await classify(self._scheduler, model, [window], lambda _: "history")
         return reply | answer(model.classes, values.reshape(-1, len(model.classes))[-1])
 
 
@@ -169,9 +197,9 @@ def _terms(state: StreamState) -> Reply:
     return {"window": state.history.window, "hop": state.hop, "expires_at": expires_at}
 
 
-def _rounds(chunks: Sequence[Chunk]) -> list[list[int]]:
+def _rounds(chunks: Sequence[Chunk | Unreadable]) -> list[list[int]]:
     """Every stream's first chunk, then every stream's second, and so on."""
-    seen: Counter[str] = Counter()
+    seen: Counter[str | None] = Counter()
     rounds = defaultdict(list)
     for index, chunk in enumerate(chunks):
         seen[chunk.stream] += 1

@@ -1,4 +1,4 @@
-"""Numbers as the archives' text formats write them."""
+"""Values as the archives write them, and the checks that every reader makes on values."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from tcn_model.arrays import LARGEST_VALUE, Floats
 from tcn_model.errors import DataError
+
+_MOST_CELLS_FOR_A_VALUE = 100
 
 
 def read_numbers(cells: Sequence[str], place: str) -> Floats:
@@ -24,10 +26,28 @@ def read_numbers(cells: Sequence[str], place: str) -> Floats:
 
 def without_padding(steps: Floats, place: str) -> Floats:
     """Drop the missing steps at the end. Missing values before those are gaps, and stay."""
+    if len(steps) and not np.isnan(steps[-1]).all():
+        return steps
     real = np.flatnonzero(~np.isnan(steps).all(axis=1))
     if not len(real):
         raise DataError(f"{place}: the sequence has no values")
     return steps[: real[-1] + 1]
+
+
+def side_by_side(channels: Sequence[Floats], place: str) -> Floats:
+    """[time, channels]. A channel that ends early has gaps from there on."""
+    longest = max(map(len, channels))
+    require_dense(longest * len(channels), sum(map(len, channels)), place)
+    steps = np.full((longest, len(channels)), np.nan, np.float32)
+    for column, values in zip(steps.T, channels, strict=True):
+        column[: len(values)] = values
+    return without_padding(steps, place)
+
+
+def require_dense(cells: int, values: int, place: str) -> None:
+    """Filling out very uneven rows would take memory that grows as the square of the file."""
+    if cells > _MOST_CELLS_FOR_A_VALUE * values + 10**6:
+        raise DataError(f"{place}: the lengths differ so much that over 99% would be padding")
 
 
 def _read_cell(cell: str, index: int, place: str) -> float:

@@ -1,0 +1,101 @@
+"""The options that say how to read data files, which four commands share."""
+
+import codecs
+import csv
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import BadParameter, Option
+
+from tcn_model.cli.terminal import messages
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide
+from tcn_model.spec import Reading, Shape, Split
+
+
+def _option(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading data (found where it is plain)")
+
+
+def make_guide(
+    label: Annotated[str | None, _option("The label column.")] = None,
+    ids: Annotated[
+        list[str] | None, _option("The columns that tell sequences apart.", "--id")
+    ] = None,
+    time: Annotated[list[str] | None, _option("The time column, or date and time.")] = None,
+    channels: Annotated[list[str] | None, _option("The channels, as in x,y,z.")] = None,
+    ignore: Annotated[list[str] | None, _option("Columns to leave out.")] = None,
+    shape: Annotated[
+        Shape | None,
+        _option(
+            "long: a row for each step. wide: a row for each sequence. "
+            "continuous: a row and a label for each step."
+        ),
+    ] = None,
+    tokens: Annotated[str | None, _option("The column of tokens, or of text.")] = None,
+    split: Annotated[Split | None, _option("How text becomes tokens.")] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, _option("The decimal mark, if 1,234 is all there is.")
+    ] = None,
+    dates: Annotated[
+        Literal["day-first", "month-first"] | None, _option("How to read 01/02/2024.")
+    ] = None,
+    array: Annotated[str | None, _option("The array of sequences in an .npz file.")] = None,
+    axes: Annotated[
+        Literal["time-channels", "channels-time"] | None, _option("An array's last two axes.")
+    ] = None,
+    encoding: Annotated[str, _option("The text encoding.")] = "utf-8",
+) -> Guide:
+    try:
+        encoding = codecs.lookup(encoding).name
+    except LookupError:
+        raise BadParameter(f"no encoding is named {encoding!r}", param_hint="--encoding") from None
+    chosen = Reading(
+        label=label,
+        id=_names(ids),
+        time=_names(time),
+        channels=_names(channels),
+        ignore=_names(ignore),
+        shape=shape,
+        tokens=tokens,
+        split=split,
+        decimal=decimal,
+        dates=dates,
+        axes=axes,
+    )
+    return Guide(chosen=chosen, array=array, encoding=encoding)
+
+
+def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show `make_guide`'s options in place of the command's `guide`, and pass it the result."""
+    shared = inspect.signature(make_guide).parameters
+    own = [one for one in inspect.signature(command).parameters.values() if one.name != "guide"]
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        guide = make_guide(**{name: options.pop(name) for name in shared if name in options})
+        command(guide=guide, **options)
+
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = command.__annotations__ | make_guide.__annotations__
+    return run
+
+
+def read_and_tell(paths: Sequence[Path], guide: Guide) -> Dataset:
+    dataset = read_files(paths, guide)
+    for note in dataset.notes:
+        messages.print(note)
+    for warning in dataset.warnings[:10]:
+        messages.print(f"Warning: {warning}")
+    if len(dataset.warnings) > 10:
+        messages.print(f"There are {len(dataset.warnings) - 10} more warnings.")
+    return dataset
+
+
+def _names(given: list[str] | None) -> tuple[str, ...]:
+    """An option may be repeated, or list its names with commas, quoted as in CSV."""
+    return tuple(name.strip() for names in csv.reader(given or []) for name in names)

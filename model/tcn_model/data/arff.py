@@ -1,0 +1,83 @@
+"""ARFF as the archives use it: a row for each sequence, flat or with one relational attribute."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tcn_model.data.dataset import Dataset, one_for_each_place
+from tcn_model.data.names import label_rank
+from tcn_model.data.source import Source
+from tcn_model.data.values import read_numbers, side_by_side
+from tcn_model.errors import DataError
+
+_ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.IGNORECASE)
+_FIELD = re.compile(r"""\s*(?:'([^']*)'\s*|"([^"]*)"\s*|([^,]*)),""")
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    name: str
+    kind: str  # numeric, nominal, relational, string or date
+
+
+def read_arff(source: Source) -> Dataset:
+    lines = source.placed_lines(comments=("%",))
+    attributes = _read_attributes(lines, source.name)
+    label_at = _find_label(attributes)
+    relational = [at for at, found in enumerate(attributes) if found.kind == "relational"]
+    numeric = [at for at, one in enumerate(attributes) if one.kind == "numeric" and at != label_at]
+    if len(relational) > 1 or not (relational or numeric):
+        raise DataError(f"{source.name}: expected numeric attributes, or one relational attribute")
+
+    sequences, labels, places = [], [], []
+    for place, line in lines:
+        if line.startswith("{"):
+            raise DataError(f"{place}: expected a full row, got a sparse one")
+        quoted = "'" in line or '"' in line
+        fields = list(map("".join, _FIELD.findall(line + ","))) if quoted else line.split(",")
+        if len(fields) != len(attributes):
+            raise DataError(f"{place}: expected {len(attributes)} values, got {len(fields)}")
+        if relational:
+            rows = fields[relational[0]].removesuffix("\\n").split("\\n")
+            channels = [
+                read_numbers(row.split(","), f"{place}, channel {number}")
+                for number, row in enumerate(rows, 1)
+            ]
+        else:
+            channels = [read_numbers([fields[at] for at in numeric], place)]
+        sequences.append(side_by_side(channels, place))
+        places.append(place)
+        labels.append(
+            "" if label_at is None or fields[label_at].strip() == "?" else fields[label_at]
+        )
+
+    dataset = one_for_each_place(source.name, sequences, places, labels)
+    return replace(dataset, why_unlabelled="it has no class attribute with values")
+
+
+def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attribute]:
+    """The outer attributes. Those inside a relational one only count its steps."""
+    attributes: list[_Attribute] = []
+    inside = False
+    for place, line in lines:
+        keyword = line.split()[0].lower()
+        if keyword == "@data":
+            return attributes
+        if keyword == "@end":
+            inside = False
+        elif found := _ATTRIBUTE.fullmatch(line):
+            kind = "nominal" if found[2].startswith("{") else found[2].split()[0].lower()
+            if not inside:
+                kind = "numeric" if kind in ("real", "integer") else kind
+                attributes.append(_Attribute(found[1].strip("'\""), kind))
+            inside = inside or kind == "relational"
+        elif keyword != "@relation":
+            raise DataError(f"{place}: expected @attribute or @data, got {line!r:.40}")
+    raise DataError(f"{name}: expected a line that says @data, and found none")
+
+
+def _find_label(attributes: list[_Attribute]) -> int | None:
+    named = [at for at, found in enumerate(attributes) if label_rank(found.name) == 3]
+    nominal = [at for at, found in enumerate(attributes) if found.kind == "nominal"]
+    # Weka's convention is that the class comes last.
+    return max(named or nominal, default=None)

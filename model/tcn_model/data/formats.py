@@ -1,0 +1,65 @@
+"""Tells a file's format from its content, and hands it to the right reader."""
+
+import csv
+import re
+import zlib
+from contextlib import closing
+
+import pyarrow as pa
+
+from tcn_model.data.arff import read_arff
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.guide import Guide
+from tcn_model.data.numpy_files import read_numpy
+from tcn_model.data.source import Source
+from tcn_model.data.tables import read_table
+from tcn_model.data.tables.delimited import DelimitedTable
+from tcn_model.data.tables.dialect import find_dialect
+from tcn_model.data.tables.records import json_table, parquet_table
+from tcn_model.data.tokens import read_plain_text
+from tcn_model.data.ts import read_ts
+from tcn_model.errors import DataError
+
+_JSON = re.compile(r'\{\s*("|\}|$)|\[\s*([\[{"\d\]-]|$)')
+_TS_TAG = re.compile(
+    r"@(problemname|timestamps|univariate|classlabel|missing|data)\b", re.IGNORECASE
+)
+
+
+def read_source(source: Source, guide: Guide) -> Dataset:
+    try:
+        return _read(source.unpacked(), guide)
+    except UnicodeError:
+        raise DataError(
+            f"{source.name}: it is not {source.encoding} text; save it as UTF-8, or name its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16"
+        ) from None
+    except (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"can't read {source.name}: {reason!s:.300}") from None
+
+
+def _read(source: Source, guide: Guide) -> Dataset:
+    if source.starts_with(b"PK\x03\x04") and source.name.lower().endswith((".xlsx", ".ods")):
+        raise DataError(f"{source.name}: expected a table as CSV or Parquet; save the sheet as CSV")
+    if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
+        return read_numpy(source, guide)
+    if source.starts_with(b"PAR1"):
+        return read_table(parquet_table(source), guide)
+
+    with closing(source.placed_lines(comments=("//", "```"))) as lines:
+        _, first = next(lines, ("", ""))
+        if not first:
+            raise DataError(f"{source.name}: it is empty")
+        while first.startswith(("#", "%")):
+            _, first = next(lines, ("", ""))
+    if first.lower().startswith("@relation"):
+        return read_arff(source)
+    if _TS_TAG.match(first):
+        return read_ts(source, guide)
+    if _JSON.match(first):
+        return read_table(json_table(source), guide)
+    dialect = find_dialect(source, guide)
+    if dialect is None:
+        return read_plain_text(source, guide)
+    return read_table(DelimitedTable(source, dialect), guide)

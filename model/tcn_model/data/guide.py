@@ -1,0 +1,36 @@
+"""What a reader knows about a file before it opens it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tcn_model.data.names import are_unnamed
+from tcn_model.spec import Description, Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guide:
+    chosen: Reading = field(default_factory=Reading)  # by the user: these columns must be there
+    known: Reading = field(default_factory=Reading)  # from a model, or from the first of several
+    width: int | None = None  # the number of channels expected; 0 for tokens
+    classes: tuple[str, ...] = ()
+    with_labels: bool = True
+    one_sequence: bool = False  # the file lies in a folder that is named for its class
+    encoding: str = "utf-8"
+    array: str | None = None
+
+    def for_model(self, model: Description) -> "Guide":
+        guide = self.expecting(model.reading or Reading(), model.channels or ())
+        return replace(guide, classes=model.classes)
+
+    def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
+        named = () if are_unnamed(channels) else channels
+        known = reading.model_copy(update={"channels": named})
+        return replace(self, known=known, width=len(channels))
+
+    @property
+    def decimal(self) -> Literal["point", "comma"] | None:
+        return self.chosen.decimal or self.known.decimal
+
+    @property
+    def dates(self) -> Literal["day-first", "month-first"] | None:
+        return self.chosen.dates or self.known.dates

@@ -1,0 +1,92 @@
+"""Class labels, with one spelling for each class."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tcn_model.arrays import Array
+
+UNLABELLED = -1
+
+_DECIMAL = re.compile(r"[+-]?\d{1,15}[.,]\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
+_WORDS = re.compile(r"[^\W\d_]{3}[\w ]*\.?")
+_MOST_FRACTIONAL_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: tuple[str, ...]
+    codes: Array  # into `names`: one for each sequence, or one for each step, end to end
+    per_step: bool = False
+
+    @classmethod
+    def of(cls, labels: Iterable[str], per_step: bool = False) -> "Labels":
+        seen: dict[str, int] = {}
+        codes = [seen.setdefault(label, len(seen)) for label in labels]
+        return cls(tuple(seen), np.array(codes, np.int32), per_step)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+        codes = [part.renamed(part.names, names).codes for part in parts]
+        return cls(names, np.concatenate(codes), parts[0].per_step)
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+        return dict(zip(self.names, counts.tolist(), strict=True))
+
+    def renamed(self, new_names: Sequence[str], order: Sequence[str]) -> "Labels":
+        """Give each class its new name, and code them by `order`. Any other is unlabelled."""
+        code_of = {name: code for code, name in enumerate(order)}
+        recode = [*(code_of.get(name, UNLABELLED) for name in new_names), UNLABELLED]
+        return replace(self, names=tuple(order), codes=np.array(recode, np.int32)[self.codes])
+
+    def tidied(self, known: Sequence[str] = ()) -> tuple["Labels", list[str]]:
+        """Merge the spellings of each class, and sort them; also say which words were merged.
+
+        A model's `known` spelling wins, and otherwise the commonest one.
+        """
+        counts = self.counts()
+        commonest_first = sorted(counts, key=lambda name: (-counts[name], name))
+        spelling: dict[str, str] = {}
+        for name in [*known, *map(class_name, commonest_first)]:
+            spelling.setdefault(_without_case(name), name)
+        names = [class_name(name) for name in self.names]
+        merged = [name if name in known else spelling[_without_case(name)] for name in names]
+        changes = [
+            f"{old!r} as {new!r}" for old, new in zip(names, merged, strict=True) if old != new
+        ]
+        used = {name for name, count in zip(merged, counts.values(), strict=True) if count and name}
+        return self.renamed(merged, in_natural_order(used)), changes
+
+    def is_a_quantity(self) -> bool:
+        """Whether these are measurements, to be regressed, and not classes."""
+        fractions = sum(bool(_DECIMAL.fullmatch(name)) for name in self.names)
+        return fractions > min(_MOST_FRACTIONAL_CLASSES, max(2, len(self.codes) // 2))
+
+
+def class_name(label: str) -> str:
+    """`1`, `1.0` and ` 1` are one name, and so are the two ways to write an accent."""
+    label = unicodedata.normalize("NFC", label.strip())
+    if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
+        return str(int(number))
+    return label
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted with numbers by value, so that `class2` comes before `class10`."""
+
+    def key(name: str) -> tuple[list[str | int], str]:
+        parts = re.split(r"([0-9]{1,18})", name)
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+    return sorted(names, key=key)
+
+
+def _without_case(name: str) -> str:
+    """Words are the same in any case. Short codes, such as `Cm` and `CM`, are not."""
+    plain = unicodedata.normalize("NFKC", name)
+    return plain.casefold().removesuffix(".") if _WORDS.fullmatch(plain) else name

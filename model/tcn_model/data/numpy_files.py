@@ -1,0 +1,208 @@
+"""NumPy's `.npy` and `.npz`. Pickles are never loaded."""
+
+import io
+import re
+import tokenize
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tcn_model.arrays import LARGEST_VALUE, Array, Steps
+from tcn_model.data.dataset import Dataset, one_for_each_place
+from tcn_model.data.guide import Guide
+from tcn_model.data.labels import Labels
+from tcn_model.data.source import Source
+from tcn_model.data.values import without_padding
+from tcn_model.errors import DataError
+from tcn_model.spec import Reading
+
+_ROLES = {
+    "sequences": re.compile(r"x|sequences?|data|frames|signals?|steps|series|values|features"),
+    "labels": re.compile(r"y|labels?|targets?"),
+    "lengths": re.compile(r"lengths?|lens"),
+    "channels": re.compile(r"channels"),
+    "ids": re.compile(r"ids?"),
+}
+_DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, RuntimeError)
+_FEWEST_STEPS_IN_A_ROW = 8  # fewer columns than this might as well be channels
+
+
+def read_numpy(source: Source, guide: Guide) -> Dataset:
+    name = source.name
+    arrays = _assign_roles(_load(source), name, guide)
+    if guide.chosen.label and "labels" not in arrays:
+        arrays["labels"] = _load_label_file(guide.chosen.label, name)
+    values = arrays["sequences"]
+    if values.dtype.kind not in "fiub" or not 1 <= values.ndim <= 3 or not values.size:
+        raise DataError(
+            f"{name}: expected numbers as [sequences, time, channels], "
+            f"got {values.dtype} with shape {values.shape}"
+        )
+
+    turned = values.ndim == 3 and _has_channels_first(values, name, guide)
+    sequences = _cut(
+        values.swapaxes(1, 2) if turned else values, arrays.get("lengths"), name, guide
+    )
+    places = [f"{name}, sequence {index}" for index in range(len(sequences))]
+    sequences = list(map(_checked, sequences, places))
+    dataset = one_for_each_place(name, sequences, places, None)
+    if "labels" in arrays and guide.with_labels:
+        dataset = replace(dataset, labels=_read_labels(arrays["labels"], sequences, name))
+    return replace(
+        dataset,
+        channels=tuple(_names(arrays, "channels", dataset.channels, name)),
+        ids=_names(arrays, "ids", dataset.ids, name),
+        reading=Reading(axes="channels-time" if turned else None),
+        why_unlabelled="it has no array named y or labels; --label names an array or a .npy file",
+    )
+
+
+def _load(source: Source) -> Mapping[str, Callable[[], Array]]:
+    def guarded(load: Callable[[], Array]) -> Array:
+        try:
+            return load()
+        except (ValueError, TypeError, SyntaxError, MemoryError, OverflowError, *_DAMAGE) as error:
+            if "pickle" in str(error):
+                raise DataError(
+                    f"{source.name}: it holds Python objects, which could run code if loaded; "
+                    "save padded numbers, with an array of `lengths`"
+                ) from None
+            raise DataError(f"{source.name}: it is not a whole NumPy file: {error}") from None
+
+    with source.open() as file:
+        loaded = guarded(lambda: np.load(io.BytesIO(file.read()), allow_pickle=False))
+    if not isinstance(loaded, np.lib.npyio.NpzFile):
+        return {"": lambda: loaded}
+    assert loaded.zip is not None
+    source.require_within_limit(sum(member.file_size for member in loaded.zip.infolist()))
+    return {name: partial(guarded, partial(_member, loaded, name)) for name in loaded}
+
+
+def _member(archive: Mapping[str, Array], name: str) -> Array:
+    return np.asarray(archive[name])
+
+
+def _load_label_file(path: str, name: str) -> Array:
+    if not Path(path).is_file():
+        raise DataError(f"{name}: --label {path!r} is neither one of its arrays nor a .npy file")
+    arrays = _load(Source.of_file(Path(path), "utf-8"))
+    if "" not in arrays:
+        raise DataError(f"{path}: expected one array of labels, in a .npy file")
+    return arrays[""]()
+
+
+def _assign_roles(
+    stored: Mapping[str, Callable[[], Array]], name: str, guide: Guide
+) -> dict[str, Array]:
+    """The sequences, and the arrays that go with them: `X_train` has `y_train`, not `y_test`."""
+    parts = {key: _role_and_split(key) for key in stored}
+    candidates = [key for key, (role, _) in parts.items() if role == "sequences"]
+    candidates = candidates or [key for key, (role, _) in parts.items() if role is None]
+    if guide.array and "" not in stored:
+        candidates = [key for key in stored if key == guide.array]
+    if len(candidates) != 1:
+        raise DataError(
+            f"{name}: choose the array of sequences with --array; it has {', '.join(stored):.300}"
+        )
+    split = parts[candidates[0]][1]
+    keys = {
+        role: key for key, (role, its_split) in parts.items() if role and its_split in (split, "")
+    }
+    keys["sequences"] = candidates[0]
+    if guide.chosen.label:
+        keys.pop("labels", None)
+        if guide.chosen.label in stored:
+            keys["labels"] = guide.chosen.label
+    return {role: stored[key]() for role, key in keys.items()}
+
+
+def _role_and_split(key: str) -> tuple[str | None, str]:
+    words = key.lower().split("_")
+    for role, pattern in _ROLES.items():
+        if any(map(pattern.fullmatch, words)):
+            return role, "_".join(word for word in words if not pattern.fullmatch(word))
+    return None, ""
+
+
+def _has_channels_first(values: Array, name: str, guide: Guide) -> bool:
+    _, middle, last = values.shape
+    if guide.chosen.axes:
+        return guide.chosen.axes == "channels-time"
+    if guide.known.axes and middle == guide.width:
+        return True
+    if last != guide.width and (middle == guide.width or last >= max(4 * middle, 20)):
+        raise DataError(
+            f"{name}: expected [sequences, time, channels], and shape {values.shape} looks like "
+            "[sequences, channels, time]; transpose it, or say which it is with --axes"
+        )
+    return False
+
+
+def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[Array]:
+    if lengths is None:
+        whole = values.ndim == 1 or (values.ndim == 2 and _is_one_sequence(values, name, guide))
+        return [values] if whole else list(values)
+    if lengths.ndim == 1 and lengths.dtype.kind in "iu" and len(lengths) and lengths.min() > 0:
+        if values.ndim > 1 and len(lengths) == len(values) and lengths.max() <= values.shape[1]:
+            return [steps[:length] for steps, length in zip(values, lengths, strict=True)]
+        if values.ndim < 3 and lengths.sum() == len(values):  # the sequences lie end to end
+            return np.split(values, np.cumsum(lengths)[:-1])
+    raise DataError(f"{name}: its lengths don't fit its sequences, of shape {values.shape}")
+
+
+def _is_one_sequence(values: Array, name: str, guide: Guide) -> bool:
+    if guide.chosen.shape:
+        return guide.chosen.shape != "wide"
+    if guide.one_sequence or values.shape[1] == 1 or guide.width:
+        return guide.width != 1 or values.shape[1] == 1
+    if values.shape[1] < _FEWEST_STEPS_IN_A_ROW:
+        raise DataError(
+            f"{name}: in shape {values.shape}, a row may be a sequence or a step; "
+            "say which with --shape wide or --shape continuous"
+        )
+    return False
+
+
+def _checked(values: Array, place: str) -> Steps:
+    steps = values.reshape(len(values), -1)
+    if steps.dtype.kind == "f":
+        steps = steps if steps.itemsize >= 4 else steps.astype(np.float32)
+        for step, channel in np.argwhere(np.abs(steps) > LARGEST_VALUE)[:1]:
+            raise DataError(
+                f"{place}, step {step + 1}, channel {channel + 1}: expected a finite number "
+                f"within ±{LARGEST_VALUE:g}, got {steps[step, channel]}"
+            )
+    return without_padding(steps.astype(np.float32, copy=False), place)
+
+
+def _read_labels(labels: Array, sequences: list[Steps], name: str) -> Labels:
+    lengths = [len(steps) for steps in sequences]
+    per_step = labels.shape not in ((len(lengths),), (len(lengths), 1))
+    if (
+        per_step
+        and labels.ndim == 2
+        and len(labels) == len(lengths)
+        and labels.shape[1] >= max(lengths)
+    ):
+        labels = labels[np.arange(labels.shape[1]) < np.array(lengths)[:, None]]
+    if labels.dtype.kind not in "fiubSU" or (per_step and labels.shape != (sum(lengths),)):
+        raise DataError(
+            f"{name}: expected a label for each of its {len(lengths)} sequences, or for each step, "
+            f"got {labels.dtype} with shape {labels.shape}"
+        )
+    distinct, codes = np.unique(labels.ravel(), return_inverse=True)
+    names = ["" if label == "nan" else label for label in distinct.astype(str).tolist()]
+    return Labels(tuple(names), codes.astype(np.int32), per_step)
+
+
+def _names(arrays: dict[str, Array], role: str, default: Sequence[str], name: str) -> list[str]:
+    if role not in arrays:
+        return list(default)
+    names: list[str] = arrays[role].astype(str).ravel().tolist()
+    if len(names) != len(default) or (role == "channels" and len(set(names)) < len(names)):
+        raise DataError(f"{name}: expected {len(default)} different {role}, got {len(set(names))}")
+    return names

@@ -1,0 +1,139 @@
+"""CSV and its relatives, parsed by Arrow with every cell as text."""
+
+import csv
+import io
+import re
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from tcn_model.data.source import Source
+from tcn_model.data.tables.dialect import SPACES, Dialect, Row, split_rows
+from tcn_model.data.tables.table import Table
+from tcn_model.data.values import require_dense
+from tcn_model.errors import DataError
+
+_BLOCK_BYTES = 2**22
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
+
+
+class DelimitedTable(Table):
+    def __init__(self, source: Source, dialect: Dialect) -> None:
+        self.name = source.name
+        self.notes = dialect.notes
+        self.has_header = dialect.names is not None
+        self.label_first = dialect.separator in ("\t", SPACES)
+        self._source = source
+        self._dialect = dialect
+        self._rewritten: bytes | None = None
+        self._names = dialect.names or []
+        with closing(self._rows()) as rows:
+            head = [cells for _, cells in islice(rows, 20)]
+        longest = max((len(cells) + sum(map(len, cells)) for cells in head), default=0)
+        self._block_bytes = min(max(_BLOCK_BYTES, 256 * longest), 2**30)
+        if not head:
+            raise DataError(f"{self.name}: it has no rows of data")
+        if _needs_rewriting(dialect, source):
+            self._rewrite()
+        self.take_sample(self._names)
+
+    def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
+        count, last = 0, None
+        try:
+            with self._open() as file, self._parse(file) as reader:
+                for block in map(_without_empty_rows, reader):
+                    if last is not None and len(block):
+                        yield last.select(columns)
+                    count, last = count + len(block), block if len(block) else last
+        except pa.ArrowInvalid:
+            self._explain_failure()
+            raise
+        if last is not None:
+            self._refuse_summary(last, count - 1)
+            yield last.select(columns)
+
+    def locate(self, row: int) -> str:
+        with closing(self._rows()) as rows:
+            line, _ = next(islice(rows, row, None), (0, []))
+        return f"{self.name}, line {line}" if line else f"{self.name}, row {row + 1}"
+
+    def _rows(self) -> Generator[Row]:
+        """The rows of data as Python reads them, which is slower but counts lines."""
+        skipped = self._dialect.skipped_lines
+        with closing(self._source.lines()) as lines:
+            for line, cells in split_rows(islice(lines, skipped, None), self._dialect.separator):
+                yield skipped + line, cells
+
+    def _rewrite(self) -> None:
+        """Give Arrow the even, singly separated rows that it needs."""
+        widths = [len(cells) for _, cells in self._rows()]
+        width = len(self._names) or max(widths)
+        require_dense(width * len(widths), sum(widths), self.name)
+        if self.has_header and set(widths) != {width}:
+            self._explain_failure()
+        self._names = self._names or [str(number) for number in range(1, width + 1)]
+        text = io.StringIO()
+        csv.writer(text).writerows(cells + [""] * (width - len(cells)) for _, cells in self._rows())
+        self._rewritten = text.getvalue().encode()
+
+    def _open(self) -> IO[bytes]:
+        return self._source.open() if self._rewritten is None else io.BytesIO(self._rewritten)
+
+    def _parse(self, file: IO[bytes]) -> arrow_csv.CSVStreamingReader:
+        original = self._rewritten is None
+        separator = self._dialect.separator if original else ","
+        return arrow_csv.open_csv(
+            file,
+            arrow_csv.ReadOptions(
+                column_names=self._names,
+                skip_rows=self._dialect.skipped_lines if original else 0,
+                encoding=self._source.encoding if original else "utf-8",
+                block_size=self._block_bytes,
+                use_threads=False,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: (
+                    "error" if row.text.strip(f'{separator} \t"') else "skip"
+                ),
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
+        )
+
+    def _explain_failure(self) -> None:
+        with closing(self._rows()) as rows:
+            for line, cells in rows:
+                if len(cells) != len(self._names):
+                    raise DataError(
+                        f"{self.name}, line {line}: expected {len(self._names)} fields, as in the "
+                        f"header, got {len(cells)}"
+                    )
+
+    def _refuse_summary(self, block: pa.RecordBatch, row: int) -> None:
+        for column in block.columns[:3]:
+            word = column[-1].as_py().strip()
+            if _SUMMARY.fullmatch(word) and column.to_pylist().count(column[-1].as_py()) == 1:
+                raise DataError(f"{self.locate(row)}: this is a {word!r} row, not data; remove it")
+
+
+def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
+    if dialect.names is None or dialect.separator == SPACES:
+        return True
+    with closing(source.lines()) as lines:  # Arrow takes a quote after a space as plain text
+        return any(f'{dialect.separator} "' in line for line in islice(lines, 200))
+
+
+def _without_empty_rows(block: pa.RecordBatch) -> pa.RecordBatch:
+    empty = None
+    for column in block.columns:
+        blank = pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))
+        empty = blank if empty is None else pc.and_(empty, blank)
+        if not pc.any(empty).as_py():
+            return block
+    return block.filter(pc.invert(empty))

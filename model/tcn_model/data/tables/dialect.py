@@ -1,0 +1,190 @@
+"""Finds a text table's separator and header among titles, comments and empty rows."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from tcn_model.data.guide import Guide
+from tcn_model.data.names import key, names_a_role
+from tcn_model.data.source import Source
+from tcn_model.data.tables.cells import LOOKS_NUMERIC, is_missing
+from tcn_model.data.tables.table import distinct_names
+from tcn_model.errors import DataError
+
+SPACES = " "
+_SEPARATORS = ["\t", ";", "|", ",", SPACES]  # where two fit as well, the earlier one
+_HEAD_LINES, _HEAD_CHARACTERS = 120, 2**17
+
+csv.field_size_limit(2**30)
+
+Row = tuple[int, list[str]]  # the line that it ends on, and its cells
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    names: list[str] | None
+    skipped_lines: int  # above the first row of data
+    notes: tuple[str, ...] = ()
+
+
+def split_rows(lines: Iterable[str], separator: str) -> Generator[Row]:
+    """Every row that is not empty."""
+    if separator == SPACES:
+        lines = map(str.strip, lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            yield reader.line_num, cells
+
+
+def find_dialect(source: Source, guide: Guide) -> Dialect | None:
+    """None for plain text, which is no table."""
+    head = _read_head(source)
+    separators = _SEPARATORS
+    if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', head[0]):
+        head[0], separators = "", [stated[1]]
+    splits = {separator: list(split_rows(head, separator)) for separator in separators}
+    separator = max(splits, key=lambda one: _fit(one, splits[one]))
+    if not _fit(separator, splits[separator]):
+        separator = ";"  # one column, in which a comma can only be part of a number
+    rows = splits.get(separator, [])
+    while rows and rows[0][1][0].startswith("#") and len(rows[0][1]) < _usual_width(rows):
+        rows.pop(0)
+    if not rows:
+        raise DataError(f"{source.name}: it has no rows of data")
+
+    numeric = _numeric_columns(rows)
+    at = _find_header(rows, numeric, guide)
+    if at is None:
+        is_text = not numeric or guide.width == 0 or bool(guide.chosen.split)
+        is_text |= len(rows[0][1]) == 2 and separator == "\t" and 1 not in numeric
+        return None if is_text else Dialect(separator, None, rows[0][0] - 1)
+
+    line, names = rows[at]
+    body = [cells for _, cells in rows[at + 1 :]]
+    notes = [f"The header is on line {line}."] if at else []
+    if len(body) > 1 and _is_units(body[0], body[1:], numeric):
+        line, body = rows[at + 1][0], body[1:]
+        notes.append(f"Skipped line {line}, which holds units.")
+    place = f"{source.name}, line {rows[at][0]}"
+    return Dialect(separator, distinct_names(_fill_out(names, body), place), line, tuple(notes))
+
+
+def _read_head(source: Source) -> list[str]:
+    head: list[str] = []
+    size = 0
+    with closing(source.lines()) as lines:
+        for line in lines:
+            head.append(line)
+            size += len(line)
+            if len(head) >= (8 if size > _HEAD_CHARACTERS else _HEAD_LINES) and line.strip():
+                break
+    return head
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """Later rows count for more, since anything else stands above the table."""
+    return Counter(len(cells) for _, cells in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
+
+
+def _fit(separator: str, rows: list[Row]) -> float:
+    """How many rows this separator splits evenly."""
+    if not rows or (width := _usual_width(rows)) == 1:
+        return 0
+    even = sum(len(cells) == width for _, cells in rows)
+    split = sum(len(cells) > 1 for _, cells in rows)
+    if separator == SPACES:  # text and dates have spaces too, so it is the last resort
+        cells = rows[-1][1]
+        return 0.1 * (sum(map(_is_number, cells)) > len(cells) / 2)
+    # One column of decimal commas under its name is not two columns.
+    if separator == "," and width == 2 and len(rows[0][1]) == 1 and len(rows) > 1:
+        return 0 if all(cell.lstrip("-").isdigit() for cell in rows[1][1]) else split
+    return split + even / len(rows) * (separator == "\t" or even == split)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(LOOKS_NUMERIC.fullmatch(cell.strip()))
+
+
+def _numeric_columns(rows: list[Row]) -> set[int]:
+    votes: Counter[int] = Counter()
+    for _, cells in rows[len(rows) // 2 :][-10:]:
+        for at, cell in enumerate(cells):
+            votes[at] += 1 if _is_number(cell) else 0 if is_missing(cell) else -1
+    return {at for at, count in votes.items() if count > 0}
+
+
+def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
+    readings = guide.chosen, guide.known
+    stated = [name for one in readings for name in (*one.id, *one.time, *one.channels)]
+    stated += [name for one in readings for name in (one.label, one.tokens) if name]
+    expected = {key(name) for name in stated if not _is_number(name)}
+
+    def known_names(cells: list[str]) -> int:
+        ends = {*cells[:20], *cells[-20:]}
+        return sum(len(one) < 100 and (key(one) in expected or names_a_role(one)) for one in ends)
+
+    def filled(cells: list[str]) -> int:
+        return sum(bool(cell.strip()) for cell in cells)
+
+    width = _usual_width(rows)
+    enough = median(filled(cells) for _, cells in rows[len(rows) // 2 :]) / 2
+    candidates = []
+    for at, (_, cells) in enumerate(rows):
+        if len(cells) < width - 1 or filled(cells) <= enough:
+            continue
+        values = [cell for index, cell in enumerate(cells) if index in numeric]
+        numbers = [cell for cell in values if _is_number(cell)]
+        words = sum(not is_missing(cell) for cell in values) - len(numbers)
+        if not numeric:
+            if (known_names(cells) and width > 1) or set(map(key, cells)) & expected:
+                return at
+        elif words > len(numbers):
+            candidates.append(at)
+        elif not candidates and numbers and (known_names(cells) or _counts_up(numbers)):
+            return at
+        elif numbers:
+            break
+
+    def merit(at: int) -> tuple[int, int, int]:
+        return known_names(rows[at][1]), len(set(rows[at][1]) - {""}), at
+
+    return max(candidates, key=merit, default=None)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether these number the columns, as pandas does when they have no names."""
+    if len(cells) < 4 or not all(re.fullmatch(r"[0-9]{1,9}", cell) for cell in cells):
+        return False
+    return cells[0] == "0" and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+
+
+def _is_units(cells: list[str], body: list[list[str]], numeric: set[int]) -> bool:
+    if any(map(_is_number, cells)) or any(cell[:1].isdigit() for cell in cells):
+        return False
+    units = [cell for at, cell in enumerate(cells) if at in numeric and not is_missing(cell)]
+    below = {cell for row in body for cell in row if cell.strip()}
+    return bool(units) and below.isdisjoint(cells) and not any("#" in cell for cell in units)
+
+
+def _fill_out(names: list[str], body: list[list[str]]) -> list[str]:
+    """Fit the header to its rows: R names no row numbers, and some writers end with a separator."""
+    if body and all(len(cells) == len(names) + 1 for cells in body):
+        if not any(cells[-1].strip() for cells in body):
+            return [*names, ""]
+        if len({cells[0] for cells in body}) == len(body) and _are_row_names(body):
+            return ["", *names]
+    if body and not names[-1].strip() and len(body[0]) == len(names) - 1:
+        return names[:-1]
+    return names
+
+
+def _are_row_names(body: list[list[str]]) -> bool:
+    firsts = [cells[0].strip() for cells in body]
+    return all(map(str.isdigit, firsts)) or not any(map(_is_number, firsts))

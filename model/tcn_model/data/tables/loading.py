@@ -1,0 +1,129 @@
+"""Loads the columns that a table's roles name, in one pass and in their final types."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tcn_model.arrays import Array, Floats
+from tcn_model.data.labels import class_name
+from tcn_model.data.tables.cells import BadCell, Mark, as_text, read_values
+from tcn_model.data.tables.table import Table
+from tcn_model.data.tables.times import Readings, read_times
+from tcn_model.errors import DataError
+
+Converted = TypeVar("Converted")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of text, as codes in order of first appearance."""
+
+    texts: list[str]
+    codes: Array
+
+    def merged(self, spell: Callable[[str], str] = class_name) -> "Coded":
+        code_of: dict[str, int] = {}
+        recode = [code_of.setdefault(spell(text), len(code_of)) for text in self.texts]
+        if len(code_of) == len(self.texts):
+            return Coded(list(code_of), self.codes)
+        return Coded(list(code_of), np.array(recode, np.int32)[self.codes])
+
+
+@dataclass
+class Loaded:
+    values: Floats  # [rows, numbers]
+    texts: dict[str, Coded]
+    times: Readings | None
+
+
+_Block = tuple[Floats, list[pa.DictionaryArray], list[Readings]]
+
+
+def load(
+    table: Table,
+    numbers: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    times: Sequence[str] = (),
+    mark: Mark | None = None,
+) -> Loaded:
+    """Several `times` add up, as a date and a time of day do."""
+
+    def convert(block: pa.RecordBatch, first_row: int) -> _Block:
+        def column(name: str, read: Callable[[pa.Array, Mark | None], Converted]) -> Converted:
+            try:
+                return read(block.column(name), mark)
+            except BadCell as bad:
+                place = table.locate(first_row + bad.row)
+                raise DataError(f"{place}, column {name!r:.60}: {bad}") from None
+
+        values = np.empty((len(block), len(numbers)), np.float32)
+        for index, name in enumerate(numbers):
+            values[:, index] = column(name, read_values)
+        coded = [_encoded(block.column(name)) for name in texts]
+        return values, coded, [column(name, read_times) for name in times]
+
+    wanted = list(dict.fromkeys([*numbers, *texts, *times]))
+    values, coded, readings = map(list, zip(*_convert_blocks(table, wanted, convert), strict=True))
+    return Loaded(
+        _join_and_release(values),
+        {name: _join_texts([block[at] for block in coded]) for at, name in enumerate(texts)},
+        _join_times(readings) if times else None,
+    )
+
+
+def _convert_blocks(
+    table: Table, columns: list[str], convert: Callable[[pa.RecordBatch, int], _Block]
+) -> Iterator[_Block]:
+    """Converts each block while the next is being parsed."""
+    pending: deque[Future[_Block]] = deque()
+    row = 0
+    with ThreadPoolExecutor(2) as pool, closing(table.blocks(columns)) as blocks:
+        for block in blocks:
+            pending.append(pool.submit(convert, block, row))
+            row += len(block)
+            if len(pending) > 2:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _encoded(cells: pa.Array) -> pa.DictionaryArray:
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    return as_text(cells).dictionary_encode()
+
+
+def _join_and_release(blocks: list[Array]) -> Array:
+    """Like concatenate, without ever holding everything twice."""
+    joined = np.empty((sum(map(len, blocks)), *blocks[0].shape[1:]), blocks[0].dtype)
+    end = len(joined)
+    while blocks:
+        block = blocks.pop()
+        joined[end - len(block) : end] = block
+        end -= len(block)
+    return joined
+
+
+def _join_texts(blocks: list[pa.DictionaryArray]) -> Coded:
+    unified = pa.chunked_array(blocks).unify_dictionaries().chunks
+    codes = np.concatenate([np.asarray(block.indices) for block in unified])
+    return Coded(unified[0].dictionary.to_pylist(), codes)
+
+
+def _join_times(blocks: list[list[Readings]]) -> Readings:
+    """The ways of reading that fit every block. One array serves them all where they agree."""
+    every = [readings for block in blocks for readings in block]
+    orders = [order for order in every[0] if all(order in readings for readings in every)]
+
+    def joined(order: str) -> Array:
+        return np.concatenate([reduce(np.add, (one[order] for one in block)) for block in blocks])
+
+    if orders and all(one[orders[0]] is one[orders[-1]] for one in every):
+        return dict.fromkeys(orders, joined(orders[0]))
+    return {order: joined(order) for order in orders}

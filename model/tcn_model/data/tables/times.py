@@ -1,0 +1,124 @@
+"""Times, however they are spelled, and the order that they put rows in."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tcn_model.arrays import Array
+from tcn_model.data.tables.cells import BadCell, Mark, as_text, read_floats
+from tcn_model.errors import DataError
+
+# Seconds by each way that the cells can be read: `01/02/2024` has two.
+Readings = dict[str, Array]
+
+CLOCK = re.compile(r"\d{1,3}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d\d(\d\d)?"
+    r"|\d\d?[- ][a-z]{3,9}[- ]\d\d(\d\d)?|[a-z]{3,9} \d\d?,? \d{4})([t, ].*)?",
+    re.IGNORECASE,
+)
+
+DAY = 86_400
+_PARTS = (
+    r"(?i)^(?P<date>.*?)[t, ]*(?:(?P<hour>\d+):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+_ANY_ORDER = ["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y", "%d/%b/%y", "%d/%b/%Y", "%b/%d/%Y"]
+_FORMATS = {
+    "day-first": ["%d/%m/%y", "%d/%m/%Y", *_ANY_ORDER],
+    "month-first": ["%m/%d/%y", "%m/%d/%Y", *_ANY_ORDER],
+}
+
+
+def read_times(cells: pa.Array, mark: Mark | None) -> Readings:
+    readings = _read(cells, mark)
+    for row in np.flatnonzero(~np.isfinite(next(iter(readings.values()))))[:1]:
+        raise BadCell(row, f"expected a time, got {cells[row].as_py() or 'an empty cell'!r:.40}")
+    return readings
+
+
+def time_order(
+    readings: Readings, sequences: Array, dates: str | None, place: str
+) -> tuple[Array, Array | None]:
+    """The times, and the order of rows by sequence and time; None if they have it already."""
+    if not readings:
+        raise DataError(f"{place}: some dates have the day first, and others the month")
+    candidates = [readings[dates]] if dates in readings else list(readings.values())
+    if candidates[0] is candidates[-1]:
+        return candidates[0], _order(sequences, candidates[0])
+    first, second = (np.lexsort((times, sequences)) for times in candidates)
+    if not np.array_equal(first, second):
+        raise DataError(
+            f"{place}: the dates may have the day or the month first, and that changes their "
+            "order; say which with --dates day-first or --dates month-first"
+        )
+    return min(candidates, key=lambda times: float(np.ptp(times))), first
+
+
+def _order(sequences: Array, times: Array) -> Array | None:
+    order = None
+    if (sequences[1:] < sequences[:-1]).any():
+        order = np.argsort(sequences, kind="stable")
+    grouped, timed = (sequences, times) if order is None else (sequences[order], times[order])
+    if ((timed[1:] < timed[:-1]) & (grouped[1:] == grouped[:-1])).any():
+        return np.lexsort((times, sequences))
+    return order
+
+
+def _read(cells: pa.Array, mark: Mark | None) -> Readings:
+    if pa.types.is_duration(cells.type) or pa.types.is_timestamp(cells.type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+        return dict.fromkeys(_FORMATS, read_floats(cells.cast(pa.int64()), None) / per_second)
+    first = as_text(cells[:1]).to_pylist()
+    if not any(DATE.fullmatch(cell.strip()) or CLOCK.fullmatch(cell.strip()) for cell in first):
+        return dict.fromkeys(_FORMATS, read_floats(cells, mark))
+    cells = as_text(cells)
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return _read(cells.cast(pa.timestamp("ns", zone)), mark)
+    return _read_spelled(cells)
+
+
+def _read_spelled(cells: pa.Array) -> Readings:
+    parts = pc.extract_regex(pc.utf8_trim_whitespace(cells), _PARTS)
+
+    def number(name: str) -> Array:
+        return np.nan_to_num(
+            read_floats(pc.replace_substring(parts.field(name), ",", "."), "point")
+        )
+
+    def says(name: str, text: str) -> Array:
+        return np.asarray(pc.equal(pc.ascii_lower(parts.field(name)), text))
+
+    hours = np.where(
+        says("half", ""), number("hour"), number("hour") % 12 + 12 * says("half", "pm")
+    )
+    zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(says("sign", "-"), -1, 1)
+    clock = (hours * 60 + number("minute") - zone) * 60 + number("second")
+    if (says("date", "") & ~says("hour", "")).all():
+        return dict.fromkeys(_FORMATS, clock)
+
+    dates = pc.replace_substring_regex(parts.field("date"), "[-, ]+", "/").dictionary_encode()
+    readings = {
+        order: _read_dates(dates.dictionary, formats)[np.asarray(dates.indices)] + clock
+        for order, formats in _FORMATS.items()
+    }
+    whole = {order: times for order, times in readings.items() if not np.isnan(times).any()}
+    return whole or dict([min(readings.items(), key=lambda item: int(np.isnan(item[1]).sum()))])
+
+
+def _read_dates(dates: pa.Array, formats: list[str]) -> Array:
+    year_first = pc.match_substring_regex(dates, r"^\d{4}")
+    parsed = [
+        pc.if_else(
+            pc.equal(year_first, form.startswith("%Y")),
+            pc.strptime(dates, form, "s", error_is_null=True),
+            None,
+        )
+        for form in formats
+    ]
+    return read_floats(pc.coalesce(*parsed).cast(pa.int64()), None)

@@ -1,0 +1,15 @@
+"""The fixed limits on one request, which keep its memory and its reply within bounds."""
+
+from tcn_service.problems import TooLarge
+
+MOST_SEQUENCES = 100_000
+MOST_CHUNKS = 20_000
+MOST_JSON_LISTS = 4_000_000  # and objects; nearly all of them are steps
+MOST_PROBABILITIES = 5_000_000  # in a reply
+MOST_TRACE_POINTS = 10_000  # from a chunk
+MOST_RECOMPUTED_STEPS = 2_000_000  # a full pooled window is run again for each trace point
+
+
+def require_at_most(limit: int, count: int, things: str) -> None:
+    if count > limit:
+        raise TooLarge(f"expected at most {limit:,} {things}, got {count:,}; send less at once")
