@@ -20,6 +20,7 @@ format: .venv/.dev
 benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.over_http
+	$(BIN)/python -m benchmarks.loading
 
 # One stamp for each extra, so that `make demo` doesn't wait for the test tools.
 .venv/.%: pyproject.toml constraints.txt

@@ -45,6 +45,7 @@ def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> 
     if not len(changing):
         return Labels(labels.names, highest)
     if shape is None and 2 * len(changing) >= len(starts):
+        _refuse_restless_labels(dataset, labels)
         return labels
 
     sequence = changing[0]
@@ -57,6 +58,17 @@ def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> 
         f"it does in {len(changing)} of {len(starts)}; correct it, name the column that tells "
         "sequences apart with --id, or label each step with --shape continuous"
     )
+
+
+def _refuse_restless_labels(dataset: Dataset, labels: Labels) -> None:
+    """In a recording a label lasts a while. One that doesn't suggests a row for each example."""
+    changes = np.count_nonzero(np.diff(labels.codes))
+    is_plain = dataset.reading.id or dataset.reading.time or dataset.vocabulary
+    if not is_plain and changes > max(10, len(labels.codes) / 3):
+        raise DataError(
+            f"{dataset.name}: the label changes from row to row, so each row could be a whole "
+            "sequence, or one step; say which with --shape wide or --shape continuous"
+        )
 
 
 def _starts(dataset: Dataset) -> Array:

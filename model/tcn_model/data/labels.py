@@ -12,7 +12,7 @@ from tcn_model.arrays import Array
 UNLABELLED = -1
 
 _DECIMAL = re.compile(r"[+-]?\d{1,15}[.,]\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
-_WORDS = re.compile(r"[^\W\d_]{3}[\w ]*\.?")
+_WORDS = re.compile(r"([^\W\d_]{3}[\w ]*|ok|no|on|up|in|go)\.?", re.IGNORECASE)
 _MOST_FRACTIONAL_CLASSES = 20
 
 
@@ -70,7 +70,7 @@ class Labels:
 
 def class_name(label: str) -> str:
     """`1`, `1.0` and ` 1` are one name, and so are the two ways to write an accent."""
-    label = unicodedata.normalize("NFC", label.strip())
+    label = unicodedata.normalize("NFC", label.strip()).replace("\u2212", "-")
     if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
         return str(int(number))
     return label

@@ -36,6 +36,9 @@ def find_roles(table: Table, guide: Guide) -> Roles:
         _take_the_rest(roles, guide)
     if roles.tokens is not None:
         roles.wide = _has_a_text_for_each_row(roles, guide)
+    if not (roles.wide or guide.chosen.id or guide.known.id) and structure.id_numbers_rows(roles):
+        roles.set_aside[roles.id.pop()] = "row numbers"
+        roles.id = structure.find_id(roles, guide)
     if guide.width is None and not guide.chosen.channels:
         for column in roles.free():
             roles.set_aside[column.name] = "not a step" if column.kind == "number" else column.kind

@@ -10,10 +10,12 @@ from itertools import pairwise
 from statistics import median
 
 from tcn_model.data.guide import Guide
-from tcn_model.data.names import key, names_a_role
+from tcn_model.data.labels import class_name
+from tcn_model.data.names import id_rank, is_row_number, key, names_a_role, time_rank
 from tcn_model.data.source import Source
 from tcn_model.data.tables.cells import LOOKS_NUMERIC, is_missing
 from tcn_model.data.tables.table import distinct_names
+from tcn_model.data.tables.times import DATE
 from tcn_model.errors import DataError
 
 SPACES = " "
@@ -73,7 +75,9 @@ def find_dialect(source: Source, guide: Guide) -> Dialect | None:
         line, body = rows[at + 1][0], body[1:]
         notes.append(f"Skipped line {line}, which holds units.")
     place = f"{source.name}, line {rows[at][0]}"
-    return Dialect(separator, distinct_names(_fill_out(names, body), place), line, tuple(notes))
+    return Dialect(
+        separator, distinct_names(_fill_out(names, body, place), place), line, tuple(notes)
+    )
 
 
 def _read_head(source: Source) -> list[str]:
@@ -158,11 +162,11 @@ def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None
     return max(candidates, key=merit, default=None)
 
 
-def _counts_up(cells: list[str]) -> bool:
-    """Whether these number the columns, as pandas does when they have no names."""
+def _counts_up(cells: list[str], start: str = "0") -> bool:
+    """Whether these are row or column numbers, such as pandas gives to unnamed columns."""
     if len(cells) < 4 or not all(re.fullmatch(r"[0-9]{1,9}", cell) for cell in cells):
         return False
-    return cells[0] == "0" and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
+    return cells[0] == start and all(int(b) - int(a) == 1 for a, b in pairwise(cells))
 
 
 def _is_units(cells: list[str], body: list[list[str]], numeric: set[int]) -> bool:
@@ -173,18 +177,30 @@ def _is_units(cells: list[str], body: list[list[str]], numeric: set[int]) -> boo
     return bool(units) and below.isdisjoint(cells) and not any("#" in cell for cell in units)
 
 
-def _fill_out(names: list[str], body: list[list[str]]) -> list[str]:
+def _fill_out(names: list[str], body: list[list[str]], place: str) -> list[str]:
     """Fit the header to its rows: R names no row numbers, and some writers end with a separator."""
-    if body and all(len(cells) == len(names) + 1 for cells in body):
-        if not any(cells[-1].strip() for cells in body):
-            return [*names, ""]
-        if len({cells[0] for cells in body}) == len(body) and _are_row_names(body):
-            return ["", *names]
-    if body and not names[-1].strip() and len(body[0]) == len(names) - 1:
-        return names[:-1]
-    return names
+    if not body or not names:
+        return names
+    rows_end_empty = not any(cells[-1].strip() for cells in body)
+    if not names[-1].strip():
+        if rows_end_empty and min(map(len, body)) >= len(names):
+            return [*_fill_out(names[:-1], [cells[:-1] for cells in body], place), ""]
+        return names[:-1] if len(body[0]) == len(names) - 1 else names
+    if any(len(cells) != len(names) + 1 for cells in body[: len(body) // 2 + 1]):
+        return names
+    if rows_end_empty:
+        first_counts = _counts_up([cells[0] for cells in body], start=body[0][0])
+        is_named_so = max(id_rank(names[0]), time_rank(names[0]), is_row_number(names[0]))
+        if first_counts and (not is_named_so or DATE.fullmatch(body[0][1])):
+            raise DataError(
+                f"{place}: the rows have one more field than the header, which may be R's row "
+                "numbers or an empty last column; give it a name in the header"
+            )
+        return [*names, ""]
+    return ["", *names] if _are_row_names([cells[0] for cells in body]) else names
 
 
-def _are_row_names(body: list[list[str]]) -> bool:
-    firsts = [cells[0].strip() for cells in body]
-    return all(map(str.isdigit, firsts)) or not any(map(_is_number, firsts))
+def _are_row_names(cells: list[str]) -> bool:
+    names = set(map(class_name, cells))
+    numbers = [name for name in names if _is_number(name)]
+    return len(names) == len(cells) and all(map(str.isdigit, numbers))

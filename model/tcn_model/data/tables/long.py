@@ -22,7 +22,7 @@ _HOLE = 10  # times the usual step
 
 def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     loaded = load(table, roles.channels, roles.text_columns(guide), roles.time, roles.mark)
-    owners = _owners(table, roles, loaded, guide)
+    owners = _owners(table, roles, loaded)
     labels = roles.labels(loaded, per_step=True)
     times, order = _put_in_order(table, roles, loaded, owners.codes, guide)
     bounds = np.concatenate([[0], np.cumsum(np.bincount(owners.codes))])
@@ -77,7 +77,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     )
 
 
-def _owners(table: Table, roles: Roles, loaded: Loaded, guide: Guide) -> Coded:
+def _owners(table: Table, roles: Roles, loaded: Loaded) -> Coded:
     """Each row's sequence, and the sequences' ids."""
     columns = [loaded.texts[name].merged() for name in roles.id]
     codes = table.records
@@ -87,9 +87,6 @@ def _owners(table: Table, roles: Roles, loaded: Loaded, guide: Guide) -> Coded:
                 row = int(np.argmax(column.codes == column.texts.index("")))
                 raise DataError(f"{table.locate(row)}, column {name!r}: the id is missing")
         rows = len(loaded.values)
-        if len(columns) == 1 and len(columns[0].texts) == rows > 1 and not guide.chosen.id:
-            roles.set_aside[roles.id.pop()] = "row numbers"
-            columns = []
         if len(columns) < 2:
             return columns[0] if columns else Coded(["0"], np.zeros(rows, np.int32))
         _, codes = np.unique([one.codes for one in columns], axis=1, return_inverse=True)

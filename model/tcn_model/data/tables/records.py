@@ -42,25 +42,32 @@ class _Parquet(Table):
 
     def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
         stored = [self._stored[name] for name in columns]
-        with self._source.open() as file:
-            for block in parquet.ParquetFile(file).iter_batches(columns=stored):
-                yield block.select(stored).rename_columns(list(columns))
+        for block in _parquet_blocks(self._source, stored):
+            yield block.select(stored).rename_columns(list(columns))
 
     def locate(self, row: int) -> str:
         return f"{self.name}, row {row + 1}"
 
 
+def _parquet_blocks(source: Source, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    # Sizes are counted as blocks come: asking a damaged file for them aborts the whole process.
+    size, rows = 0, 2**16 if source.most_bytes is None else 256
+    with source.open() as file:
+        for block in parquet.ParquetFile(file).iter_batches(
+            rows, columns=columns, use_threads=False
+        ):
+            block.validate(full=True)
+            size += block.nbytes
+            source.require_within_limit(size)
+            yield block
+
+
 def parquet_table(source: Source) -> Table:
     with source.open() as file:
-        stored = parquet.ParquetFile(file)
-        groups = [stored.metadata.row_group(index) for index in range(stored.num_row_groups)]
-        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-        source.require_within_limit(
-            sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
-        )
-        if not any(pa.types.is_nested(kind) for kind in stored.schema_arrow.types):
-            return _Parquet(source, stored.schema_arrow.names)
-        records = stored.read().to_pylist()
+        schema = parquet.ParquetFile(file).schema_arrow
+    if not any(map(pa.types.is_nested, schema.types)):
+        return _Parquet(source, schema.names)
+    records = [record for block in _parquet_blocks(source) for record in block.to_pylist()]
     places = [f"{source.name}, row {row + 1}" for row in range(len(records))]
     return _from_records(source.name, records, places)
 

@@ -21,6 +21,14 @@ def ids_repeat(roles: Roles) -> bool:
     return bool(roles.id) and len(set(_sample_ids(roles))) < roles.columns.rows
 
 
+def id_numbers_rows(roles: Roles) -> bool:
+    table = roles.columns.table
+    if not roles.id or table.records is not None or roles.columns.rows == 1 or ids_repeat(roles):
+        return False
+    [column] = load(table, texts=roles.id).texts.values()
+    return len(column.texts) == len(column.codes)
+
+
 def find_time(roles: Roles) -> list[str]:
     free = [column for column in roles.free() if column.name not in roles.columns.table.constants]
     dates, clocks = ([one for one in free if one.kind == kind] for kind in ("date", "clock"))
@@ -71,7 +79,7 @@ def find_label(roles: Roles) -> str | None:
     candidates = [column for column in free if column.is_discrete and _few(column, roles)]
     if not roles.channels and roles.tokens is None and len(free) < 2:
         return None
-    if candidates and not roles.wide and (roles.id or table.records is not None):
+    if candidates and not roles.wide and (ids_repeat(roles) or table.records is not None):
         coded = load(table, texts=[*roles.id, *(one.name for one in candidates)]).texts
         ids = table.records
         if ids is None:
@@ -79,7 +87,10 @@ def find_label(roles: Roles) -> str | None:
         steady = [one for one in candidates if _is_one_for_each(coded[one.name], ids)]
         if steady or table.records is not None:
             return _only(steady, table.name)
-    if not roles.wide:
+    is_labelled_text = len(free) == 2 and any(
+        one.kind == "text" and not _few(one, roles) for one in free
+    )
+    if not (roles.wide or is_labelled_text or roles.tokens and not roles.time):
         ends = {roles.columns.all()[0], free[-1]}
         candidates = [
             one for one in candidates if _is_steady(one) and (one.kind == "text" or one in ends)

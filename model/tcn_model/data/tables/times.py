@@ -37,7 +37,7 @@ _FORMATS = {
 def read_times(cells: pa.Array, mark: Mark | None) -> Readings:
     readings = _read(cells, mark)
     for row in np.flatnonzero(~np.isfinite(next(iter(readings.values()))))[:1]:
-        raise BadCell(row, f"expected a time, got {cells[row].as_py() or 'an empty cell'!r:.40}")
+        raise BadCell(row, f"expected a time, got {as_text(cells)[row].as_py()!r:.40}")
     return readings
 
 
