@@ -18,7 +18,7 @@ from tcn_model.data.tables.table import Table
 from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**20
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 

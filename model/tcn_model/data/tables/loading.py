@@ -15,7 +15,7 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels import class_name
 from tcn_model.data.tables.cells import BadCell, Mark, as_text, read_values
 from tcn_model.data.tables.table import Table
-from tcn_model.data.tables.times import Readings, read_times
+from tcn_model.data.tables.times import DATE_ORDERS, Readings, read_times
 from tcn_model.errors import DataError
 
 Converted = TypeVar("Converted")
@@ -70,12 +70,20 @@ def load(
         return values, coded, [column(name, read_times) for name in times]
 
     wanted = list(dict.fromkeys([*numbers, *texts, *times]))
-    values, coded, readings = map(list, zip(*_convert_blocks(table, wanted, convert), strict=True))
-    return Loaded(
-        _join_and_release(values),
-        {name: _join_texts([block[at] for block in coded]) for at, name in enumerate(texts)},
-        _join_times(readings) if times else None,
-    )
+    values, all_times = bytearray(), _Times()  # a bytearray grows in place, with no second copy
+    coded: list[list[pa.DictionaryArray]] = []
+    rows = 0
+    for block_values, block_texts, block_times in _convert_blocks(table, wanted, convert):
+        rows += len(block_values)
+        values += block_values.ravel().data
+        coded.append(block_texts)
+        if block_times:
+            all_times.add(block_times)
+    joined = {name: _join_texts([block[at] for block in coded]) for at, name in enumerate(texts)}
+    coded.clear()
+    pa.default_memory_pool().release_unused()
+    matrix = np.frombuffer(values, np.float32).reshape(rows, len(numbers))
+    return Loaded(matrix, joined, all_times.readings() if times else None)
 
 
 def _convert_blocks(
@@ -99,31 +107,30 @@ def _encoded(cells: pa.Array) -> pa.DictionaryArray:
     return as_text(cells).dictionary_encode()
 
 
-def _join_and_release(blocks: list[Array]) -> Array:
-    """Like concatenate, without ever holding everything twice."""
-    joined = np.empty((sum(map(len, blocks)), *blocks[0].shape[1:]), blocks[0].dtype)
-    end = len(joined)
-    while blocks:
-        block = blocks.pop()
-        joined[end - len(block) : end] = block
-        end -= len(block)
-    return joined
-
-
 def _join_texts(blocks: list[pa.DictionaryArray]) -> Coded:
     unified = pa.chunked_array(blocks).unify_dictionaries().chunks
     codes = np.concatenate([np.asarray(block.indices) for block in unified])
     return Coded(unified[0].dictionary.to_pylist(), codes)
 
 
-def _join_times(blocks: list[list[Readings]]) -> Readings:
-    """The ways of reading that fit every block. One array serves them all where they agree."""
-    every = [readings for block in blocks for readings in block]
-    orders = [order for order in every[0] if all(order in readings for readings in every)]
+class _Times:
+    """Collects the ways of reading that fit every block. One array serves them while they agree."""
 
-    def joined(order: str) -> Array:
-        return np.concatenate([reduce(np.add, (one[order] for one in block)) for block in blocks])
+    def __init__(self) -> None:
+        self._seconds = dict.fromkeys(DATE_ORDERS, bytearray())
 
-    if orders and all(one[orders[0]] is one[orders[-1]] for one in every):
-        return dict.fromkeys(orders, joined(orders[0]))
-    return {order: joined(order) for order in orders}
+    def add(self, columns: list[Readings]) -> None:
+        orders = [order for order in self._seconds if all(order in one for one in columns)]
+        buffers = [self._seconds[order] for order in orders]
+        if len(buffers) == 2 and buffers[0] is buffers[1]:
+            if all(one[orders[0]] is one[orders[1]] for one in columns):
+                buffers[0] += reduce(np.add, (one[orders[0]] for one in columns)).data
+                return
+            buffers[1] = buffers[0].copy()
+        for order, buffer in zip(orders, buffers, strict=True):
+            buffer += reduce(np.add, (one[order] for one in columns)).data
+        self._seconds = dict(zip(orders, buffers, strict=True))
+
+    def readings(self) -> Readings:
+        arrays = {id(buffer): np.frombuffer(buffer) for buffer in self._seconds.values()}
+        return {order: arrays[id(buffer)] for order, buffer in self._seconds.items()}

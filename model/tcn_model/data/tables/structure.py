@@ -90,7 +90,7 @@ def find_label(roles: Roles) -> str | None:
     is_labelled_text = len(free) == 2 and any(
         one.kind == "text" and not _few(one, roles) for one in free
     )
-    if not (roles.wide or is_labelled_text or roles.tokens and not roles.time):
+    if not (roles.wide or is_labelled_text or (roles.tokens and not roles.time)):
         ends = {roles.columns.all()[0], free[-1]}
         candidates = [
             one for one in candidates if _is_steady(one) and (one.kind == "text" or one in ends)

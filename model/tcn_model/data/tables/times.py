@@ -21,6 +21,7 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 
+DATE_ORDERS = ("day-first", "month-first")
 DAY = 86_400
 _PARTS = (
     r"(?i)^(?P<date>.*?)[t, ]*(?:(?P<hour>\d+):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -72,10 +73,10 @@ def _order(sequences: Array, times: Array) -> Array | None:
 def _read(cells: pa.Array, mark: Mark | None) -> Readings:
     if pa.types.is_duration(cells.type) or pa.types.is_timestamp(cells.type):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
-        return dict.fromkeys(_FORMATS, read_floats(cells.cast(pa.int64()), None) / per_second)
+        return dict.fromkeys(DATE_ORDERS, read_floats(cells.cast(pa.int64()), None) / per_second)
     first = as_text(cells[:1]).to_pylist()
     if not any(DATE.fullmatch(cell.strip()) or CLOCK.fullmatch(cell.strip()) for cell in first):
-        return dict.fromkeys(_FORMATS, read_floats(cells, mark))
+        return dict.fromkeys(DATE_ORDERS, read_floats(cells, mark))
     cells = as_text(cells)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -100,7 +101,7 @@ def _read_spelled(cells: pa.Array) -> Readings:
     zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(says("sign", "-"), -1, 1)
     clock = (hours * 60 + number("minute") - zone) * 60 + number("second")
     if (says("date", "") & ~says("hour", "")).all():
-        return dict.fromkeys(_FORMATS, clock)
+        return dict.fromkeys(DATE_ORDERS, clock)
 
     dates = pc.replace_substring_regex(parts.field("date"), "[-, ]+", "/").dictionary_encode()
     readings = {
