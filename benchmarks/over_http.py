@@ -5,6 +5,7 @@ server used: well under 100% means that the load generator was the limit.
 """
 
 import asyncio
+import io
 import json
 import os
 import re
@@ -41,12 +42,14 @@ class Server:
         fields = Path(f"/proc/{self.pid}/stat").read_text().split()
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
-    async def caller(self, method: str, path: str, body: object = None) -> Call:
+    async def caller(
+        self, method: str, path: str, body: object = None, kind: str = "application/json"
+    ) -> Call:
         """Repeats one request on its own connection, at far less cost than a full client."""
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
-        content = b"" if body is None else json.dumps(body).encode()
+        content = body if isinstance(body, bytes) else json.dumps(body or {}).encode()
         head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(content)}"
-        request = f"{head}\r\ncontent-type: application/json\r\n\r\n".encode() + content
+        request = f"{head}\r\ncontent-type: {kind}\r\n\r\n".encode() + content
 
         async def call() -> None:
             writer.write(request)
@@ -96,9 +99,17 @@ async def measure(server: Server, reference: Reference) -> AsyncIterator[tuple[s
     predict = f"/v1/models/{reference.name}-{reference.batch_readout}/predict"
     body = {"sequences": [noise(reference.length)]}
     clients = [await server.caller("POST", predict, body) for _ in range(32)]
-    yield "Batch route, 32 clients: requests a second", await server.rate(clients)
+    yield "Batch route, 32 clients, JSON: requests a second", await server.rate(clients)
     lone = statistics.median(await latencies(clients[0]))
-    yield "A lone request: median ms", f"{lone * 1e3:.2f}"
+    yield "A lone JSON request: median ms", f"{lone * 1e3:.2f}"
+
+    steps, array, text = np.float32(body["sequences"]), io.BytesIO(), io.BytesIO()
+    np.save(array, steps)
+    names = ",".join(f"channel{index}" for index in range(reference.channels))
+    np.savetxt(text, steps[0], "%.6f", ",", header=names, comments="")
+    for kind, file in [("application/x-npy", array), ("text/csv", text)]:
+        clients = [await server.caller("POST", predict, file.getvalue(), kind) for _ in range(32)]
+        yield f"Batch route, 32 clients, `{kind}`", await server.rate(clients)
 
     streams = f"/v1/models/{reference.name}-last/streams"
     paths, step = [f"{streams}/{index}" for index in range(STREAMS)], noise(1)

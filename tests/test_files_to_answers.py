@@ -159,6 +159,12 @@ def test_a_recording_with_gaps_gives_a_model_that_labels_each_step(folder, post,
     assert answer["labels"] == [row[2] for row in rows]
 
 
+def test_a_model_that_never_saw_an_id_still_keeps_recordings_apart(post):
+    rows = [[id_, time, 0.5] for id_ in "pq" for time in range(3)]
+    answers = post("recording", table([["id", "time", "level"], *rows])).json()["predictions"]
+    assert [(answer["id"], len(answer["labels"])) for answer in answers] == [("p", 3), ("q", 3)]
+
+
 def test_text_gives_a_token_model_that_splits_new_text_the_same_way(folder, post, write):
     model = folder / "genes.onnx"
     assert tcn_json("evaluate", model, write(genes(1)))["accuracy"] > 0.95

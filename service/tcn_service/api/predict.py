@@ -1,10 +1,10 @@
 """The batch route."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from fastapi import Request, Response
+from numpy.lib.format import MAGIC_PREFIX
 
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
@@ -48,7 +48,9 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     model = service.registry.get(name)
     if isinstance(body, DataFile):
         most_bytes = service.settings.max_body_bytes
-        batch = await asyncio.to_thread(_read_file, model, body.content, most_bytes)
+        # Only an array's size tells how long it will take; any other file may be packed.
+        size = len(body.content) if body.content.startswith(MAGIC_PREFIX) else most_bytes
+        batch = await by_size(size, _read_file, model, body.content, most_bytes)
     else:
         batch = _Batch(
             await by_size(body_size(request), model.reader.read_sequences, body.sequences)

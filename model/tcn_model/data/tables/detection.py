@@ -54,9 +54,13 @@ def _take_stated(roles: Roles, guide: Guide) -> None:
         found = [columns.find(name) for name in remembered if name and named]
         return [name for name in found if name] if all(found) else []
 
+    wanted = {*chosen.id, *chosen.time, *chosen.channels, chosen.label, chosen.tokens}
+    remembered = [name for name in known.ignore if name not in wanted]
     ignored = chosen.ignore if guide.width is None else ()
     roles.set_aside = dict.fromkeys(columns.require(ignored, "--ignore"), "")
-    roles.set_aside |= {name: "" for one in chosen.ignore for name in present((one,))}
+    roles.set_aside |= {
+        name: "" for one in (*chosen.ignore, *remembered) for name in present((one,))
+    }
     roles.id = columns.require(chosen.id, "--id") or present(known.id)
     roles.time = columns.require(chosen.time, "--time") or present(known.time)
     if chosen.label and guide.with_labels:
@@ -93,7 +97,7 @@ def _take_named(roles: Roles, guide: Guide) -> None:
         roles.label = next(iter(_the_best(labels, 2, "--label", table)), None)
     roles.set_aside |= {name: "another label" for name in labels if name != roles.label}
 
-    if not roles.id and not guide.one_sequence and (guide.known.id or not guide.known.channels):
+    if not roles.id and not guide.one_sequence:
         ids = _ranked(roles, names.id_rank)
         rows = roles.columns.rows
         repeating = {

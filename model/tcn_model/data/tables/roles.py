@@ -49,6 +49,7 @@ class Roles:
             id=tuple(self.id),
             time=tuple(self.time),
             label=self.label,
+            ignore=guide.chosen.ignore,
             tokens=self.tokens,
             decimal=guide.decimal,
             dates=guide.dates,
