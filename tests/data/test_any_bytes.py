@@ -16,6 +16,8 @@ SEEDS = FORMATS | {
     "npy": as_npy(padded()),
     "ucr": b"1\t0.5\t1.5\t2\n2\t3\tNaN\t4\n1\t2\t7\n",
     "flat-arff": b"@relation x\n@attribute a real\n@attribute c {x,y}\n@data\n0.5,x\n3,'y'\n",
+    "fasta": b">a one\nACGT\nAC\n>b\nGG\n",
+    "readings": b'{"id":1,"ts":1,"acc":[1,2],"g":{"x":1}}\n{"id":1,"ts":2,"acc":[3,4],"g":{"x":2}}',
     "text": b"spam\tbuy now\nham\tsee you at 5\n",
     "token-table": b"id,event,label\n1,open,x\n1,read,x\n2,open,y\n",
     "dates": b"date;time;x;state\n13/01/2024;10:00 PM;1,5;on\n14/01/2024;9:30 AM;2,5;on\n",
@@ -36,7 +38,7 @@ GUIDES = [
     Guide().expecting(Reading(split="words"), ()),
     Guide(chosen=Reading(shape="continuous")),
     Guide(chosen=Reading(shape="wide")),
-    Guide(one_sequence=True),
+    Guide(in_class_folder=True),
 ]
 
 

@@ -117,11 +117,11 @@ def test_labels_that_change_on_most_rows_may_be_a_wide_table(read):
 
 
 def test_a_headerless_table_has_its_label_at_the_end_that_looks_like_one(read):
-    values = np.random.default_rng(0).normal(size=(6, 30)).tolist()
+    values = np.random.default_rng(0).normal(size=(6, 70)).tolist()
     dataset = read(table([*row, at % 2] for at, row in enumerate(values)))
-    assert (dataset.lengths(), labels_of(dataset)) == ([30] * 6, list("010101"))
+    assert (dataset.lengths(), labels_of(dataset)) == ([70] * 6, list("010101"))
     assert read(table(values)).labels is None
-    with pytest.raises(DataError, match="--label 1 or --label 32"):
+    with pytest.raises(DataError, match="--label 1 or --label 72"):
         read(table([at % 3, *row, at % 2] for at, row in enumerate(values)))
 
 

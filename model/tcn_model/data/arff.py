@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tcn_model.data.dataset import Dataset, one_for_each_place
-from tcn_model.data.names import label_rank
+from tcn_model.data.guide import Guide
+from tcn_model.data.names import Fit, as_id, as_label, as_time, key
 from tcn_model.data.source import Source
 from tcn_model.data.values import read_numbers, side_by_side
 from tcn_model.errors import DataError
@@ -20,10 +21,20 @@ class _Attribute:
     kind: str  # numeric, nominal, relational, string or date
 
 
-def read_arff(source: Source) -> Dataset:
+def read_arff(source: Source, guide: Guide) -> Dataset:
     lines = source.placed_lines(comments=("%",))
     attributes = _read_attributes(lines, source.name)
-    label_at = _find_label(attributes)
+    label_at = _find_label(attributes, source.name, guide)
+    ignored = set(map(key, guide.chosen.ignore))
+    left_out = [
+        one.name
+        for one in attributes
+        if key(one.name) in ignored or as_id(one.name) or as_time(one.name) == Fit.CERTAIN
+    ]
+    attributes = [
+        replace(one, kind="ignored") if one.name in left_out and one.kind == "numeric" else one
+        for one in attributes
+    ]
     relational = [at for at, found in enumerate(attributes) if found.kind == "relational"]
     numeric = [at for at, one in enumerate(attributes) if one.kind == "numeric" and at != label_at]
     if len(relational) > 1 or not (relational or numeric):
@@ -52,7 +63,11 @@ def read_arff(source: Source) -> Dataset:
         )
 
     dataset = one_for_each_place(source.name, sequences, places, labels)
-    return replace(dataset, why_unlabelled="it has no class attribute with values")
+    label = "no label" if label_at is None else f"label {attributes[label_at].name}"
+    note = f"Read {source.name} with {label}" + "".join(f"; left out {one}" for one in left_out)
+    return replace(
+        dataset, notes=(f"{note}.",), why_unlabelled="it has no class attribute with values"
+    )
 
 
 def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attribute]:
@@ -76,8 +91,13 @@ def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attri
     raise DataError(f"{name}: expected a line that says @data, and found none")
 
 
-def _find_label(attributes: list[_Attribute]) -> int | None:
-    named = [at for at, found in enumerate(attributes) if label_rank(found.name) == 3]
+def _find_label(attributes: list[_Attribute], name: str, guide: Guide) -> int | None:
+    if guide.chosen.label and guide.with_labels:
+        keys = [key(found.name) for found in attributes]
+        if key(guide.chosen.label) not in keys:
+            raise DataError(f"{name}: it has no attribute {guide.chosen.label!r} (--label)")
+        return keys.index(key(guide.chosen.label))
+    named = [at for at, found in enumerate(attributes) if as_label(found.name) == Fit.CERTAIN]
     nominal = [at for at, found in enumerate(attributes) if found.kind == "nominal"]
     # Weka's convention is that the class comes last.
     return max(named or nominal, default=None)

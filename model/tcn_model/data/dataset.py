@@ -1,7 +1,7 @@
 """Sequences with their labels, however they were stored."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -64,21 +64,28 @@ class Dataset:
             raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
         if self.channels == wanted:
             return self.sequences
-        if are_unnamed(self.channels) or are_unnamed(wanted):
+        names_match = set(map(key, wanted)) <= set(map(key, self.channels))
+        if are_unnamed(wanted) or (are_unnamed(self.channels) and not names_match):
             if len(self.channels) != len(wanted):
                 raise DataError(
                     f"{self.name}: expected {len(wanted)} channels, got {len(self.channels)} "
                     f"({', '.join(self.channels):.200})"
                 )
             return self.sequences
+        return self.with_only(wanted).sequences
+
+    def with_only(self, channels: tuple[str, ...]) -> "Dataset":
         position = {key(name): index for index, name in enumerate(self.channels)}
-        for name in wanted:
-            if key(name) not in position:
-                raise DataError(f"{self.name}: channel {name!r} is missing")
-        order = [position[key(name)] for name in wanted]
+        if missing := [name for name in channels if key(name) not in position]:
+            raise DataError(
+                f"{self.name}: the channel {missing[0]!r} is missing; "
+                f"it has {', '.join(self.channels):.200}"
+            )
+        order = [position[key(name)] for name in channels]
         if order == list(range(len(self.channels))):
-            return self.sequences
-        return [steps[:, order] for steps in self.sequences]
+            return self
+        sequences = [steps[:, order] for steps in self.sequences]
+        return replace(self, sequences=sequences, channels=channels)
 
     def with_token_ids(self, id_of: Mapping[str, int]) -> list[Steps]:
         """A token that has no id gets 0."""

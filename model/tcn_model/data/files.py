@@ -3,8 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress
 from pathlib import Path
+
+import numpy as np
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.formats import read_source
@@ -18,24 +20,64 @@ from tcn_model.errors import DataError
 def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     """Whatever had to be found out about the first file also holds for the others."""
     guide = guide or Guide()
-    parts: list[Dataset] = []
     try:
-        for path, label in chain.from_iterable(map(_list_files, paths)):
-            source = Source.of_file(path, guide.encoding)
-            part = read_source(source, replace(guide, one_sequence=label is not None))
-            if label is not None:
-                part = replace(part, labels=Labels.of([label] * len(part.sequences)))
-            if guide.width is None:
-                guide = guide.expecting(part.reading, part.channels)
-            parts.append(part)
+        parts = list(_read_each(paths, guide))
     except OSError as error:
         raise DataError(f"can't read {error.filename}: {error.strerror}") from None
-    return settle_labels(_joined(parts), guide)
+    dataset = _joined(parts)
+    if len(parts) > 1 and guide.is_first and not guide.chosen.channels:
+        dataset = _without_constants(dataset)
+    return _finished(dataset, guide)
 
 
 def read_content(name: str, content: bytes, guide: Guide, most_bytes: int) -> Dataset:
     """Read a file that is in memory, and that may unpack to at most `most_bytes`."""
-    return settle_labels(read_source(Source.of_bytes(name, content, most_bytes), guide), guide)
+    return _finished(read_source(Source.of_bytes(name, content, most_bytes), guide), guide)
+
+
+def _read_each(paths: Sequence[Path], guide: Guide) -> Iterator[Dataset]:
+    for path, folder in chain.from_iterable(map(_list_files, paths)):
+        folder = None if guide.chosen.label else folder
+        source = Source.of_file(path, guide.encoding)
+        part = read_source(source, replace(guide, in_class_folder=folder is not None))
+        if folder is not None:
+            if part.labels and len(part.labels.names) > 1:
+                raise DataError(
+                    f"{path}: it has labels of its own, and its folder {folder!r} would be "
+                    "another; use the column with --label, or the folder with --ignore"
+                )
+            part = replace(part, labels=Labels.of([folder] * len(part.sequences)))
+        if guide.is_first:
+            guide = guide.expecting(part.reading, part.channels)
+        yield part
+
+
+def _without_constants(dataset: Dataset) -> Dataset:
+    """A number that is the same throughout each file, such as its class, shows only across them."""
+    if dataset.vocabulary is not None or min(dataset.lengths()) < 3:
+        return dataset
+    firsts = np.array([steps[0] for steps in dataset.sequences])
+    constant = (firsts == firsts.round()).all(axis=0) & (np.ptp(firsts, axis=0) > 0)
+    for steps in dataset.sequences if constant.any() else ():
+        constant &= (steps == steps[0]).all(axis=0)
+    if constant.all() or not constant.any():
+        return dataset
+    dropped = ", ".join(compress(dataset.channels, constant))
+    note = f"Left out {dropped} (one value for each sequence); --channels chooses the channels."
+    kept = dataset.with_only(tuple(compress(dataset.channels, ~constant)))
+    return replace(kept, notes=(*dataset.notes, note))
+
+
+def _finished(dataset: Dataset, guide: Guide) -> Dataset:
+    if guide.vocabulary and dataset.vocabulary:
+        seen = set(guide.vocabulary)
+        known = np.array([token in seen for token in dataset.vocabulary])[
+            np.concatenate(dataset.sequences)
+        ]
+        if known.mean() < 0.5:
+            warning = f"The model has never seen {1 - known.mean():.0%} of the tokens."
+            dataset = replace(dataset, warnings=(*dataset.warnings, warning))
+    return settle_labels(dataset, guide)
 
 
 def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
@@ -81,6 +123,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
         index = bisect_right(starts, sequence) - 1
         return parts[index].locate(sequence - starts[index], step)
 
+    left_out = [note for part in parts for note in part.notes if note.startswith("Left out")]
     bare = next((part for part in parts if part.labels is None), None)
     return replace(
         first,
@@ -95,6 +138,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
         vocabulary=vocabulary,
         labels=None if bare else _joined_labels(parts),
         why_unlabelled=f"in {bare.name}, {bare.why_unlabelled}" if bare else first.why_unlabelled,
+        notes=tuple(dict.fromkeys([*first.notes, *left_out]))[:10],
         warnings=tuple(warning for part in parts for warning in part.warnings),
     )
 

@@ -4,19 +4,22 @@ import csv
 import re
 import zlib
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tcn_model.data.arff import read_arff
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
+from tcn_model.data.names import key
 from tcn_model.data.numpy_files import read_numpy
 from tcn_model.data.source import Source
 from tcn_model.data.tables import read_table
 from tcn_model.data.tables.delimited import DelimitedTable
 from tcn_model.data.tables.dialect import find_dialect
-from tcn_model.data.tables.records import json_table, parquet_table
-from tcn_model.data.tokens import read_plain_text
+from tcn_model.data.tables.json_files import json_table
+from tcn_model.data.tables.parquet import parquet_table
+from tcn_model.data.tokens import read_fasta, read_plain_text
 from tcn_model.data.ts import read_ts
 from tcn_model.errors import DataError
 
@@ -43,23 +46,45 @@ def _read(source: Source, guide: Guide) -> Dataset:
     if source.starts_with(b"PK\x03\x04") and source.name.lower().endswith((".xlsx", ".ods")):
         raise DataError(f"{source.name}: expected a table as CSV or Parquet; save the sheet as CSV")
     if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
-        return read_numpy(source, guide)
+        return _without_columns(read_numpy(source, guide), guide, "label", "shape")
     if source.starts_with(b"PAR1"):
-        return read_table(parquet_table(source), guide)
+        return read_table(parquet_table(source, guide), guide)
 
+    first = _first_line(source)
+    if first.lower().startswith("@relation"):
+        return _without_columns(read_arff(source, guide), guide, "label")
+    if _TS_TAG.match(first):
+        return _without_columns(read_ts(source, guide), guide)
+    if first.startswith(">"):
+        return _without_columns(read_fasta(source, guide), guide)
+    if _JSON.match(first):
+        return read_table(json_table(source, guide), guide)
+    dialect = find_dialect(source, guide)
+    if dialect is None:
+        return _without_columns(read_plain_text(source, guide), guide)
+    return read_table(DelimitedTable(source, dialect), guide)
+
+
+def _first_line(source: Source) -> str:
+    """The first that is not a comment."""
     with closing(source.placed_lines(comments=("//", "```"))) as lines:
         _, first = next(lines, ("", ""))
         if not first:
             raise DataError(f"{source.name}: it is empty")
         while first.startswith(("#", "%")):
             _, first = next(lines, ("", ""))
-    if first.lower().startswith("@relation"):
-        return read_arff(source)
-    if _TS_TAG.match(first):
-        return read_ts(source, guide)
-    if _JSON.match(first):
-        return read_table(json_table(source), guide)
-    dialect = find_dialect(source, guide)
-    if dialect is None:
-        return read_plain_text(source, guide)
-    return read_table(DelimitedTable(source, dialect), guide)
+    return first
+
+
+def _without_columns(dataset: Dataset, guide: Guide, *honoured: str) -> Dataset:
+    """For formats that are not tables: choose channels, and name the options that did nothing."""
+    chosen = guide.chosen
+    unused = [one for one in ("label", "id", "time", "shape", "tokens") if one not in honoured]
+    warnings = [
+        f"--{one} does not apply to {dataset.name}." for one in unused if getattr(chosen, one)
+    ]
+    ignored = set(map(key, chosen.ignore))
+    kept = chosen.channels or tuple(one for one in dataset.channels if key(one) not in ignored)
+    if kept and kept != dataset.channels:
+        dataset = dataset.with_only(kept)
+    return replace(dataset, warnings=(*dataset.warnings, *warnings))

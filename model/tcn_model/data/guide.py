@@ -13,19 +13,37 @@ class Guide:
     known: Reading = field(default_factory=Reading)  # from a model, or from the first of several
     width: int | None = None  # the number of channels expected; 0 for tokens
     classes: tuple[str, ...] = ()
+    vocabulary: tuple[str, ...] = ()
     with_labels: bool = True
-    one_sequence: bool = False  # the file lies in a folder that is named for its class
+    in_class_folder: bool = False  # so the file is one sequence, unless it has ids
     encoding: str = "utf-8"
     array: str | None = None
 
     def for_model(self, model: Description) -> "Guide":
         guide = self.expecting(model.reading or Reading(), model.channels or ())
-        return replace(guide, classes=model.classes)
+        return replace(guide, classes=model.classes, vocabulary=model.vocabulary or ())
 
     def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
         named = () if are_unnamed(channels) else channels
         known = reading.model_copy(update={"channels": named})
         return replace(self, known=known, width=len(channels))
+
+    def stated_names(self) -> list[str]:
+        names = [
+            name
+            for one in (self.chosen, self.known)
+            for name in (*one.id, *one.time, *one.channels, one.label, one.tokens)
+        ]
+        return [name for name in names if name]
+
+    @property
+    def is_first(self) -> bool:
+        """Whether no model and no earlier file says what to expect."""
+        return self.width is None
+
+    @property
+    def expects_tokens(self) -> bool:
+        return self.width == 0 or self.chosen.split is not None
 
     @property
     def decimal(self) -> Literal["point", "comma"] | None:

@@ -39,7 +39,7 @@ def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> 
         return labels
     starts = _starts(dataset)
     highest = np.maximum.reduceat(labels.codes, starts)
-    # A sequence's label may be written on one of its rows alone.
+    # A sequence's label may be written on one of its rows alone. Unsigned, -1 is never the lowest.
     lowest = np.minimum.reduceat(labels.codes.view(np.uint32), starts).view(np.int32)
     changing = np.flatnonzero(highest != lowest)
     if not len(changing):
@@ -64,7 +64,7 @@ def _refuse_restless_labels(dataset: Dataset, labels: Labels) -> None:
     """In a recording a label lasts a while. One that doesn't suggests a row for each example."""
     changes = np.count_nonzero(np.diff(labels.codes))
     is_plain = dataset.reading.id or dataset.reading.time or dataset.vocabulary
-    if not is_plain and changes > max(10, len(labels.codes) / 3):
+    if not is_plain and changes > max(1, len(labels.codes) / 3):
         raise DataError(
             f"{dataset.name}: the label changes from row to row, so each row could be a whole "
             "sequence, or one step; say which with --shape wide or --shape continuous"

@@ -12,7 +12,7 @@ from tcn_model.arrays import Array
 UNLABELLED = -1
 
 _DECIMAL = re.compile(r"[+-]?\d{1,15}[.,]\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
-_WORDS = re.compile(r"([^\W\d_]{3}[\w ]*|ok|no|on|up|in|go)\.?", re.IGNORECASE)
+_WORDS = re.compile(r"([^\W\d_]{3}([\w /-]*\w)?|ok|no|on|up|in|go)\.?", re.IGNORECASE)
 _MOST_FRACTIONAL_CLASSES = 20
 
 

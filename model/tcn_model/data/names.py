@@ -3,21 +3,45 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from enum import IntEnum
+
+CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
 
 _LABELS = {"label", "labels", "class", "target", "category", "classval"}
-_LABEL_TOPICS = {"activity", "gesture", "anomaly", "fault", "diagnosis", "outcome", "truth"}
-_LABEL_HINTS = {"changepoint", "prediction", "predicted", "annotation"}
-_LABEL_FILLERS = {"id", "name", "code", "type", "is", "true", "ground", "index", "number"}
+_LABEL_TOPICS = {"activity", "gesture", "anomaly", "fault", "failure", "diagnosis", "outcome"}
+_LABEL_TOPICS |= {"truth", "true", "cls"}
+_LABEL_FILLERS = {"id", "name", "code", "type", "is", "ground", "index", "number", "y", "machine"}
+_OTHER_LABELS = {"changepoint", "prediction", "predicted", "pred", "annotation", "rul"}
 _SEQUENCES = {"sequence", "seq", "series", "recording", "unique", "instance"}
-_GROUPS = {"trial", "episode", "run", "session", "case", "unit", "device", "subject", "user"}
+_GROUPS = {"trial", "episode", "run", "session", "case", "unit", "device", "subject", "user", "rep"}
 _GROUPS |= {"patient", "participant", "machine", "segment", "window", "file", "fold", "group"}
+_GROUPS |= {"experiment", "serial", "repetition"}
 _ID_FILLERS = {"id", "no", "nr", "num", "number", "name", "index"}
 _TIMES = {"time", "timestamp", "datetime", "date", "timestep", "stamp"}
 _TIME_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc", "unix", "step", "idx"}
-_COUNTERS = {"t", "ts", "step", "frame", "tick", "sample", "cycle", "epoch", "day", "position"}
-_COUNTERS |= {"elapsed", "seconds", "sec", "ms", "millis", "measurement"}
+_COUNTERS = {"t", "ts", "step", "frame", "tick", "sample", "cycle", "epoch", "position", "packet"}
+_COUNTERS |= {"elapsed", "seconds", "sec", "ms", "millis", "micros", "measurement", "counter"}
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d|row(id|no|num|number|names?)?|no")
-_NUMBERED = re.compile(r"(.*?)[\s_.\-\[]*(\d+(?:\.\d+)?)\]?")
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_STEP_NAMES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in [
+        rf"(?P<number>-?{_NUMBER}) ?(?P<stem>m?s|sec|[mu]?hz|nm|)",  # -200ms
+        rf"(?P<stem>t) ?(?P<number>[-+]{_NUMBER})",  # t-3
+        rf"(?:t|time|step)[ _]?(?P<number>{_NUMBER})[ _.](?P<stem>\D.*)",  # t0_x
+        rf"(?P<stem>.*?)[\s_.\-\[]*(?P<number>{_NUMBER})\]?",  # acc_x_17
+    ]
+]
+
+
+class Fit(IntEnum):
+    """How well a name fits a role."""
+
+    NONE = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    CERTAIN = 3
 
 
 def key(name: str) -> str:
@@ -39,31 +63,36 @@ def are_unnamed(channels: tuple[str, ...]) -> bool:
     return channels == numbered_channels(len(channels))
 
 
-def label_rank(name: str) -> int:
-    """3 for `label`, 2 for `fault_type`, 1 for other words about labels, and 0 for the rest."""
+def as_label(name: str) -> Fit:
+    """`label` is certain, `fault_type` likely, and `predicted` possibly another label."""
     words = _words(name)
-    if words & _LABELS:
-        return 3 if words <= _LABELS else 2 if not words & _LABEL_HINTS else 1
-    if words & _LABEL_TOPICS and words <= _LABEL_TOPICS | _LABEL_FILLERS:
-        return 2
-    return int(bool(words & _LABEL_HINTS) or key(name) in _LABEL_HINTS)
+    if words & _OTHER_LABELS or key(name) in _OTHER_LABELS:
+        return Fit.POSSIBLE
+    if words and words <= _LABELS:
+        return Fit.CERTAIN
+    if words & (_LABELS - {"target"}):  # `target_rpm` is a set point
+        return Fit.LIKELY
+    subject = words - _LABEL_FILLERS
+    return Fit.LIKELY if subject and subject <= _LABEL_TOPICS | _LABELS else Fit.NONE
 
 
-def id_rank(name: str) -> int:
-    """2 for a name that means "the sequence", and 1 for any other id."""
+def as_id(name: str) -> Fit:
+    """A name that means "the sequence" is certain, `subject` likely, and `event_id` possible."""
     words = _words(name)
     if key(name) == "id" or (words & _SEQUENCES and words <= _SEQUENCES | _ID_FILLERS):
-        return 2
-    names_a_group = bool(words & _GROUPS) and words <= _GROUPS | _ID_FILLERS
-    return int(names_a_group or "id" in words or "uuid" in words)
+        return Fit.CERTAIN
+    if words & _GROUPS and words <= _GROUPS | _ID_FILLERS:
+        return Fit.LIKELY
+    return Fit.POSSIBLE if words & {"id", "uuid"} else Fit.NONE
 
 
-def time_rank(name: str) -> int:
-    """2 for `time_ms`, and 1 for `t` or `event_time`, which might be measurements."""
+def as_time(name: str) -> Fit:
+    """`time_ms` is certain. `t` and `response_time` are only possible: they may be measured."""
     words = _words(name)
     if words & _TIMES:
-        return 2 if words <= _TIMES | _TIME_UNITS else 1
-    return int(bool(words & _COUNTERS) and words <= _COUNTERS | _TIME_UNITS | _ID_FILLERS)
+        return Fit.CERTAIN if words <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
+    counts = words & _COUNTERS and words <= _COUNTERS | _TIME_UNITS | _ID_FILLERS
+    return Fit.POSSIBLE if counts or key(name) in CALENDAR else Fit.NONE
 
 
 def is_row_number(name: str) -> bool:
@@ -71,13 +100,15 @@ def is_row_number(name: str) -> bool:
 
 
 def names_a_role(name: str) -> bool:
-    return max(label_rank(name) - 1, id_rank(name), time_rank(name)) >= 2
+    return Fit.CERTAIN in (as_label(name), as_id(name), as_time(name))
 
 
 def stem_and_number(name: str) -> tuple[str, float] | None:
-    """`acc_x_17` as `acc_x` and 17."""
-    found = _NUMBERED.fullmatch(name[-200:])
-    return (found[1], float(found[2])) if found else None
+    """A wide table's column as its channel and its step."""
+    found = next(filter(None, (pattern.fullmatch(name[-200:]) for pattern in _STEP_NAMES)), None)
+    if found is None:
+        return None
+    return "" if found.re is _STEP_NAMES[0] else found["stem"], float(found["number"])
 
 
 def _words(name: str) -> set[str]:

@@ -16,7 +16,7 @@ from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels import Labels
 from tcn_model.data.source import Source
-from tcn_model.data.values import without_padding
+from tcn_model.data.values import has_channels_first, without_padding
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
@@ -29,6 +29,7 @@ _ROLES = {
 }
 _DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, RuntimeError)
 _FEWEST_STEPS_IN_A_ROW = 8  # fewer columns than this might as well be channels
+_MOST_CHANNELS = 64  # and so might this many, in a very tall array
 
 
 def read_numpy(source: Source, guide: Guide) -> Dataset:
@@ -43,7 +44,7 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
             f"got {values.dtype} with shape {values.shape}"
         )
 
-    turned = values.ndim == 3 and _has_channels_first(values, name, guide)
+    turned = values.ndim == 3 and has_channels_first(values.shape[1], values.shape[2], name, guide)
     sequences = _cut(
         values.swapaxes(1, 2) if turned else values, arrays.get("lengths"), name, guide
     )
@@ -57,6 +58,7 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
         channels=tuple(_names(arrays, "channels", dataset.channels, name)),
         ids=_names(arrays, "ids", dataset.ids, name),
         reading=Reading(axes="channels-time" if turned else None),
+        notes=(f"Read {name} as {len(sequences)} x [time, {len(dataset.channels)}].",),
         why_unlabelled="it has no array named y or labels; --label names an array or a .npy file",
     )
 
@@ -113,6 +115,13 @@ def _assign_roles(
         role: key for key, (role, its_split) in parts.items() if role and its_split in (split, "")
     }
     keys["sequences"] = candidates[0]
+    labels = [key for key in stored if parts[key] in (("labels", split), ("labels", ""))]
+    if {"x", "y", "z"} <= set(stored) and not guide.array:
+        raise DataError(f"{name}: x, y and z look like channels; stack them as [..., time, 3]")
+    if len(labels) > 1 and not guide.chosen.label:
+        raise DataError(
+            f"{name}: the label could be any of {', '.join(labels)}; choose with --label"
+        )
     if guide.chosen.label:
         keys.pop("labels", None)
         if guide.chosen.label in stored:
@@ -126,20 +135,6 @@ def _role_and_split(key: str) -> tuple[str | None, str]:
         if any(map(pattern.fullmatch, words)):
             return role, "_".join(word for word in words if not pattern.fullmatch(word))
     return None, ""
-
-
-def _has_channels_first(values: Array, name: str, guide: Guide) -> bool:
-    _, middle, last = values.shape
-    if guide.chosen.axes:
-        return guide.chosen.axes == "channels-time"
-    if guide.known.axes and middle == guide.width:
-        return True
-    if last != guide.width and (middle == guide.width or last >= max(4 * middle, 20)):
-        raise DataError(
-            f"{name}: expected [sequences, time, channels], and shape {values.shape} looks like "
-            "[sequences, channels, time]; transpose it, or say which it is with --axes"
-        )
-    return False
 
 
 def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[Array]:
@@ -157,9 +152,12 @@ def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[
 def _is_one_sequence(values: Array, name: str, guide: Guide) -> bool:
     if guide.chosen.shape:
         return guide.chosen.shape != "wide"
-    if guide.one_sequence or values.shape[1] == 1 or guide.width:
+    if guide.in_class_folder and len(values) == 1:
+        return False
+    if guide.in_class_folder or values.shape[1] == 1 or guide.width:
         return guide.width != 1 or values.shape[1] == 1
-    if values.shape[1] < _FEWEST_STEPS_IN_A_ROW:
+    rows, columns = values.shape
+    if columns < _FEWEST_STEPS_IN_A_ROW or (columns < _MOST_CHANNELS and rows > 20 * columns):
         raise DataError(
             f"{name}: in shape {values.shape}, a row may be a sequence or a step; "
             "say which with --shape wide or --shape continuous"
@@ -181,6 +179,9 @@ def _checked(values: Array, place: str) -> Steps:
 
 def _read_labels(labels: Array, sequences: list[Steps], name: str) -> Labels:
     lengths = [len(steps) for steps in sequences]
+    is_one_hot = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub"
+    if is_one_hot and labels.shape[1] < max(lengths) and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
     per_step = labels.shape not in ((len(lengths),), (len(lengths), 1))
     if (
         per_step

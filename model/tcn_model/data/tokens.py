@@ -25,11 +25,36 @@ def split_texts(texts: Sequence[str], guide: Guide) -> tuple[list[Steps], tuple[
     return sequences, tuple(id_of), split
 
 
+def read_fasta(source: Source, guide: Guide) -> Dataset:
+    """A `>` line that starts with the id, then letters over any number of lines."""
+    places, ids = [], []
+    letters: list[list[str]] = []
+    for place, line in source.placed_lines(comments=("#", "%", "//", "```")):
+        if line.startswith(">"):
+            places.append(place)
+            ids.append("".join(line[1:].split()[:1]))
+            letters.append([])
+        else:
+            letters[-1].append(line)
+    if [] in letters:
+        raise DataError(f"{places[letters.index([])]}: the sequence has no letters")
+    sequences, vocabulary, split = split_texts(list(map("".join, letters)), guide)
+    return Dataset(
+        name=source.name,
+        sequences=sequences,
+        ids=ids,
+        locate=lambda sequence, _: places[sequence],
+        vocabulary=vocabulary,
+        why_unlabelled="FASTA has no labels; put each class's files in a folder of its own",
+        reading=Reading(split=split),
+    )
+
+
 def read_plain_text(source: Source, guide: Guide) -> Dataset:
     """A line for each sequence, with any label in front of a tab; or one sequence in all."""
     places, texts = zip(*source.placed_lines(), strict=True)
     labels = None
-    if guide.one_sequence:
+    if guide.in_class_folder:
         # Lines of letters alone, as in DNA, are one run of characters.
         chosen = guide.chosen.split or guide.known.split
         words = chosen == "words" or any(" " in text for text in texts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcn_model.arrays import LARGEST_VALUE, Floats
+from tcn_model.data.guide import Guide
 from tcn_model.errors import DataError
 
 _MOST_CELLS_FOR_A_VALUE = 100
@@ -42,6 +43,21 @@ def side_by_side(channels: Sequence[Floats], place: str) -> Floats:
     for column, values in zip(steps.T, channels, strict=True):
         column[: len(values)] = values
     return without_padding(steps, place)
+
+
+def has_channels_first(rows: int, columns: int, place: str, guide: Guide) -> bool:
+    """Whether a sequence of this shape is [channels, time]. That is never assumed."""
+    if guide.chosen.axes:
+        return guide.chosen.axes == "channels-time"
+    if guide.known.axes == "channels-time" and rows == guide.width:
+        return True
+    is_suspect = columns >= max(2 * rows, 20) if guide.is_first else rows == guide.width != columns
+    if is_suspect:
+        raise DataError(
+            f"{place}: expected [time, channels], and {rows} by {columns} looks like "
+            "[channels, time]; transpose it, or say which it is with --axes"
+        )
+    return False
 
 
 def require_dense(cells: int, values: int, place: str) -> None:

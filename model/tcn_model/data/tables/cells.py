@@ -16,7 +16,7 @@ MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
 # Generous on purpose: a column of "5 kg" should be refused, not passed over as text.
 LOOKS_NUMERIC = re.compile(
     r"[-+\u2212($€£ ]{0,3}[.,]?\d[\d.,'\s]{0,40}(e[-+]?\d+)?"
-    r"([)%-]| [^\W\d]{1,3})?|[-+]?inf|true|false",
+    r"([)%-]|[ °][^\W\d]{1,3})?|[-+]?\d+[.,]\d+([^\W\d]{1,3}|;)|[-+]?inf|true|false",
     re.IGNORECASE,
 )
 

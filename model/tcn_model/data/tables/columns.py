@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
+from tcn_model.arrays import Array
 from tcn_model.data.labels import class_name
 from tcn_model.data.names import by_key, key
 from tcn_model.data.tables.cells import LOOKS_NUMERIC, Mark, as_text, is_missing, shown_mark
@@ -34,6 +36,7 @@ class Column:
     def kind(self) -> Kind:
         spread = self.sample[:: max(1, len(self.sample) // self.judged_rows)]
         present = [cell.strip() for cell in as_text(spread).to_pylist() if not is_missing(cell)]
+        present = [cell for cell in present if cell.strip("-")]
         kinds: list[tuple[Kind, re.Pattern[str]]] = [
             ("date", DATE),
             ("clock", CLOCK),
@@ -55,6 +58,39 @@ class Column:
     @cached_property
     def distinct(self) -> int:
         return len(set(self.cells))
+
+    @cached_property
+    def codes(self) -> Array:
+        return np.asarray(pa.array(self.cells).dictionary_encode().indices)
+
+    @property
+    def is_unique(self) -> bool:
+        return self.distinct == len(self.cells)
+
+    @property
+    def is_varied(self) -> bool:
+        return self.distinct > len(self.cells) / 2
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether its cells are sentences, or long runs of letters as in DNA."""
+        wordy = sum(" " in cell or (len(cell) > 10 and cell.isalpha()) for cell in self.cells)
+        return self.kind == "text" and self.is_varied and wordy > len(self.cells) / 2
+
+    @property
+    def is_steady(self) -> bool:
+        return bool(np.count_nonzero(np.diff(self.codes)) <= len(self.cells) / 5)
+
+    @property
+    def comes_in_runs(self) -> bool:
+        """Whether no value ever comes back."""
+        return bool((np.diff(self.codes) >= 0).all())
+
+    @property
+    def counts_up(self) -> bool:
+        """Whether it mostly goes up by one, though it may start again."""
+        numbers = [int(cell) for cell in self.cells if re.fullmatch(r"[0-9]{1,18}", cell)]
+        return bool(np.count_nonzero(np.diff(numbers) == 1) >= max(1, len(self.cells) / 2))
 
 
 class Columns:
@@ -95,8 +131,8 @@ class Columns:
         return shown_mark(pa.concat_arrays(texts)) if texts else None
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
-    names = [f"{name:.60}" for name in names]
+def listed(names: Iterable[str], most: int = 12, longest: int = 60) -> str:
+    names = [name[:longest] for name in names]
     if len(names) > most:
-        names = [*names[: most - 2], "...", names[-1]]
+        names = [*names[: most - 2], f"{len(names) - most + 1} more", names[-1]]
     return ", ".join(names)

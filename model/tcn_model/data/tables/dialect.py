@@ -11,7 +11,7 @@ from statistics import median
 
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels import class_name
-from tcn_model.data.names import id_rank, is_row_number, key, names_a_role, time_rank
+from tcn_model.data.names import as_id, as_time, is_row_number, key, names_a_role
 from tcn_model.data.source import Source
 from tcn_model.data.tables.cells import LOOKS_NUMERIC, is_missing
 from tcn_model.data.tables.table import distinct_names
@@ -20,6 +20,7 @@ from tcn_model.errors import DataError
 
 SPACES = " "
 _SEPARATORS = ["\t", ";", "|", ",", SPACES]  # where two fit as well, the earlier one
+_TEXT_NAMES = {"text", "sentence", "message", "dna", "token", "tokens", "event"}
 _HEAD_LINES, _HEAD_CHARACTERS = 120, 2**17
 
 csv.field_size_limit(2**30)
@@ -64,15 +65,16 @@ def find_dialect(source: Source, guide: Guide) -> Dialect | None:
     numeric = _numeric_columns(rows)
     at = _find_header(rows, numeric, guide)
     if at is None:
-        is_text = not numeric or guide.width == 0 or bool(guide.chosen.split)
-        is_text |= len(rows[0][1]) == 2 and separator == "\t" and 1 not in numeric
-        return None if is_text else Dialect(separator, None, rows[0][0] - 1)
+        is_table = _is_table(rows, separator, numeric, guide)
+        return Dialect(separator, None, rows[0][0] - 1) if is_table else None
 
     line, names = rows[at]
+    names = [names[0].lstrip("# "), *names[1:]] if names[0].startswith("# ") else names
+    names = names[1:] if names[0] == "#" and separator == SPACES else names  # as NumPy writes it
     body = [cells for _, cells in rows[at + 1 :]]
     notes = [f"The header is on line {line}."] if at else []
-    if len(body) > 1 and _is_units(body[0], body[1:], numeric):
-        line, body = rows[at + 1][0], body[1:]
+    while len(body) > 1 and len(notes) < 3 and _is_units(body[0], body[2:] or body[1:], numeric):
+        line, body = rows[-len(body)][0], body[1:]
         notes.append(f"Skipped line {line}, which holds units.")
     place = f"{source.name}, line {rows[at][0]}"
     return Dialect(
@@ -99,10 +101,14 @@ def _usual_width(rows: list[Row]) -> int:
 
 def _fit(separator: str, rows: list[Row]) -> float:
     """How many rows this separator splits evenly."""
-    if not rows or (width := _usual_width(rows)) == 1:
+    if (
+        not rows
+        or (width := _usual_width(rows)) == 1
+        or not any(any(cells[1:]) for _, cells in rows)
+    ):
         return 0
     even = sum(len(cells) == width for _, cells in rows)
-    split = sum(len(cells) > 1 for _, cells in rows)
+    split = sum(any(cells[1:]) for _, cells in rows)
     if separator == SPACES:  # text and dates have spaces too, so it is the last resort
         cells = rows[-1][1]
         return 0.1 * (sum(map(_is_number, cells)) > len(cells) / 2)
@@ -124,11 +130,34 @@ def _numeric_columns(rows: list[Row]) -> set[int]:
     return {at for at, count in votes.items() if count > 0}
 
 
+def _is_table(rows: list[Row], separator: str, numeric: set[int], guide: Guide) -> bool:
+    """With no header: whether this has columns, or is lines of text."""
+    chosen = guide.chosen
+    if chosen.label or chosen.id or chosen.time or chosen.tokens or chosen.channels:
+        return True
+    first = rows[0][1]
+    if separator == "\t" and len(first) == 2 and 1 not in numeric:
+        return sum(len(cells[0]) - len(cells[-1]) for _, cells in rows) > 0  # the text is first
+    is_even = separator != SPACES and {len(cells) for _, cells in rows} == {len(first)} != {1}
+    if guide.expects_tokens:
+        return is_even and guide.known.tokens is not None
+    return bool(numeric) or (is_even and len(rows) > 1)
+
+
+def _heads_text(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether this row is unlike the texts below it: shorter, and with none of their labels."""
+    if any(key(cell) in _TEXT_NAMES for cell in cells):
+        return True
+    if len(below) < 2 or any(len(row) != len(cells) for row in below):
+        return False
+    columns = list(zip(cells, zip(*below, strict=True), strict=True))
+    is_shorter = any(2 * len(name) < min(map(len, column)) for name, column in columns)
+    return is_shorter and all(name not in column for name, column in columns)
+
+
 def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
-    readings = guide.chosen, guide.known
-    stated = [name for one in readings for name in (*one.id, *one.time, *one.channels)]
-    stated += [name for one in readings for name in (one.label, one.tokens) if name]
-    expected = {key(name) for name in stated if not _is_number(name)}
+    """The best of the full rows above the data that have words where it has numbers."""
+    expected = {key(name) for name in guide.stated_names() if not _is_number(name)}
 
     def known_names(cells: list[str]) -> int:
         ends = {*cells[:20], *cells[-20:]}
@@ -146,14 +175,16 @@ def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None
         values = [cell for index, cell in enumerate(cells) if index in numeric]
         numbers = [cell for cell in values if _is_number(cell)]
         words = sum(not is_missing(cell) for cell in values) - len(numbers)
+        below = [row for _, row in rows[at + 1 :]]
         if not numeric:
-            if (known_names(cells) and width > 1) or set(map(key, cells)) & expected:
+            if known_names(cells) or (width > 1 and at == 0 and _heads_text(cells, below)):
                 return at
         elif words > len(numbers):
             candidates.append(at)
-        elif not candidates and numbers and (known_names(cells) or _counts_up(numbers)):
-            return at
-        elif numbers:
+        elif numbers:  # data, unless these numbers are the steps of a wide table
+            is_new = {cell for row in below for cell in row}.isdisjoint(set(cells) - {*numbers, ""})
+            if not candidates and is_new and (known_names(cells) or _counts_up(numbers)):
+                return at
             break
 
     def merit(at: int) -> tuple[int, int, int]:
@@ -190,7 +221,7 @@ def _fill_out(names: list[str], body: list[list[str]], place: str) -> list[str]:
         return names
     if rows_end_empty:
         first_counts = _counts_up([cells[0] for cells in body], start=body[0][0])
-        is_named_so = max(id_rank(names[0]), time_rank(names[0]), is_row_number(names[0]))
+        is_named_so = as_id(names[0]) or as_time(names[0]) or is_row_number(names[0])
         if first_counts and (not is_named_so or DATE.fullmatch(body[0][1])):
             raise DataError(
                 f"{place}: the rows have one more field than the header, which may be R's row "

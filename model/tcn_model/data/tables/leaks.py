@@ -54,12 +54,13 @@ def _pattern(values: Floats, starts: Array, codes: Array | None, has_time: bool)
         return "a timestamp"
     if whole and (moves > 0).all() and np.ptp(values) == len(values) - 1:
         return "row numbers"
-    evenly_rising = moves[0] > 0 and np.allclose(moves, moves[0], rtol=0.01)
-    if evenly_rising and (not has_time or (moves[0] == 1 and np.ptp(values[starts]) == 0)):
+    even = moves[0] != 0 and np.allclose(moves, moves[0], rtol=0.01)
+    numbers_steps = whole and abs(moves[0]) == 1 and np.ptp(values[starts]) == 0
+    if even and (numbers_steps or not has_time):
         return "a counter"
     if whole and not moves.any():
         return "one value for each sequence"
-    if whole and codes is not None:
+    if codes is not None:
         value_of = np.zeros(codes.max() + 1, np.float32)
         value_of[codes] = values
         if (value_of[codes] == values).all():
@@ -82,6 +83,7 @@ def _refuse_flags_beside_the_label(steps: Floats, roles: Roles) -> None:
     for name in flags:
         if min(position[name], position[roles.label]) > max(signals):
             raise DataError(
-                f"{roles.columns.table.name}: {name!r} holds only 0 and 1 and stands by the label, "
-                "so it may be a channel or another label; say which with --channels or --ignore"
+                f"{roles.columns.table.name}: {name!r} holds only 0 and 1 and stands by the label "
+                f"{roles.label!r}, so it may be a channel or a label; say which with --channels, "
+                "--ignore or --label"
             )

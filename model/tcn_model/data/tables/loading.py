@@ -61,7 +61,9 @@ def load(
                 return read(block.column(name), mark)
             except BadCell as bad:
                 place = table.locate(first_row + bad.row)
-                raise DataError(f"{place}, column {name!r:.60}: {bad}") from None
+                raise DataError(
+                    f"{place}, column {name!r:.60}: {bad}; correct it, or --ignore the column"
+                ) from None
 
         values = np.empty((len(block), len(numbers)), np.float32)
         for index, name in enumerate(numbers):
@@ -84,6 +86,17 @@ def load(
     pa.default_memory_pool().release_unused()
     matrix = np.frombuffer(values, np.float32).reshape(rows, len(numbers))
     return Loaded(matrix, joined, all_times.readings() if times else None)
+
+
+def combined(columns: Sequence[Array]) -> Array:
+    """One code, counted from 0 in sorted order, for each combination of the columns' values."""
+    codes = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        ranks = np.unique(column, return_inverse=True)[1]
+        codes = (
+            np.unique(codes * len(ranks) + ranks, return_inverse=True)[1] if codes.any() else ranks
+        )
+    return codes
 
 
 def _convert_blocks(

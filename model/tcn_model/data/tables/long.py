@@ -1,6 +1,5 @@
 """Tables with a row for each step: many sequences told apart by an id, or one recording."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,20 +10,19 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.tables.columns import listed
 from tcn_model.data.tables.leaks import without_leaks
-from tcn_model.data.tables.loading import Coded, Loaded, load
+from tcn_model.data.tables.loading import Coded, Loaded, combined, load
+from tcn_model.data.tables.ordering import put_in_order, refuse_merged_sequences, time_warnings
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Table
-from tcn_model.data.tables.times import DAY, time_order
+from tcn_model.data.tables.times import DATE_ORDERS
 from tcn_model.errors import DataError
-
-_HOLE = 10  # times the usual step
 
 
 def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
-    loaded = load(table, roles.channels, roles.text_columns(guide), roles.time, roles.mark)
+    loaded = _load(table, roles, guide)
     owners = _owners(table, roles, loaded)
     labels = roles.labels(loaded, per_step=True)
-    times, order = _put_in_order(table, roles, loaded, owners.codes, guide)
+    times, order = put_in_order(table, roles, loaded, owners.codes, guide)
     bounds = np.concatenate([[0], np.cumsum(np.bincount(owners.codes))])
 
     def locate(row: int) -> str:
@@ -42,7 +40,11 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     if roles.guessed_channels:
         steps = without_leaks(steps, bounds, labels, roles)
     if times is not None:
-        roles.warnings += _time_warnings(times if order is None else times[order], bounds, locate)
+        moves = np.diff(times if order is None else times[order])
+        moves[bounds[1:-1] - 1] = np.nan  # from one sequence to the next
+        if order is not None:
+            refuse_merged_sequences(moves, order, owners.codes, roles, guide)
+        roles.warnings += time_warnings(moves, locate)
     elif guide.known.time:
         roles.warnings.append(
             f"{table.name} has no column {listed(guide.known.time)}, so rows keep their order."
@@ -77,6 +79,17 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     )
 
 
+def _load(table: Table, roles: Roles, guide: Guide) -> Loaded:
+    texts, kinds = roles.text_columns(guide), {roles.columns[name].kind for name in roles.time}
+    if len(roles.time) < 2 or kinds == {"date", "clock"}:
+        return load(table, roles.channels, texts, roles.time, roles.mark)
+    # Parts such as day and hour don't add up. They sort in turn.
+    parts = [load(table, times=[name], mark=roles.mark).times or {} for name in roles.time]
+    orders = [order for order in DATE_ORDERS if all(order in part for part in parts)]
+    ranks = {order: combined([part[order] for part in parts]).astype(float) for order in orders}
+    return replace(load(table, roles.channels, texts, mark=roles.mark), times=ranks)
+
+
 def _owners(table: Table, roles: Roles, loaded: Loaded) -> Coded:
     """Each row's sequence, and the sequences' ids."""
     columns = [loaded.texts[name].merged() for name in roles.id]
@@ -89,42 +102,10 @@ def _owners(table: Table, roles: Roles, loaded: Loaded) -> Coded:
         rows = len(loaded.values)
         if len(columns) < 2:
             return columns[0] if columns else Coded(["0"], np.zeros(rows, np.int32))
-        _, codes = np.unique([one.codes for one in columns], axis=1, return_inverse=True)
+        codes = combined([column.codes for column in columns])
     _, first_rows = np.unique(codes, return_index=True)
     ids = ["/".join(one.texts[one.codes[row]] for one in columns) for row in first_rows]
-    return Coded([id_ or str(index) for index, id_ in enumerate(ids)], codes.ravel())
-
-
-def _put_in_order(
-    table: Table, roles: Roles, loaded: Loaded, owners: Array, guide: Guide
-) -> tuple[Array | None, Array | None]:
-    """Each row's time, and the order of rows, which is None if they have it already."""
-    if loaded.times is None:
-        grouped = (owners[1:] >= owners[:-1]).all()
-        return None, None if grouped else np.argsort(owners, kind="stable")
-    readings = loaded.times
-    if [roles.columns[name].kind for name in roles.time] == ["clock"]:
-        clock = next(iter(readings.values()))
-        if clock.max() < DAY:  # a time of day starts again at midnight
-            readings = dict.fromkeys(readings, np.unwrap(clock, period=DAY))
-    return time_order(readings, owners, guide.dates, f"{table.name}, column {roles.time[0]!r}")
-
-
-def _time_warnings(times: Array, bounds: Array, locate: Callable[[int], str]) -> list[str]:
-    moves = np.diff(times)
-    moves[bounds[1:-1] - 1] = np.nan  # from one sequence to the next
-    some = moves[:: max(1, len(moves) // 100_003)]
-    usual = np.median(some[some > 0]) if (some > 0).any() else np.inf
-    findings = [
-        (moves == 0, "repeat the time before them, and keep their order in the file"),
-        (moves > _HOLE * usual, f"follow a hole of over {_HOLE} usual steps, which is not filled"),
-    ]
-    return [
-        f"{np.count_nonzero(rows):,} of {len(times):,} rows {what}; "
-        f"the first is at {locate(int(rows.argmax()) + 1)}."
-        for rows, what in findings
-        if rows.any()
-    ]
+    return Coded([id_ or str(index) for index, id_ in enumerate(ids)], codes)
 
 
 def _ends_before_padding(steps: Steps, bounds: Array) -> Array:

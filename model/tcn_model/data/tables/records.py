@@ -1,25 +1,28 @@
-"""JSON Lines and Parquet. A record that holds a whole sequence is spread out into rows."""
+"""Records as a table. One that holds a whole sequence is spread out into a row for each step."""
 
-import json
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
-from tcn_model.data.names import key, label_rank, numbered_channels, time_rank
-from tcn_model.data.source import Source
+from tcn_model.data.guide import Guide
+from tcn_model.data.names import Fit, as_label, as_time, key
 from tcn_model.data.tables.table import Table, distinct_names
-from tcn_model.data.values import require_dense
+from tcn_model.data.values import has_channels_first, require_dense
 from tcn_model.errors import DataError
 
-_GENERIC = {"sequence", "steps", "values", "series", "data", "signal", "tokens"}
+_GENERIC = {"sequence", "steps", "values", "series", "data", "signal", "tokens", "channels"}
+_TOKEN = "token"
+_LONGEST_VECTOR = 4
 
 
 class _Columns(Table):
+    has_every_column = False
+
     def __init__(self, name: str, block: pa.RecordBatch, locate: Callable[[int], str]) -> None:
         self.name = name
         self._block = block.rename_columns(distinct_names(block.schema.names, name))
@@ -33,84 +36,29 @@ class _Columns(Table):
         return self._locate(row)
 
 
-class _Parquet(Table):
-    def __init__(self, source: Source, stored: list[str]) -> None:
-        self.name = source.name
-        self._source = source
-        self._stored = dict(zip(distinct_names(stored, self.name), stored, strict=True))
-        self.take_sample(list(self._stored))
-
-    def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
-        stored = [self._stored[name] for name in columns]
-        for block in _parquet_blocks(self._source, stored):
-            yield block.select(stored).rename_columns(list(columns))
-
-    def locate(self, row: int) -> str:
-        return f"{self.name}, row {row + 1}"
-
-
-def _parquet_blocks(source: Source, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    # Sizes are counted as blocks come: asking a damaged file for them aborts the whole process.
-    size, rows = 0, 2**16 if source.most_bytes is None else 256
-    with source.open() as file:
-        for block in parquet.ParquetFile(file).iter_batches(
-            rows, columns=columns, use_threads=False
-        ):
-            block.validate(full=True)
-            size += block.nbytes
-            source.require_within_limit(size)
-            yield block
-
-
-def parquet_table(source: Source) -> Table:
-    with source.open() as file:
-        schema = parquet.ParquetFile(file).schema_arrow
-    if not any(map(pa.types.is_nested, schema.types)):
-        return _Parquet(source, schema.names)
-    records = [record for block in _parquet_blocks(source) for record in block.to_pylist()]
-    places = [f"{source.name}, row {row + 1}" for row in range(len(records))]
-    return _from_records(source.name, records, places)
-
-
-def json_table(source: Source) -> Table:
-    placed = list(_json_values(source))
-    return _from_records(source.name, [value for _, value in placed], [at for at, _ in placed])
-
-
-def _json_values(source: Source) -> Iterator[tuple[str, Any]]:
-    """A value from each line; or the items of one JSON array, or of a request's `sequences`."""
-    with suppress(ValueError, RecursionError):
-        whole = json.loads("".join(source.lines()))
-        if isinstance(whole, dict) and isinstance(whole.get("sequences"), list):
-            whole = [{"sequence": steps} for steps in whole["sequences"]]
-        is_records = isinstance(whole, list) and all(isinstance(one, dict) for one in whole)
-        for number, value in enumerate(whole if is_records else [whole], 1):
-            yield f"{source.name}, record {number}", value
-        return
-    for place, line in source.placed_lines(comments=("//", "#", "```")):
-        try:
-            yield place, json.loads(line)
-        except json.JSONDecodeError as error:
-            raise DataError(f"{place}, column {error.colno}: not valid JSON: {error.msg}") from None
-        except (ValueError, RecursionError):
-            raise DataError(f"{place}: it is nested too deeply, or a number is too long") from None
-
-
-def _from_records(name: str, records: list[Any], places: list[str]) -> Table:
+def table_of_records(name: str, records: list[Any], places: list[str], guide: Guide) -> Table:
+    ignored = set(map(key, (*guide.chosen.ignore, *guide.known.ignore)))
+    stated = set(map(key, guide.stated_names()))
     records = [one if isinstance(one, dict) else {"sequence": one} for one in records]
-    nested = any(isinstance(value, list) for one in records for value in one.values())
-    spread = [
-        _spread(one, place) if nested else one for one, place in zip(records, places, strict=True)
+    records = (
+        [{field: one[field] for field in one if key(field) not in ignored} for one in records]
+        if ignored
+        else records
+    )
+    are_readings = _are_readings(records, guide)
+    records = [
+        _flattened(record, place, stated, are_readings, guide)
+        for record, place in zip(records, places, strict=True)
     ]
-    names = list(dict.fromkeys(chain.from_iterable(spread)))
-    require_dense(len(names) * len(spread), sum(map(len, spread)), name)
-    if not nested:
-        columns = {field: _as_array([one.get(field) for one in spread]) for field in names}
+    fields = list(dict.fromkeys(chain.from_iterable(records)))
+    require_dense(len(fields) * len(records), sum(map(len, records)), name)
+    if not any(isinstance(value, list) for record in records for value in record.values()):
+        columns = {field: _as_array([one.get(field) for one in records]) for field in fields}
         return _Columns(name, pa.record_batch(columns), places.__getitem__)
 
-    lengths = [_count_steps(one, place) for one, place in zip(spread, places, strict=True)]
-    require_dense(len(names) * sum(lengths), sum(lengths), name)
-    columns = {field: _join_field(field, spread, lengths, places) for field in names}
+    lengths = [_count_steps(one, place) for one, place in zip(records, places, strict=True)]
+    require_dense(len(fields) * sum(lengths), sum(lengths), name)
+    columns = {field: _join_field(field, records, lengths, places) for field in fields}
     owners, starts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum([0, *lengths])
     table = _Columns(
         name,
@@ -118,29 +66,70 @@ def _from_records(name: str, records: list[Any], places: list[str]) -> Table:
         lambda row: f"{places[owners[row]]}, step {row - starts[owners[row]] + 1}",
     )
     table.records = owners.astype(np.int32)
+    table.tokens = _TOKEN if _TOKEN in fields else None
     table.constants = frozenset(
-        " ".join(field.split()) for field in names if not isinstance(spread[0].get(field), list)
+        " ".join(field.split()) for field in fields if not isinstance(records[0].get(field), list)
     )
     return table
 
 
-def _spread(record: dict[str, Any], place: str) -> dict[str, Any]:
-    """The record with a flat list for each channel, however its steps were written."""
-    fields: dict[str, Any] = {}
+def _are_readings(records: list[dict[str, Any]], guide: Guide) -> bool:
+    """Whether each record is one timed step, so that a short list, as in `acc`, is a vector."""
+    first = records[0] if records else {}
+    times = [key(field) for field in first if as_time(field) and not isinstance(first[field], list)]
+    sizes = {len(one) for record in records for one in record.values() if isinstance(one, list)}
+    is_stated = any(key(field) in times for field in (*guide.chosen.time, *guide.known.time))
+    return is_stated or (bool(times) and max(sizes, default=0) <= _LONGEST_VECTOR)
+
+
+def _flattened(
+    record: dict[str, Any], place: str, stated: set[str], is_reading: bool, guide: Guide
+) -> dict[str, Any]:
+    """The record with a value or a flat list in each field, however it was nested."""
+    if not any(isinstance(value, list | dict) for value in record.values()):
+        return record
+    fields: list[tuple[str, Any]] = []
+    alone = sum(isinstance(value, list | dict) for value in record.values()) == 1
     for name, value in record.items():
         first = value[0] if isinstance(value, list) and value else None
+        is_generic = key(name) in _GENERIC and key(name) not in stated
+        prefix = "" if is_generic else f"{name}_"
         if isinstance(value, dict):
-            fields |= {inner: one for inner, one in value.items() if isinstance(one, list)}
-        elif isinstance(first, list | dict):
-            fields |= _transposed(value, f"{place}, {name!r:.40}")
-        elif isinstance(value, list) and key(name) in _GENERIC:
-            fields["token" if isinstance(first, str) else numbered_channels(1)[0]] = value
+            fields += [(prefix + inner, one) for inner, one in value.items()]
+        elif isinstance(value, list) and is_reading:
+            fields += [(f"{name}_{at}", one) for at, one in enumerate(value)]
+        elif isinstance(first, dict):
+            fields += [
+                (("" if alone else prefix) + inner, one)
+                for inner, one in _transposed(value, f"{place}, {name!r:.40}")
+            ]
+        elif isinstance(first, list):
+            prefix = "channel_" if is_generic or alone else prefix
+            fields += [
+                (f"{prefix}{at}", one)
+                for at, one in _channels(value, f"{place}, {name!r:.40}", guide)
+            ]
+        elif isinstance(value, list) and (is_generic or (alone and key(name) == "target")):
+            fields.append((_TOKEN if isinstance(first, str) else "channel_0", value))
         else:
-            fields[name] = value
-    return fields
+            fields.append((name, value))
+    for name, count in Counter(name for name, _ in fields).items():
+        if count > 1:
+            raise DataError(f"{place}: two of its fields would both be the channel {name!r:.40}")
+    for name, value in fields:
+        inner = value[0] if isinstance(value, list) and value and not is_reading else value
+        if isinstance(inner, list | dict) and inner:
+            raise DataError(f"{place}: {name!r:.40} is nested more deeply than steps of channels")
+    return dict(fields)
 
 
-def _transposed(steps: list[Any], place: str) -> dict[str, list[Any]]:
+def _channels(matrix: list[Any], place: str, guide: Guide) -> Iterable[tuple[Any, list[Any]]]:
+    if has_channels_first(len(matrix), len(matrix[0]), place, guide):
+        return enumerate(matrix)
+    return _transposed(matrix, place)
+
+
+def _transposed(steps: list[Any], place: str) -> Iterable[tuple[Any, list[Any]]]:
     first = steps[0]
     for number, step in enumerate(steps, 1):
         alike = isinstance(step, type(first)) and len(step) == len(first)
@@ -150,21 +139,20 @@ def _transposed(steps: list[Any], place: str) -> dict[str, list[Any]]:
                 f"got {step!r:.60}"
             )
     if isinstance(first, dict):
-        return {name: [step[name] for step in steps] for name in first}
-    columns = map(list, zip(*steps, strict=True))
-    return dict(zip(numbered_channels(len(first)), columns, strict=True))
+        return [(name, [step[name] for step in steps]) for name in first]
+    return enumerate(map(list, zip(*steps, strict=True)))
 
 
 def _count_steps(record: dict[str, Any], place: str) -> int:
     lengths = {name: len(value) for name, value in record.items() if isinstance(value, list)}
-    signals = [name for name in lengths if not label_rank(name) and time_rank(name) < 2]
+    signals = [name for name in lengths if not as_label(name) and as_time(name) != Fit.CERTAIN]
     if not signals or not lengths[signals[0]]:
         raise DataError(f"{place}: expected a list with at least one step")
     for name, length in lengths.items():
         if length != lengths[signals[0]]:
             raise DataError(
                 f"{place}: expected {lengths[signals[0]]} values in {name!r:.40}, one for each "
-                f"step, got {length}"
+                f"step, got {length}; --ignore leaves a field out"
             )
     return lengths[signals[0]]
 

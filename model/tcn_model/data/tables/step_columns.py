@@ -6,12 +6,15 @@ from itertools import pairwise
 from tcn_model.data import names
 from tcn_model.data.guide import Guide
 from tcn_model.data.tables.roles import Roles
-from tcn_model.data.tables.structure import ids_repeat
+from tcn_model.data.tables.times import CLOCK, DATE
 from tcn_model.errors import DataError
 
-_STEP_STEMS = {"", "t", "time", "step", "timestep", "att", "sample", "day", "hour", "week"}
-_CHANNEL_STEMS = {"ch", "chan", "channel", "sensor", "s", "axis", "dim", "lead", "emg", "eeg"}
-_SURELY_STEPS = 20  # this many numbered columns are steps, unless something says otherwise
+Runs = dict[str, list[tuple[float, str]]]  # by stem: each column's step and name, in order
+
+_STEP_STEMS = {"t", "time", "step", "timestep", "att", "sample", "day", "hour", "week", "lag"}
+_CHANNEL_STEMS = {"ch", "chan", "channel", "sensor", "axis", "dim", "lead", "emg", "eeg"}
+_MANY_NUMBERED = 20  # this many numbered columns are steps, unless something says otherwise
+_MANY_UNNAMED = 64  # and this many in a table with no header
 _UNNAMED = names.numbered_channels(1)[0]
 
 
@@ -20,87 +23,94 @@ def find_step_columns(roles: Roles, guide: Guide) -> dict[str, list[str]]:
     columns, shape = roles.columns, guide.chosen.shape
     if shape in ("long", "continuous") or columns.table.records is not None:
         return {}
-    if roles.channels and shape is None:
-        return {}
-    if columns.table.has_header and any(
-        map(columns.find, guide.known.steps[:1] + guide.known.steps[-1:])
-    ):
-        required = columns.require(guide.known.steps, "a step")
-        return _by_stem(required, columns.table.name) or {_UNNAMED: required}
-
-    numbers = roles.channels or [one.name for one in roles.free() if one.kind == "number"]
     if not columns.table.has_header:
-        everything = roles.channels or [column.name for column in roles.free()]
-        return (
-            {_UNNAMED: everything} if shape or _rows_are_sequences(roles, guide, everything) else {}
-        )
-    if shape is None and not _is_wide(roles, guide, numbers):
-        return {}
-    if not numbers:
-        return {}
-    return _by_stem(numbers, columns.table.name) or {_UNNAMED: numbers}
+        steps = roles.channels or [column.name for column in roles.free()]
+        return {_UNNAMED: steps} if steps and (shape or _is_headerless_wide(roles, guide)) else {}
 
-
-def _numbered(columns: list[str]) -> dict[str, list[tuple[float, str]]]:
-    """The longest runs of columns that share a stem, such as x1, x2, ... and y1, y2, ..."""
-    runs = defaultdict(list)
-    spelling: dict[str, str] = {}
-    for name in columns:
-        if found := names.stem_and_number(name):
-            runs[spelling.setdefault(names.key(found[0]), found[0])].append((found[1], name))
-    longest = max(map(len, runs.values()), default=0)
-    return {stem: sorted(run) for stem, run in runs.items() if len(run) > max(1, longest / 2)}
-
-
-def _by_stem(columns: list[str], place: str) -> dict[str, list[str]]:
-    runs = _numbered(columns)
-    if 2 * sum(map(len, runs.values())) <= len(columns):
-        return {}
-    every = sorted({number for run in runs.values() for number, _ in run})
-    moves = [after - before for before, after in pairwise(every)]
-    if moves.count(1) > len(moves) / 2:
-        every += [before + 1 for before, move in zip(every, moves, strict=False) if move > 1]
-    for stem, run in runs.items():
-        for number in sorted(set(every).difference(number for number, _ in run))[:1]:
-            raise DataError(f"{place}: the column for step {stem}{number:g} is missing")
-    steps = {stem: [name for _, name in run] for stem, run in runs.items()}
-    return steps if len(steps) > 1 else {_UNNAMED: next(iter(steps.values()))}
-
-
-def _is_wide(roles: Roles, guide: Guide, numbers: list[str]) -> bool:
+    numbers = roles.channels or roles.free_numbers()
     runs = _numbered(numbers)
-    stems = set(map(names.key, runs))
-    count = max(map(len, runs.values()), default=0)
-    if guide.one_sequence or 2 * sum(map(len, runs.values())) <= len(numbers):
-        return False
-    repeats = ids_repeat(roles)
-    if (repeats and roles.time) or len(numbers) == guide.width or stems <= _CHANNEL_STEMS:
-        return False
-    if guide.known.shape == "wide" or (
-        stems <= _STEP_STEMS - {""} and count > 2 and not roles.time
-    ):
-        return True
-    if roles.time and not (stems <= _STEP_STEMS and count > 2):
-        return False
-    if not repeats and not roles.time and (count >= _SURELY_STEPS or roles.id or stems == {""}):
-        return True
-    if repeats and count < _SURELY_STEPS:
-        return False
-    raise _undecided(roles)
+    known = guide.known.steps
+    if not roles.channels and any(map(columns.find, known[:1] + known[-1:])):
+        required = columns.require(known, "a step")
+        return _checked(runs, roles) if _numbered(required) else {_UNNAMED: required}
+    if shape == "wide":
+        return _checked(runs, roles) or ({_UNNAMED: numbers} if numbers else {})
+    if roles.channels and not set(map(names.key, runs)) <= _STEP_STEMS:
+        return {}
+    return _checked(runs, roles) if runs and _is_wide(roles, guide, runs) else {}
 
 
-def _rows_are_sequences(roles: Roles, guide: Guide, columns: list[str]) -> bool:
-    if guide.one_sequence or roles.id or roles.time or len(columns) == 1:
-        return False
-    if guide.width is not None:
-        return guide.width == 1
-    if len(columns) >= _SURELY_STEPS or (roles.columns.table.label_first and roles.label == "1"):
-        return True
-    raise _undecided(roles)
-
-
-def _undecided(roles: Roles) -> DataError:
+def undecided_shape(roles: Roles) -> DataError:
     return DataError(
         f"{roles.columns.table.name}: each row could be a whole sequence, or one step; say which "
         "with --shape wide, or with --shape long or --shape continuous"
     )
+
+
+def _numbered(columns: list[str]) -> Runs:
+    """The runs of columns that share a stem, as x1, x2, ... do, if they are most of the table."""
+    dated = [name for name in columns if DATE.fullmatch(name) or CLOCK.fullmatch(name)]
+    runs: Runs = defaultdict(list)
+    if len(dated) > 1:
+        runs["time"] = [(float(at), name) for at, name in enumerate(dated)]
+    else:
+        spelling: dict[str, str] = {}
+        for name in columns:
+            if found := names.stem_and_number(name):
+                runs[spelling.setdefault(names.key(found[0]), found[0])].append((found[1], name))
+    longest = max(map(len, runs.values()), default=0)
+    runs = {stem: sorted(run) for stem, run in runs.items() if len(run) > max(1, longest / 2)}
+    return runs if 2 * sum(map(len, runs.values())) > len(columns) else {}
+
+
+def _checked(runs: Runs, roles: Roles) -> dict[str, list[str]]:
+    """The runs as channels, if each has every step once."""
+    steps = sorted({step for run in runs.values() for step, _ in run})
+    moves = [after - before for before, after in pairwise(steps)]
+    if moves.count(1) > len(moves) / 2:
+        steps += [before + 1 for before, move in zip(steps, moves, strict=False) if move > 1]
+    for stem, run in runs.items():
+        missing = set(steps).difference(step for step, _ in run)
+        if missing or len(run) > len(steps):
+            fault = f"step {stem}{min(missing):g} is missing" if missing else "a step comes twice"
+            raise DataError(f"{roles.columns.table.name}: the column for {fault}")
+    return {
+        stem if len(runs) > 1 else _UNNAMED: [name for _, name in run] for stem, run in runs.items()
+    }
+
+
+def _is_wide(roles: Roles, guide: Guide, runs: Runs) -> bool:
+    """Numbered columns may be steps (t1, t2, ...) or channels (ch1, ch2, ...)."""
+    stems, count = set(map(names.key, runs)), max(map(len, runs.values()))
+    named_as_steps = stems <= _STEP_STEMS and count > 2
+    are_channels = stems <= _CHANNEL_STEMS or count * len(runs) == guide.width
+    are_channels |= len(runs) > 1 and count <= 4 and not roles.id  # as in ax1, ay1, ax2, ay2
+    are_channels |= guide.in_class_folder and not named_as_steps
+    if are_channels or (roles.ids_repeat() and roles.time):
+        return False
+    if guide.known.shape == "wide" or (named_as_steps and not roles.time):
+        return True
+    if roles.time:  # rows that follow each other in time, unless the columns say the same
+        is_plain, wide = not (named_as_steps or stems == {""}), False
+    elif roles.ids_repeat():  # rows of one sequence, unless the id is a subject's
+        is_plain, wide = count < _MANY_NUMBERED, False
+    else:
+        is_plain, wide = count >= _MANY_NUMBERED or bool(roles.id) or stems == {""}, True
+    if not is_plain:
+        raise undecided_shape(roles)
+    return wide
+
+
+def _is_headerless_wide(roles: Roles, guide: Guide) -> bool:
+    free = roles.free()
+    if roles.id or roles.time or roles.channels or len(free) == 1:
+        return False
+    if guide.in_class_folder:
+        return roles.columns.rows == 1
+    if guide.width is not None:
+        return guide.width == 1
+    is_archive = roles.columns.table.label_first and roles.label == "1"
+    has_a_clock = roles.columns.rows > 12 and any(column.counts_up for column in free[:2])
+    if (is_archive or len(free) >= _MANY_UNNAMED) and not has_a_clock:
+        return True
+    raise undecided_shape(roles)

@@ -76,7 +76,10 @@ def _read(cells: pa.Array, mark: Mark | None) -> Readings:
         return dict.fromkeys(DATE_ORDERS, read_floats(cells.cast(pa.int64()), None) / per_second)
     first = as_text(cells[:1]).to_pylist()
     if not any(DATE.fullmatch(cell.strip()) or CLOCK.fullmatch(cell.strip()) for cell in first):
-        return dict.fromkeys(DATE_ORDERS, read_floats(cells, mark))
+        try:
+            return dict.fromkeys(DATE_ORDERS, read_floats(cells, mark))
+        except BadCell as bad:
+            raise BadCell(bad.row, str(bad).replace("a number", "a time", 1)) from None
     cells = as_text(cells)
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):

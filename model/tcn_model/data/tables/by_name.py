@@ -1,0 +1,108 @@
+"""Gives columns the roles that are stated for them, or that their names suggest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from tcn_model.data import names
+from tcn_model.data.guide import Guide
+from tcn_model.data.names import Fit
+from tcn_model.data.tables.columns import Column, listed
+from tcn_model.data.tables.roles import Roles
+from tcn_model.data.tables.time_columns import take_time
+from tcn_model.errors import DataError
+
+ANOTHER_LABEL, ANOTHER_ID = "another label", "another id"
+
+
+def take_stated(roles: Roles, guide: Guide) -> None:
+    """What the user chose must be there. Of what a model knows, only its channels must be."""
+    columns, chosen, known = roles.columns, guide.chosen, guide.known
+    can_match = columns.table.has_header or known.shape != "wide"
+
+    def present(remembered: Iterable[str | None]) -> list[str]:
+        """All of them, or none."""
+        found = [columns.find(name) for name in remembered if name and can_match]
+        return [name for name in found if name] if all(found) else []
+
+    def one(option: str, required: str | None, remembered: str | None) -> str | None:
+        found = columns.require([required], option) if required else present([remembered])
+        return found[0] if found else None
+
+    roles.id = columns.require(chosen.id, "--id") or present(known.id)
+    roles.time = columns.require(chosen.time, "--time") or present(known.time)
+    roles.tokens = one("--tokens", chosen.tokens, known.tokens)
+    required_label = chosen.label if guide.with_labels else None
+    roles.label = one("--label", required_label, chosen.label or known.label)
+    if chosen.channels:
+        roles.channels = columns.require(chosen.channels, "--channels")
+    elif any(present([name]) for name in known.channels):
+        roles.channels = columns.require(known.channels, "a channel")
+
+    if guide.is_first and columns.table.has_every_column:
+        columns.require(chosen.ignore, "--ignore")
+    ignored = [found for name in chosen.ignore for found in present([name])]
+    # The label may be part of the id: one subject can do each activity once.
+    stated = [*{*roles.id, roles.label}, *roles.time, roles.tokens, *roles.channels, *ignored]
+    if twice := [name for name, count in Counter(stated).items() if name and count > 1]:
+        raise DataError(f"{columns.table.name}: the column {twice[0]!r} is given two roles")
+    ignored += [found for name in known.ignore for found in present([name]) if found not in stated]
+    roles.set_aside = dict.fromkeys(ignored, "")
+
+
+def take_named(roles: Roles, guide: Guide) -> None:
+    for column in roles.free():
+        if names.is_row_number(column.name) and _could_number_rows(column):
+            roles.set_aside[column.name] = "row numbers" if any(column.cells) else ""
+
+    labels = _fitting(roles, names.as_label)
+    if roles.label is None and (guide.with_labels or not roles.channels):
+        roles.label = next(iter(_the_best(labels, Fit.LIKELY, "--label", roles)), None)
+    roles.set_aside |= {name: ANOTHER_LABEL for name in labels if name != roles.label}
+
+    if not roles.id:
+        ids = _fitting(roles, names.as_id)
+        repeating = {name: fit for name, fit in ids.items() if not roles.columns[name].is_unique}
+        roles.id = _the_best(repeating, Fit.POSSIBLE, "--id", roles) or list(ids)[:1]
+    roles.set_aside |= dict.fromkeys(_fitting(roles, names.as_id), ANOTHER_ID)
+    take_time(roles)
+
+
+def _could_number_rows(column: Column) -> bool:
+    """`NO` may be a gas and `index` a finger; and pandas leaves a real id unnamed too."""
+    if not any(column.cells) or column.kind == "text":
+        return not any(column.cells) or column.is_unique
+    return column.kind == "number" and column.is_discrete and (column.is_unique or column.counts_up)
+
+
+def _fitting(roles: Roles, fit_of: Callable[[str], Fit]) -> dict[str, Fit]:
+    """The free columns that are named for a role, and hold what it needs."""
+    fits = {column: fit_of(column.name) for column in roles.free()}
+    return {
+        column.name: fit
+        for column, fit in fits.items()
+        if fit
+        and not _is_the_sequence_itself(column)
+        and _could_hold(column, fit, fit_of is names.as_label)
+    }
+
+
+def _could_hold(column: Column, fit: Fit, is_label: bool) -> bool:
+    """Fractions are measurements, unless they are a target or a score, or ids such as 1.2."""
+    if column.is_discrete or is_label:
+        return column.is_discrete or fit != Fit.LIKELY
+    return fit == Fit.CERTAIN and column.comes_in_runs and not column.is_varied
+
+
+def _is_the_sequence_itself(column: Column) -> bool:
+    is_named_so = names.key(column.name) in ("sequence", "seq", "series")
+    return is_named_so and column.kind == "text" and column.is_varied
+
+
+def _the_best(fits: dict[str, Fit], least: Fit, option: str, roles: Roles) -> list[str]:
+    best = [name for name, fit in fits.items() if fit == max(least, *fits.values())]
+    if len(best) > 1:
+        raise DataError(
+            f"{roles.columns.table.name}: the {option[2:]} could be any of {listed(best)}; "
+            f"choose with {option}"
+        )
+    return best
