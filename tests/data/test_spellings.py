@@ -139,6 +139,7 @@ def test_repeated_times_and_holes_are_reported(read):
         ("b,9,#DIV/0!,2,run", "line 13, column 'acc_x': expected a number, got '#DIV/0!'"),
         ("b,9,5 kg,2,run", "line 13, column 'acc_x': expected a number"),
         ("b,9,1,inf,run", "line 13, column 'acc_y': expected a finite number"),
+        ('b,9,1,2,"run', "after line 11: a quote is never closed"),
         ("b,9,1,run", "line 13: expected 5 fields, as in the header, got 4"),
         ("b,9,1,5,2,run", "line 13: expected 5 fields, as in the header, got 6"),
         ("b,,1,2,run", "line 13, column 'time': expected a time"),

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tcn_model.data.source import Source
-from tcn_model.data.tables.dialect import SPACES, Dialect, Row, split_rows
+from tcn_model.data.tables.dialect import SPACES, Dialect, split_rows
+from tcn_model.data.tables.header import Row
 from tcn_model.data.tables.table import Table
 from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
@@ -51,9 +52,12 @@ class DelimitedTable(Table):
                         yield last.select(columns)
                     count, last = count + len(block), block if len(block) else last
         except pa.ArrowInvalid:
+            self._refuse_open_quote()
             self._explain_failure()
             raise
         if last is not None:
+            if "\n" in last.columns[-1][-1].as_py():
+                self._refuse_open_quote()
             self._refuse_summary(last, count - 1)
             yield last.select(columns)
 
@@ -62,11 +66,12 @@ class DelimitedTable(Table):
             line, _ = next(islice(rows, row, None), (0, []))
         return f"{self.name}, line {line}" if line else f"{self.name}, row {row + 1}"
 
-    def _rows(self) -> Generator[Row]:
+    def _rows(self, strict: bool = False) -> Generator[Row]:
         """The rows of data as Python reads them, which is slower but counts lines."""
         skipped = self._dialect.skipped_lines
         with closing(self._source.lines()) as lines:
-            for line, cells in split_rows(islice(lines, skipped, None), self._dialect.separator):
+            below = islice(lines, skipped, None)
+            for line, cells in split_rows(below, self._dialect.separator, strict):
                 yield skipped + line, cells
 
     def _rewrite(self) -> None:
@@ -114,6 +119,18 @@ class DelimitedTable(Table):
                         f"{self.name}, line {line}: expected {len(self._names)} fields, as in the "
                         f"header, got {len(cells)}"
                     )
+
+    def _refuse_open_quote(self) -> None:
+        """Parsers take all the rows after an unclosed quote as the text of one cell."""
+        line = self._dialect.skipped_lines
+        try:
+            for line, _ in self._rows(strict=True):  # noqa: B007
+                pass
+        except csv.Error as error:
+            if "end of data" in str(error):
+                raise DataError(
+                    f"{self.name}, after line {line}: a quote is never closed"
+                ) from None
 
     def _refuse_summary(self, block: pa.RecordBatch, row: int) -> None:
         for column in block.columns[:3]:
