@@ -1,5 +1,6 @@
 import gzip
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
 from tests.data import samples
 from tests.data.samples import FORMATS, as_npy, as_npz, assert_is_the_sample, labels_of, table
+from tests.processes import run
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
@@ -165,3 +167,20 @@ def test_a_broken_file_is_refused_with_its_cause_and_place(read, content, messag
 def test_a_small_upload_may_not_unpack_past_the_limit(content):
     with pytest.raises(DataError, match="unpacks to more than 1,000,000 bytes"):
         read_content("the body", content, Guide(), most_bytes=10**6)
+
+
+def test_a_process_can_exit_straight_after_a_refusal(tmp_path):
+    """Arrow's threads outlive a read, and abort the process if they then touch Python."""
+    (tmp_path / "data.csv").write_text("label,t1,t2,t3\na,1,2,3\nTotal,1,2,3\n")
+    script = """
+import contextlib, os, pathlib, sys
+from tcn_model.data.files import DataError, read_files
+for _ in range(15):
+    for _ in range(4):
+        if not os.fork():
+            with contextlib.suppress(DataError):
+                read_files([pathlib.Path("data.csv")])
+            sys.exit()
+    print(*(os.wait()[1] for _ in range(4)), flush=True)
+"""
+    assert run(sys.executable, "-c", script, cwd=tmp_path).stdout.split() == ["0"] * 60

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import zlib
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import key
 from tcn_model.data.numpy_files import read_numpy
-from tcn_model.data.source import Source
+from tcn_model.data.source import PARQUET, Source
 from tcn_model.data.tables import read_table
 from tcn_model.data.tables.delimited import DelimitedTable
 from tcn_model.data.tables.dialect import find_dialect
@@ -37,7 +36,7 @@ def read_source(source: Source, guide: Guide) -> Dataset:
             f"{source.name}: it is not {source.encoding} text; save it as UTF-8, or name its "
             "encoding, as in --encoding cp1252 or --encoding utf-16"
         ) from None
-    except (OSError, EOFError, zlib.error, csv.Error, pa.ArrowException) as error:
+    except (OSError, EOFError, csv.Error, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"can't read {source.name}: {reason!s:.300}") from None
 
@@ -47,7 +46,7 @@ def _read(source: Source, guide: Guide) -> Dataset:
         raise DataError(f"{source.name}: expected a table as CSV or Parquet; save the sheet as CSV")
     if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
         return _without_columns(read_numpy(source, guide), guide, "label", "shape")
-    if source.starts_with(b"PAR1"):
+    if source.starts_with(PARQUET):
         return read_table(parquet_table(source, guide), guide)
 
     first = _first_line(source)

@@ -4,6 +4,7 @@ import io
 import re
 import tokenize
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,7 +28,7 @@ _ROLES = {
     "channels": re.compile(r"channels"),
     "ids": re.compile(r"ids?"),
 }
-_DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, RuntimeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, RuntimeError)
 _FEWEST_STEPS_IN_A_ROW = 8  # fewer columns than this might as well be channels
 _MOST_CHANNELS = 64  # and so might this many, in a very tall array
 

@@ -1,48 +1,59 @@
 """The bytes of one data file, from a disk or from a request."""
 
-import gzip
 import io
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, cast
+
+import pyarrow as pa
 
 from tcn_model.errors import DataError
 
+PARQUET = b"PAR1"
 _GZIP = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
 class Source:
+    """It opens as one of Arrow's own streams.
+
+    Arrow reads ahead in threads that can outlive a read, and one that touches a Python file while
+    the interpreter is exiting aborts the process.
+    """
+
     name: str
-    open: Callable[[], IO[bytes]]
+    open: Callable[[], pa.NativeFile]
     encoding: str = "utf-8"
     most_bytes: int | None = None  # once unpacked
 
     @classmethod
     def of_file(cls, path: Path, encoding: str) -> "Source":
-        if path.is_file():
-            return cls(str(path), lambda: path.open("rb"), encoding)
-        return replace(cls.of_bytes(str(path), path.read_bytes()), encoding=encoding)  # a pipe
+        with path.open("rb") as file:
+            if file.seekable():
+                return cls(str(path), lambda: pa.OSFile(str(path)), encoding)
+            return replace(cls.of_bytes(str(path), file.read()), encoding=encoding)  # a pipe
 
     @classmethod
     def of_bytes(cls, name: str, content: bytes, most_bytes: int | None = None) -> "Source":
-        return cls(name, lambda: io.BytesIO(content), most_bytes=most_bytes)
+        copy = pa.allocate_buffer(len(content))
+        memoryview(copy).cast("B")[:] = content
+        return cls(name, lambda: pa.BufferReader(copy), most_bytes=most_bytes)
 
     def unpacked(self) -> "Source":
         if not self.starts_with(_GZIP):
             return self
-        if self.most_bytes is None:
-            return replace(self, open=lambda: cast(IO[bytes], _Gunzipped(self.open())))
-        with _Gunzipped(self.open()) as file:
-            content = file.read(self.most_bytes + 1)
+        unpacking = replace(self, open=lambda: pa.CompressedInputStream(self.open(), "gzip"))
+        if self.most_bytes is None and not unpacking.starts_with(PARQUET):  # which must seek
+            return unpacking
+        with unpacking.open() as file:
+            content = file.read(self.most_bytes and self.most_bytes + 1)
         self.require_within_limit(len(content))
-        return replace(self, open=lambda: io.BytesIO(content))
+        return replace(self, open=Source.of_bytes(self.name, content).open)
 
     def starts_with(self, prefix: bytes) -> bool:
         with self.open() as file:
-            return file.read(len(prefix)) == prefix
+            return bool(file.read(len(prefix)) == prefix)
 
     def lines(self) -> Generator[str]:
         with io.TextIOWrapper(self.open(), self.encoding) as text:
@@ -59,13 +70,3 @@ class Source:
     def require_within_limit(self, size: int) -> None:
         if self.most_bytes is not None and size > self.most_bytes:
             raise DataError(f"{self.name}: it unpacks to more than {self.most_bytes:,} bytes")
-
-
-class _Gunzipped(gzip.GzipFile):
-    def __init__(self, packed: IO[bytes]) -> None:
-        super().__init__(fileobj=packed, mode="rb")
-        self._packed = packed
-
-    def close(self) -> None:
-        super().close()
-        self._packed.close()

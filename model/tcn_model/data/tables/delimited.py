@@ -3,10 +3,11 @@
 import csv
 import io
 import re
+import weakref
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from itertools import islice
-from typing import IO
+from threading import Event
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,7 @@ from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
 
 _BLOCK_BYTES = 2**20
+_RELEASE_SECONDS = 1
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
@@ -31,7 +33,7 @@ class DelimitedTable(Table):
         self.label_first = dialect.separator in ("\t", SPACES)
         self._source = source
         self._dialect = dialect
-        self._rewritten: bytes | None = None
+        self._rewritten: Source | None = None
         self._names = dialect.names or []
         with closing(self._rows()) as rows:
             head = [cells for _, cells in islice(rows, 20)]
@@ -46,7 +48,7 @@ class DelimitedTable(Table):
     def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
         count, last = 0, None
         try:
-            with self._open() as file, self._parse(file) as reader:
+            with closing(self._parse()) as reader:
                 for block in map(_without_empty_rows, reader):
                     if last is not None and len(block):
                         yield last.select(columns)
@@ -75,7 +77,7 @@ class DelimitedTable(Table):
                 yield skipped + line, cells
 
     def _rewrite(self) -> None:
-        """Give Arrow the even, singly separated rows that it needs."""
+        """Give Arrow the even, singly separated rows of UTF-8 that it needs."""
         widths = [len(cells) for _, cells in self._rows()]
         width = len(self._names) or max(widths)
         require_dense(width * len(widths), sum(widths), self.name)
@@ -84,32 +86,34 @@ class DelimitedTable(Table):
         self._names = self._names or [str(number) for number in range(1, width + 1)]
         text = io.StringIO()
         csv.writer(text).writerows(cells + [""] * (width - len(cells)) for _, cells in self._rows())
-        self._rewritten = text.getvalue().encode()
+        self._rewritten = Source.of_bytes(self.name, text.getvalue().encode())
 
-    def _open(self) -> IO[bytes]:
-        return self._source.open() if self._rewritten is None else io.BytesIO(self._rewritten)
+    def _parse(self) -> Generator[pa.RecordBatch]:
+        separator = "," if self._rewritten else self._dialect.separator
 
-    def _parse(self, file: IO[bytes]) -> arrow_csv.CSVStreamingReader:
-        original = self._rewritten is None
-        separator = self._dialect.separator if original else ","
-        return arrow_csv.open_csv(
-            file,
+        def skip_if_empty(row: arrow_csv.InvalidRow) -> str:
+            return "error" if row.text.strip(f'{separator} \t"') else "skip"
+
+        released = Event()
+        weakref.finalize(skip_if_empty, released.set)
+        options = [
             arrow_csv.ReadOptions(
                 column_names=self._names,
-                skip_rows=self._dialect.skipped_lines if original else 0,
-                encoding=self._source.encoding if original else "utf-8",
+                skip_rows=0 if self._rewritten else self._dialect.skipped_lines,
                 block_size=self._block_bytes,
                 use_threads=False,
             ),
             arrow_csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: (
-                    "error" if row.text.strip(f'{separator} \t"') else "skip"
-                ),
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_empty
             ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
-        )
+        ]
+        try:
+            yield from arrow_csv.open_csv((self._rewritten or self._source).open(), *options)
+        finally:
+            # Arrow's thread must let go of the handler before the interpreter can safely exit.
+            del skip_if_empty, options
+            released.wait(_RELEASE_SECONDS)
 
     def _explain_failure(self) -> None:
         with closing(self._rows()) as rows:
@@ -140,7 +144,7 @@ class DelimitedTable(Table):
 
 
 def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
-    if dialect.names is None or dialect.separator == SPACES:
+    if dialect.names is None or dialect.separator == SPACES or source.encoding != "utf-8":
         return True
     with closing(source.lines()) as lines:  # Arrow takes a quote after a space as plain text
         return any(f'{dialect.separator} "' in line for line in islice(lines, 200))
