@@ -50,6 +50,7 @@ def run(service: Service, listener: socket.socket) -> None:
     )
     logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
+    gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
     uvicorn.Server(config).run([listener])
 
 

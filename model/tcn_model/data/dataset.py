@@ -64,8 +64,9 @@ class Dataset:
             raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
         if self.channels == wanted:
             return self.sequences
-        names_match = set(map(key, wanted)) <= set(map(key, self.channels))
-        if are_unnamed(wanted) or (are_unnamed(self.channels) and not names_match):
+        if are_unnamed(wanted) or (
+            are_unnamed(self.channels) and not {*wanted} <= {*self.channels}
+        ):
             if len(self.channels) != len(wanted):
                 raise DataError(
                     f"{self.name}: expected {len(wanted)} channels, got {len(self.channels)} "

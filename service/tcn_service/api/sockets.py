@@ -16,10 +16,11 @@ from tcn_service.api.routing import by_size, encode, service_of
 from tcn_service.api.schemas import AppendRequest
 from tcn_service.api.streams import STREAM
 from tcn_service.problems import Problem
+from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
 
 _CLOSE_CODES = 4000  # plus the HTTP status
-_EXPIRY_MARGIN = 0.1  # seconds
+_LONGEST_CHECK_INTERVAL = 30  # seconds
 _LONGEST_REASON = 123  # bytes, by RFC 6455
 
 
@@ -30,11 +31,25 @@ async def stream_socket(socket: WebSocket) -> None:
         return
     await socket.accept()
     with suppress(WebSocketDisconnect):
-        try:
-            await _converse(socket, **socket.path_params)
-        except Problem as problem:
+        if problem := await _talk_until_refused(socket, **socket.path_params):
             reason = problem.document()["detail"].encode()[:_LONGEST_REASON]
             await socket.close(_CLOSE_CODES + problem.status, reason.decode(errors="ignore"))
+
+
+async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Problem | None:
+    tasks = [
+        asyncio.create_task(_converse(socket, name, stream)),
+        asyncio.create_task(_watch_for_expiry(service_of(socket), name, stream)),
+    ]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*done)
+    except Problem as problem:
+        return problem
+    finally:
+        for task in tasks:
+            task.cancel()
+    return None
 
 
 async def _converse(socket: WebSocket, name: str, stream: str) -> None:
@@ -43,7 +58,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
     reply, epoch = await service.streams.attach(name, stream)
     while True:
         await socket.send_text(encode(reply).decode())
-        frame = await _next_frame(socket, name, stream)
+        frame = await socket.receive()
         if frame["type"] == "websocket.disconnect":
             return
         try:
@@ -58,13 +73,10 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
             raise problem from None
 
 
-async def _next_frame(socket: WebSocket, name: str, stream: str) -> Message:
-    """Wait for a frame for as long as the stream lives."""
-    service = service_of(socket)
+async def _watch_for_expiry(service: Service, name: str, stream: str) -> None:
+    """Raises once the stream is gone. A timeout on each frame would slow every one of them."""
     while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(service.settings.stream_ttl + _EXPIRY_MARGIN):
-                return await socket.receive()
+        await asyncio.sleep(min(service.settings.stream_ttl, _LONGEST_CHECK_INTERVAL))
         await service.streams.attach(name, stream)
 
 
