@@ -76,7 +76,7 @@ def steps(reference: Reference, folder: Path) -> Iterator[Row]:
 
         for _ in range(20):
             require_agreement(model.push(streams, chunks), usual())
-        return ratio(*compare(usual, lambda: model.push(streams, chunks)), count)
+        return ratio(*compare(usual, lambda: model.push(streams, chunks), rounds=21), count)
 
     yield "One step of 256 streams", measure(256)
     yield "One step of 1 stream", measure(1)

@@ -4,9 +4,12 @@ import hashlib
 import os
 import weakref
 from collections.abc import Sequence
+from itertools import repeat
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tcn_model.arrays import Steps
 from tcn_model.errors import InputError, ModelFileError, TCNError
@@ -98,22 +101,21 @@ class Model:
         return int(window)
 
     def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[StreamAnswer]:
+        ends = [stream.offset + len(steps) for stream, steps in zip(streams, chunks, strict=True)]
         advances = [
-            Advance(
-                stream._key, stream.offset, stream._history, steps, (stream.offset + len(steps),)
-            )
-            for stream, steps in zip(streams, chunks, strict=True)
+            Advance(stream._key, stream.offset, stream._history, steps, wanted)
+            for stream, steps, wanted in zip(streams, chunks, zip(ends), strict=True)
         ]
         results = self.engine.advance(advances)
-        if bad := overflowed(results):
-            raise overflow_error("steps" if len(results) == 1 else f"chunks[{bad[0]}]")
-        answers = []
-        for stream, advance, values in zip(streams, advances, results, strict=True):
-            advance.history.extend(advance.steps)
-            stream.offset = offset = advance.wanted[0]
-            start = offset - stream.window if offset > stream.window else 0
-            answers.append(StreamAnswer(self.classes, values[0], start, offset))
-        return answers
+        values = np.concatenate(results)  # [streams, classes]
+        if overflowed([values]):
+            raise overflow_error(f"chunks[{overflowed(results)[0]}]" if len(ends) > 1 else "steps")
+        starts = []
+        for stream, steps, end in zip(streams, chunks, ends, strict=True):
+            stream._history.extend(steps)
+            stream.offset = end
+            starts.append(end - stream.window if end > stream.window else 0)
+        return list(map(StreamAnswer, repeat(self.classes), values, starts, ends))
 
 
 class Stream:
