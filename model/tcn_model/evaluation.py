@@ -8,7 +8,7 @@ from tcn_model.arrays import Floats
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
-from tcn_model.runtime.inputs import overflow_error, overflowed
+from tcn_model.runtime.inputs import require_finite
 from tcn_model.runtime.model import Model
 from tcn_model.spec import Description
 
@@ -34,8 +34,7 @@ class Scores:
 
 def classify(model: Model, dataset: Dataset) -> list[Floats]:
     answers = model.engine.classify(dataset.as_input_of(model.spec))
-    if bad := overflowed(answers):
-        raise overflow_error(dataset.locate(bad[0], 0))
+    require_finite(answers, lambda index: dataset.locate(index, 0))
     return answers
 
 

@@ -100,9 +100,9 @@ def demo(
     serve: Annotated[bool, Option(help="Serve the model once it is trained.")] = True,
 ) -> None:
     """Train on bundled data, print the test accuracy and a curl line, and serve."""
-    from tcn_service import server
-
     if serve:  # find out now, and not after training
+        from tcn_service import server
+
         choose_provider(provider)
         server.listen(Settings(host, port)).close()
     messages.print(f"Which of nine people is speaking? Data: {demo_data.CREDIT}.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
-from tcn_model.runtime.inputs import overflow_error, overflowed
+from tcn_model.runtime.inputs import require_finite
 from tcn_service.scheduler import IsAbandoned, Scheduler
 
 
@@ -18,6 +18,5 @@ async def classify(
     engine = model.engine
     cost = engine.classify_cost(sequences)
     answers = await scheduler.submit(engine.classify, sequences, cost, is_abandoned)
-    if bad := overflowed(answers):
-        raise overflow_error(locate(bad[0]))
+    require_finite(answers, locate)
     return answers

@@ -1,7 +1,7 @@
 """Turns what a user sends into checked arrays, or says what is wrong and where."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -174,6 +174,11 @@ def overflowed(answers: Sequence[Floats]) -> list[int]:
     if not answers or _within(LARGEST_VALUE, np.concatenate(answers)):
         return []
     return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
+
+
+def require_finite(answers: Sequence[Floats], locate: Callable[[int], str]) -> None:
+    if bad := overflowed(answers):
+        raise overflow_error(locate(bad[0]))
 
 
 def overflow_error(place: str) -> InputError:

@@ -17,7 +17,7 @@ from tcn_model.graph.model_file import cut
 from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
-from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed
+from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite
 from tcn_model.runtime.provider import Provider, ProviderChoice, choose_provider
 from tcn_model.runtime.selfcheck import check_plans
 from tcn_model.runtime.stepper import Advance
@@ -69,8 +69,7 @@ class Model:
     def predict(self, sequences: Any) -> Sequence[Prediction | StepPredictions]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
         answers = self.engine.classify(self.reader.read_sequences(sequences))
-        if bad := overflowed(answers):
-            raise overflow_error(f"sequences[{bad[0]}]")
+        require_finite(answers, "sequences[{}]".format)
         if self.spec.readout == "per_step":
             return [StepPredictions(self.classes, values) for values in answers]
         return [Prediction(self.classes, values) for values in answers]

@@ -1,7 +1,7 @@
 """The batch route."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fastapi import Request, Response
 from numpy.lib.format import MAGIC_PREFIX
@@ -69,7 +69,7 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
 
 
 def _read_file(model: Model, content: bytes, most_bytes: int) -> _Batch:
-    guide = replace(Guide().for_model(model.spec), with_labels=False)
+    guide = Guide(with_labels=False).for_model(model.spec)
     dataset = read_content("the body", content, guide, most_bytes)
     sequences = dataset.as_input_of(model.spec)
     return _Batch(sequences, lambda index: dataset.locate(index, 0), dataset.ids, dataset.warnings)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tcn_model.arrays import Array
 from tcn_model.data.guide import Guide
-from tcn_model.data.tables.columns import Column, listed
+from tcn_model.data.tables.columns import listed, the_only
 from tcn_model.data.tables.loading import combined, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.errors import DataError
@@ -43,12 +43,12 @@ def find_label(roles: Roles) -> str | None:
         ids = combined([codes[name] for name in roles.id]) if ids is None else ids
         constant = [column for column in few if _is_fixed_by(ids, codes[column.name])]
         if constant or table.records is not None:
-            return _the_only(constant, roles)
+            return the_only([one.name for one in constant], "--label", table.name)
     rows_are_texts = not roles.time and (roles.tokens or text)
     if not (roles.wide or rows_are_texts):
         ends = {roles.columns.all()[0], free[-1]}
         few = [one for one in few if one.is_steady and (one.kind == "text" or one in ends)]
-    return _the_only(few, roles)
+    return the_only([one.name for one in few], "--label", table.name)
 
 
 def refuse_hidden_sequences(roles: Roles, guide: Guide) -> None:
@@ -62,12 +62,12 @@ def refuse_hidden_sequences(roles: Roles, guide: Guide) -> None:
             f"{parting[0]}; if that tells sequences apart, say --id "
             f"{','.join([*roles.id, parting[0]])}, and if it names channels, give each a column"
         )
-    if guide.is_first and not (roles.id or guide.chosen.channels) and roles.label:
-        for column in _columns_that_fix_the_label(roles, roles.label):
-            raise DataError(
-                f"{name}: each {column!r} has one label, so it may tell sequences apart; say so "
-                "with --id, or leave it out with --ignore"
-            )
+    is_open = guide.is_first and not (roles.id or guide.chosen.channels)
+    if is_open and roles.label and (fixing := _columns_that_fix_the_label(roles, roles.label)):
+        raise DataError(
+            f"{name}: each {fixing[0]!r} has one label, so it may tell sequences apart; say so "
+            "with --id, or leave it out with --ignore"
+        )
 
 
 def _question_named_id(roles: Roles) -> None:
@@ -137,12 +137,3 @@ def _codes(roles: Roles, columns: list[str]) -> dict[str, Array]:
     """Whole columns, since the first rows alone may mislead."""
     loaded = load(roles.columns.table, texts=columns).texts if columns else {}
     return {name: column.codes for name, column in loaded.items()}
-
-
-def _the_only(candidates: list[Column], roles: Roles) -> str | None:
-    if len(candidates) > 1:
-        raise DataError(
-            f"{roles.columns.table.name}: the label could be any of "
-            f"{listed(column.name for column in candidates)}; choose with --label"
-        )
-    return candidates[0].name if candidates else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from tcn_model.data import names
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import Fit
-from tcn_model.data.tables.columns import Column, listed
+from tcn_model.data.tables.columns import Column, the_only
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.time_columns import take_time
 from tcn_model.errors import DataError
@@ -56,13 +56,14 @@ def take_named(roles: Roles, guide: Guide) -> None:
 
     labels = _fitting(roles, names.as_label)
     if roles.label is None and (guide.with_labels or not roles.channels):
-        roles.label = next(iter(_the_best(labels, Fit.LIKELY, "--label", roles)), None)
+        roles.label = _the_best(labels, Fit.LIKELY, "--label", roles)
     roles.set_aside |= {name: ANOTHER_LABEL for name in labels if name != roles.label}
 
     if not roles.id:
         ids = _fitting(roles, names.as_id)
         repeating = {name: fit for name, fit in ids.items() if not roles.columns[name].is_unique}
-        roles.id = _the_best(repeating, Fit.POSSIBLE, "--id", roles) or list(ids)[:1]
+        best = _the_best(repeating, Fit.POSSIBLE, "--id", roles)
+        roles.id = [best] if best else list(ids)[:1]
     roles.set_aside |= dict.fromkeys(_fitting(roles, names.as_id), ANOTHER_ID)
     take_time(roles)
 
@@ -98,11 +99,6 @@ def _is_the_sequence_itself(column: Column) -> bool:
     return is_named_so and column.kind == "text" and column.is_varied
 
 
-def _the_best(fits: dict[str, Fit], least: Fit, option: str, roles: Roles) -> list[str]:
+def _the_best(fits: dict[str, Fit], least: Fit, option: str, roles: Roles) -> str | None:
     best = [name for name, fit in fits.items() if fit == max(least, *fits.values())]
-    if len(best) > 1:
-        raise DataError(
-            f"{roles.columns.table.name}: the {option[2:]} could be any of {listed(best)}; "
-            f"choose with {option}"
-        )
-    return best
+    return the_only(best, option, roles.columns.table.name)

@@ -74,8 +74,10 @@ class Column:
     @property
     def is_prose(self) -> bool:
         """Whether its cells are sentences, or long runs of letters as in DNA."""
+        if self.kind != "text" or not self.is_varied:
+            return False
         wordy = sum(" " in cell or (len(cell) > 10 and cell.isalpha()) for cell in self.cells)
-        return self.kind == "text" and self.is_varied and wordy > len(self.cells) / 2
+        return wordy > len(self.cells) / 2
 
     @property
     def is_steady(self) -> bool:
@@ -136,3 +138,13 @@ def listed(names: Iterable[str], most: int = 12, longest: int = 60) -> str:
     if len(names) > most:
         names = [*names[: most - 2], f"{len(names) - most + 1} more", names[-1]]
     return ", ".join(names)
+
+
+def the_only(candidates: list[str], option: str, file: str) -> str | None:
+    """The one candidate for a role, if there is any. With several, `option` must choose."""
+    if len(candidates) > 1:
+        raise DataError(
+            f"{file}: the {option.removeprefix('--')} could be any of {listed(candidates)}; "
+            f"choose with {option}"
+        )
+    return candidates[0] if candidates else None
