@@ -48,6 +48,8 @@ class Description(Frozen):
     classes: tuple[str, ...] = Field(min_length=2)
     channels: tuple[str, ...] | None = Field(None, min_length=1)
     vocabulary: tuple[str, ...] | None = Field(None, min_length=1)  # entry 0 is "unknown"
+    # With thresholds, several classes can hold at once: those that reach their own.
+    thresholds: tuple[float, ...] | None = None
     gaps: bool = False
     statistics: ChannelStatistics | None = None
     reading: Reading | None = None
@@ -60,6 +62,8 @@ class Description(Frozen):
         for names in (self.classes, self.channels or (), self.vocabulary or ()):
             if len(set(names)) < len(names):
                 raise ValueError("a class, channel or token is named twice")
+        if self.thresholds is not None and len(self.thresholds) != len(self.classes):
+            raise ValueError("expected one threshold for each class")
         if self.statistics:
             sizes = {len(self.statistics.mean), len(self.statistics.spread)}
             if sizes != {len(self.channels or ())}:
