@@ -1,41 +1,48 @@
 """Runs a model file on a dataset, and scores it."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tcn_model.arrays import Floats
+from tcn_model.arrays import Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
+from tcn_model.metrics import Bin
 from tcn_model.runtime.inputs import require_finite
 from tcn_model.runtime.model import Model
+from tcn_model.scores import PIECE_VALUES, ClassScores, Scores, score, score_pieces
 from tcn_model.spec import Description
 
+__all__ = [
+    "Bin",
+    "ClassScores",
+    "Scores",
+    "classify",
+    "classify_in_pieces",
+    "evaluate",
+    "labels_to_score",
+    "score",
+]
 
-@dataclass(frozen=True)
-class ClassScores:
-    count: int
-    precision: float
-    recall: float
-    f1: float
+# Ranking needs every probability at once. Past both of these, that would dwarf the data itself.
+_MOST_RANKED_VALUES, _FEW_CLASSES = 2**26, 32
 
-
-@dataclass(frozen=True)
-class Scores:
-    count: int  # of sequences, or of steps for a model that labels each
-    accuracy: float
-    balanced_accuracy: float
-    macro_f1: float
-    classes: list[str]  # the model's, then any that only the data has
-    confusion: list[list[int]]  # a row for each true class, a column for each predicted one
-    per_class: dict[str, ClassScores]
+_Stretch = tuple[int, Steps, int]  # its sequence, its steps, and how many of them only lead in
 
 
-def classify(model: Model, dataset: Dataset) -> list[Floats]:
-    answers = model.engine.classify(dataset.as_input_of(model.spec))
-    require_finite(answers, lambda index: dataset.locate(index, 0))
-    return answers
+def evaluate(model: Model, dataset: Dataset) -> Scores:
+    spec = model.spec
+    truth = labels_to_score(dataset, spec, per_step=spec.readout == "per_step")
+    pieces = classify_in_pieces(model, dataset)
+    if len(spec.classes) > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
+        scores = score_pieces(truth, pieces, spec.thresholds)
+    else:
+        scores = score(truth, np.concatenate(list(pieces)), spec.thresholds)
+    perplexity = math.exp(scores.log_loss) if spec.predicts_next_token else None
+    return replace(scores, perplexity=perplexity)
 
 
 def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Labels:
@@ -43,8 +50,14 @@ def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Lab
     truth = dataset.labels_by_step() if per_step else dataset.require_labels()
     if truth.per_step != per_step:
         raise DataError(f"{dataset.name}: each step has a label, and the model labels sequences")
-    unknown = [name for name in truth.names if name not in model.classes]
-    if len(unknown) == len(truth.names):
+    if truth.multi_label and model.thresholds is None:
+        raise DataError(f"{dataset.name}: it has several labels at once, and the model gives one")
+    known = set(model.classes)
+    if model.predicts_next_token:
+        tokens = [name if name in known else model.classes[0] for name in truth.names]
+        return truth.renamed(tokens, model.classes)
+    unknown = [name for name in truth.names if name not in known]
+    if unknown and len(unknown) == len(truth.names):
         raise DataError(
             f"{dataset.name}: none of the labels ({', '.join(unknown):.80}) is one of the "
             f"model's classes ({', '.join(model.classes):.80})"
@@ -52,25 +65,40 @@ def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Lab
     return truth.renamed(truth.names, [*model.classes, *unknown])
 
 
-def evaluate(model: Model, dataset: Dataset) -> Scores:
-    truth = labels_to_score(dataset, model.spec, per_step=model.spec.readout == "per_step")
-    classes = list(truth.names)
-    answers = classify(model, dataset)
-    predicted = np.concatenate([values.argmax(axis=-1).ravel() for values in answers])
-    cells = truth.codes.astype(np.int64) * len(classes) + predicted
-    confusion = np.bincount(cells, minlength=len(classes) ** 2).reshape(len(classes), -1)
+def classify(model: Model, dataset: Dataset) -> list[Floats]:
+    """Each sequence's probabilities: [classes], or [time, classes]."""
+    answers = model.engine.classify(dataset.as_input_of(model.spec))
+    require_finite(answers, lambda index: dataset.locate(index, 0))
+    return answers
 
-    right, counts, claimed = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    recall = right / np.maximum(counts, 1)
-    precision = right / np.maximum(claimed, 1)
-    f1 = 2 * right / np.maximum(counts + claimed, 1)
-    figures = zip(counts.tolist(), precision.tolist(), recall.tolist(), f1.tolist(), strict=True)
-    return Scores(
-        count=int(counts.sum()),
-        accuracy=float(right.sum() / counts.sum()),
-        balanced_accuracy=float(recall[counts > 0].mean()),
-        macro_f1=float(f1[counts + claimed > 0].mean()),
-        classes=classes,
-        confusion=confusion.tolist(),
-        per_class={name: ClassScores(*row) for name, row in zip(classes, figures, strict=True)},
-    )
+
+def classify_in_pieces(model: Model, dataset: Dataset) -> Iterator[Floats]:
+    """The same probabilities end to end, as [rows, classes], in pieces of bounded size."""
+    most_rows = max(1, PIECE_VALUES // len(model.classes))
+    piece: list[_Stretch] = []
+    rows = 0
+    for stretch in _stretches(model, dataset, most_rows):
+        if rows >= most_rows:
+            yield _classify_piece(model, dataset, piece)
+            piece, rows = [], 0
+        piece.append(stretch)
+        rows += len(stretch[1]) if model.spec.readout == "per_step" else 1
+    yield _classify_piece(model, dataset, piece)
+
+
+def _stretches(model: Model, dataset: Dataset, most_rows: int) -> Iterator[_Stretch]:
+    """A step's answer depends only on its receptive field, so a long sequence can be cut."""
+    reach = model.spec.receptive_field - 1
+    for index, steps in enumerate(dataset.as_input_of(model.spec)):
+        size = max(most_rows, reach) if model.spec.readout == "per_step" else len(steps)
+        for start in range(0, len(steps), size):
+            lead_in = min(start, reach)
+            yield index, steps[start - lead_in : start + size], lead_in
+
+
+def _classify_piece(model: Model, dataset: Dataset, piece: list[_Stretch]) -> Floats:
+    owners, sequences, lead_ins = zip(*piece, strict=True)
+    answers = model.engine.classify(list(sequences))
+    require_finite(answers, lambda index: dataset.locate(owners[index], 0))
+    rows = map(np.atleast_2d, answers)
+    return np.concatenate([one[lead_in:] for one, lead_in in zip(rows, lead_ins, strict=True)])

@@ -31,6 +31,10 @@ class Reading(Frozen):
     id: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
     label: str | None = None
+    label_columns: tuple[str, ...] = ()  # in place of `label`: a column of 0 and 1 for each class
+    label_separator: str | None = Field(None, min_length=1)  # between the labels in one cell
+    next_token: bool = False  # each token's label is the token after it
+    group: str | None = None
     channels: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()  # a wide table's columns, if every sequence filled them
@@ -54,6 +58,10 @@ class Description(Frozen):
     statistics: ChannelStatistics | None = None
     reading: Reading | None = None
     training: dict[str, JsonValue] = {}
+
+    @property
+    def predicts_next_token(self) -> bool:
+        return self.reading is not None and self.reading.next_token
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

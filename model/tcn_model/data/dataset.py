@@ -1,11 +1,11 @@
 """Sequences with their labels, however they were stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tcn_model.arrays import Steps
+from tcn_model.arrays import Array, Steps
 from tcn_model.data.labels import Labels
 from tcn_model.data.names import are_unnamed, key, numbered_channels
 from tcn_model.errors import DataError
@@ -22,6 +22,8 @@ class Dataset:
     vocabulary: tuple[str, ...] | None = None  # with one, the sequences are indices into it
     labels: Labels | None = None
     why_unlabelled: str = "it has no labels"
+    groups: Array | None = None  # each sequence's subject or machine, as an index into the names
+    group_names: tuple[str, ...] = ()
     reading: Reading = field(default_factory=Reading)
     notes: tuple[str, ...] = ()  # how the file was understood
     warnings: tuple[str, ...] = ()  # what may be wrong with its content
@@ -35,7 +37,29 @@ class Dataset:
         labels = self.require_labels()
         if labels.per_step:
             return labels
-        return Labels(labels.names, np.repeat(labels.codes, self.lengths()), per_step=True)
+        return Labels(labels.names, np.repeat(labels.codes, self.lengths(), axis=0), per_step=True)
+
+    def pieces(self, spans: Sequence[tuple[int, int, int]]) -> "Dataset":
+        """The dataset of these stretches, each a sequence's index, a start and an end."""
+        lengths = self.lengths()
+        owners, starts, ends = np.array(spans, np.int64).reshape(-1, 3).T
+        if not ((starts >= 0) & (starts < ends) & (ends <= np.take(lengths, owners))).all():
+            raise ValueError("expected stretches that hold steps, and lie within their sequences")
+        rows = owners
+        if self.labels and self.labels.per_step:
+            sizes, first_rows = ends - starts, np.cumsum([0, *lengths])[owners] + starts
+            rows = np.arange(sizes.sum()) + np.repeat(first_rows - (sizes.cumsum() - sizes), sizes)
+        return replace(
+            self,
+            sequences=[self.sequences[index][start:end] for index, start, end in spans],
+            ids=[
+                self.ids[index] + ("" if end - start == lengths[index] else f"[{start}:{end}]")
+                for index, start, end in spans
+            ],
+            locate=lambda piece, step: self.locate(int(owners[piece]), int(starts[piece]) + step),
+            labels=self.labels and self.labels.select(rows),
+            groups=None if self.groups is None else self.groups[owners],
+        )
 
     def lengths(self) -> list[int]:
         return [len(steps) for steps in self.sequences]

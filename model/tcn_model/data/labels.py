@@ -18,8 +18,10 @@ _MOST_FRACTIONAL_CLASSES = 20
 
 @dataclass(frozen=True)
 class Labels:
+    """A row is a sequence; or with `per_step`, a step, with the sequences end to end."""
+
     names: tuple[str, ...]
-    codes: Array  # into `names`: one for each sequence, or one for each step, end to end
+    codes: Array  # [rows] into `names`; or where several classes can hold, bool [rows, names]
     per_step: bool = False
 
     @classmethod
@@ -34,13 +36,33 @@ class Labels:
         codes = [part.renamed(part.names, names).codes for part in parts]
         return cls(names, np.concatenate(codes), parts[0].per_step)
 
+    @property
+    def multi_label(self) -> bool:
+        return self.codes.ndim == 2
+
+    def indicators(self) -> Array:
+        """Which classes hold, as bool [rows, classes]."""
+        return self.codes if self.multi_label else self.codes[:, None] == np.arange(len(self.names))
+
+    def select(self, rows: Array | slice) -> "Labels":
+        return replace(self, codes=self.codes[rows])
+
     def counts(self) -> dict[str, int]:
-        counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+        if self.multi_label:
+            counts = self.codes.sum(axis=0)
+        else:
+            counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
         return dict(zip(self.names, counts.tolist(), strict=True))
 
     def renamed(self, new_names: Sequence[str], order: Sequence[str]) -> "Labels":
         """Give each class its new name, and code them by `order`. Any other is unlabelled."""
         code_of = {name: code for code, name in enumerate(order)}
+        if self.multi_label:
+            holds = np.zeros((len(self.codes), len(order)), bool)
+            for name, column in zip(new_names, self.codes.T, strict=True):
+                if name in code_of:
+                    holds[:, code_of[name]] |= column
+            return replace(self, names=tuple(order), codes=holds)
         recode = [*(code_of.get(name, UNLABELLED) for name in new_names), UNLABELLED]
         return replace(self, names=tuple(order), codes=np.array(recode, np.int32)[self.codes])
 
