@@ -30,6 +30,7 @@ from benchmarks.timing import print_table
 
 SECONDS = 2.0
 STREAMS = 256
+TENSOR_KINDS = {"binary": True, "JSON": False}
 Call = Callable[[], Awaitable[object]]
 
 
@@ -43,21 +44,42 @@ class Server:
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     async def caller(
-        self, method: str, path: str, body: object = None, kind: str = "application/json"
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        kind: str = "application/json",
+        json_length: int | None = None,
     ) -> Call:
         """Repeats one request on its own connection, at far less cost than a full client."""
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         content = body if isinstance(body, bytes) else json.dumps(body or {}).encode()
         head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(content)}"
+        if json_length:
+            head += f"\r\ninference-header-content-length: {json_length}"
         request = f"{head}\r\ncontent-type: {kind}\r\n\r\n".encode() + content
 
         async def call() -> None:
             writer.write(request)
             headers = await reader.readuntil(b"\r\n\r\n")
             reply = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", headers)[0]))
+            assert headers.startswith(b"HTTP/1.1 2"), reply[:500]
             assert b'"detail"' not in reply, reply[:500]
 
         return call
+
+    async def inferrer(self, model: str, steps: list, binary: bool, **parameters: object) -> Call:
+        """A /v2 request as tritonclient writes it, with binary or JSON tensors both ways."""
+        tensor = {"name": "sequences", "shape": [1, *np.shape(steps)], "datatype": "FP32"}
+        body = {"inputs": [tensor], "parameters": {"binary_data_output": binary, **parameters}}
+        path = f"/v2/models/{model}/infer"
+        if not binary:
+            tensor["data"] = np.ravel(steps).tolist()
+            return await self.caller("POST", path, body)
+        values = np.float32(steps).tobytes()
+        tensor["parameters"] = {"binary_data_size": len(values)}
+        text = json.dumps(body).encode()
+        return await self.caller("POST", path, text + values, "application/octet-stream", len(text))
 
     async def rate(self, calls: Sequence[Call], each: int = 1) -> str:
         await asyncio.gather(*(call() for call in calls))
@@ -96,7 +118,10 @@ async def measure(server: Server, reference: Reference) -> AsyncIterator[tuple[s
         await socket.send(frame)
         assert '"label"' in await socket.recv()
 
-    predict = f"/v1/models/{reference.name}-{reference.batch_readout}/predict"
+    batch_model, stream_model = (
+        f"{reference.name}-{readout}" for readout in (reference.batch_readout, "last")
+    )
+    predict = f"/v1/models/{batch_model}/predict"
     body = {"sequences": [noise(reference.length)]}
     clients = [await server.caller("POST", predict, body) for _ in range(32)]
     yield "Batch route, 32 clients, JSON: requests a second", await server.rate(clients)
@@ -111,12 +136,25 @@ async def measure(server: Server, reference: Reference) -> AsyncIterator[tuple[s
         clients = [await server.caller("POST", predict, file.getvalue(), kind) for _ in range(32)]
         yield f"Batch route, 32 clients, `{kind}`", await server.rate(clients)
 
-    streams = f"/v1/models/{reference.name}-last/streams"
+    for kind, binary in TENSOR_KINDS.items():
+        clients = [
+            await server.inferrer(batch_model, *body["sequences"], binary) for _ in range(32)
+        ]
+        yield f"`/v2`, 32 clients, {kind} tensors", await server.rate(clients)
+
+    streams = f"/v1/models/{stream_model}/streams"
     paths, step = [f"{streams}/{index}" for index in range(STREAMS)], noise(1)
     for path in paths:
         await (await server.caller("PUT", path))()
     clients = [await server.caller("POST", path, {"steps": step}) for path in paths]
     yield "256 streams, a step a request: steps a second", await server.rate(clients)
+
+    for kind, binary in TENSOR_KINDS.items():
+        clients = [
+            await server.inferrer(stream_model, step, binary, sequence_id=str(index))
+            for index in range(STREAMS)
+        ]
+        yield f"256 streams, a step a `/v2` request, {kind}", await server.rate(clients)
 
     sockets = [await connect(f"ws://127.0.0.1:{server.port}{path}/ws") for path in paths]
     for socket in sockets:

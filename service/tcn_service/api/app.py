@@ -13,6 +13,7 @@ from fastapi_offline import FastAPIOffline
 from tcn_service.api import predict, sockets, status, streams
 from tcn_service.api.errors import handle_errors
 from tcn_service.api.openapi import complete
+from tcn_service.api.v2 import infer, metadata
 from tcn_service.service import Service
 
 _DESCRIPTION = """
@@ -21,6 +22,8 @@ of channel values.
 
 A stream's answer is the batch answer on its steps from `start` to `offset`, within 1e-4, however
 they were chunked. Open one with PUT before you append to it.
+
+Clients written for Triton or KServe use the Open Inference Protocol, under `/v2`.
 """
 
 
@@ -41,7 +44,8 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # First, and not through `include_router`: routes are tried in order, and nesting costs time.
-    routers = [predict.router, streams.direct, streams.ordinary, status.router]
+    direct = [predict.router, streams.direct, infer.router]
+    routers = [*direct, streams.ordinary, status.router, metadata.router]
     app.router.routes[:0] = [sockets.route, *(route for one in routers for route in one.routes)]
     app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
     handle_errors(app)

@@ -1,4 +1,4 @@
-"""Every failure, as the problem details of RFC 9457."""
+"""Every failure, as the problem details of RFC 9457, or under /v2 in that protocol's shape."""
 
 from http import HTTPStatus
 
@@ -10,6 +10,7 @@ from starlette.routing import Match
 
 from tcn_model import DataError, InputError
 from tcn_service.api.routing import encode
+from tcn_service.api.v2.paths import is_in_protocol
 from tcn_service.problems import Overloaded, Problem, TooManyStreams
 from tcn_service.scheduler import Abandoned
 
@@ -31,30 +32,36 @@ def handle_errors(app: FastAPI) -> None:
     app.add_exception_handler(Exception, _fault)
 
 
-def _respond(problem: Problem, status: int | None = None) -> Response:
+def _respond(request: Request, problem: Problem, status: int | None = None) -> Response:
     problem.status = HTTPStatus(status or problem.status)
     headers = {"Retry-After": "1"} if isinstance(problem, Overloaded | TooManyStreams) else None
-    return Response(encode(problem.document()), problem.status, headers, MEDIA_TYPE)
+    if not is_in_protocol(request.scope["path"]):
+        return Response(encode(problem.document()), problem.status, headers, MEDIA_TYPE)
+    status = HTTPStatus.BAD_REQUEST if problem.status == Problem.status else problem.status
+    error = {"error": problem.document()["detail"], **problem.members}
+    return Response(encode(error), status, headers, "application/json")
 
 
-async def _refused(_: Request, error: Exception) -> Response:
-    return _respond(as_problem(error))
+async def _refused(request: Request, error: Exception) -> Response:
+    return _respond(request, as_problem(error))
 
 
 async def _abandoned(_: Request, __: Exception) -> Response:
     return Response(status_code=_CLIENT_CLOSED_REQUEST)
 
 
-async def _invalid_parameter(_: Request, error: RequestValidationError) -> Response:
+async def _invalid_parameter(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
-    return _respond(Problem(f"{first['loc'][-1]}: {first['msg']}, got {first['input']!r:.60}"))
+    return _respond(
+        request, Problem(f"{first['loc'][-1]}: {first['msg']}, got {first['input']!r:.60}")
+    )
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     detail = (
         f"{request.method} {request.scope['path']:.200}: {error.detail}; /docs lists the routes"
     )
-    response = _respond(Problem(detail), error.status_code)
+    response = _respond(request, Problem(detail), error.status_code)
     if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
         routes = [one for one in request.app.routes if one.matches(request.scope)[0] != Match.NONE]
         allowed = {method for route in routes for method in getattr(route, "methods", ["GET"])}
@@ -62,6 +69,6 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     return response
 
 
-async def _fault(_: Request, __: Exception) -> Response:
+async def _fault(request: Request, _: Exception) -> Response:
     problem = Problem("the server failed on this request; its log has the cause")
-    return _respond(problem, HTTPStatus.INTERNAL_SERVER_ERROR)
+    return _respond(request, problem, HTTPStatus.INTERNAL_SERVER_ERROR)

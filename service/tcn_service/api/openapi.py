@@ -2,40 +2,72 @@
 
 from typing import Any
 
+import numpy as np
+
 from tcn_model import Model
 from tcn_model.runtime.selfcheck import plausible_steps
 from tcn_service.api.errors import MEDIA_TYPE
 from tcn_service.api.routing import DATA_FILE_TYPES
 from tcn_service.api.schemas import ProblemDetails
+from tcn_service.api.v2.framing import BINARY_TYPE, JSON_LENGTH
+from tcn_service.api.v2.paths import is_in_protocol
+from tcn_service.api.v2.schemas import ProtocolError
 from tcn_service.registry import Registry
 
 EXAMPLE_STREAM = "example"
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+_JSON_LENGTH = {
+    "description": "With binary tensors: how many bytes of the uncompressed body are its JSON.",
+    "schema": {"type": "integer"},
+}
 
 
 def complete(document: dict[str, Any], registry: Registry) -> dict[str, Any]:
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
-    schemas["ProblemDetails"] = ProblemDetails.model_json_schema()
-    problem = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
+    schemas |= {kind.__name__: kind.model_json_schema() for kind in (ProblemDetails, ProtocolError)}
     bodies = {name: example_bodies(model) for name, model in registry}
+    examples = {
+        "name": {name: {"value": name} for name in bodies},
+        "version": {name: {"value": model.version} for name, model in registry},
+    }
 
-    for operation in (found for path in document["paths"].values() for found in path.values()):
-        if operation["responses"].pop("422", None):
-            operation["responses"]["4XX"] = {"description": "Refused", "content": problem}
-            operation["responses"]["503"] = {"description": "Overloaded", "content": problem}
-        for parameter in operation.get("parameters", []):
-            if parameter["name"] == "name":
-                parameter["examples"] = {name: {"value": name} for name in bodies}
-            elif parameter["name"] == "stream":
-                parameter["example"] = EXAMPLE_STREAM
-        if "requestBody" in operation:
-            operation["requestBody"]["content"]["application/json"]["examples"] = {
-                name: {"value": body[operation["operationId"]]} for name, body in bodies.items()
-            }
-        if operation["operationId"] == "predict":
-            file = {"schema": {"type": "string", "format": "binary"}}
-            operation["requestBody"]["content"] |= dict.fromkeys(DATA_FILE_TYPES, file)
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            _describe_errors(operation, path)
+            for parameter in operation.get("parameters", []):
+                if parameter["name"] in examples:
+                    parameter["examples"] = examples[parameter["name"]]
+                elif parameter["name"] == "stream":
+                    parameter["example"] = EXAMPLE_STREAM
+            if "requestBody" in operation:
+                _describe_bodies(operation, bodies)
     return document
+
+
+def _describe_errors(operation: dict[str, Any], path: str) -> None:
+    media_type, kind = MEDIA_TYPE, ProblemDetails.__name__
+    if is_in_protocol(path):
+        media_type, kind = "application/json", ProtocolError.__name__
+    content = {media_type: {"schema": {"$ref": f"#/components/schemas/{kind}"}}}
+    if operation["responses"].pop("422", None):
+        operation["responses"]["4XX"] = {"description": "Refused", "content": content}
+        operation["responses"]["503"] = {"description": "Overloaded", "content": content}
+
+
+def _describe_bodies(operation: dict[str, Any], bodies: dict[str, dict[str, Any]]) -> None:
+    kind = operation["operationId"].removesuffix("_with_version")
+    content = operation["requestBody"]["content"]
+    content["application/json"]["examples"] = {
+        name: {"value": body[kind]} for name, body in bodies.items()
+    }
+    if kind == "predict":
+        content |= dict.fromkeys(DATA_FILE_TYPES, _FILE)
+    elif kind == "infer":
+        reply = operation["responses"]["200"]
+        content[BINARY_TYPE] = reply["content"][BINARY_TYPE] = _FILE
+        operation["parameters"].append({"name": JSON_LENGTH, "in": "header", **_JSON_LENGTH})
+        reply["headers"] = {JSON_LENGTH: _JSON_LENGTH}
 
 
 def example_bodies(model: Model) -> dict[str, dict[str, Any]]:
@@ -43,9 +75,12 @@ def example_bodies(model: Model) -> dict[str, dict[str, Any]]:
     steps: Any = model.reader.to_wire(plausible_steps(model.spec, 3))
     if model.spec.channels:
         steps = [[float(f"{value:.3g}") for value in step] for step in steps]
+    datatype = "FP32" if model.spec.channels else "BYTES"
+    tensor = {"name": "sequences", "shape": [1, *np.shape(steps)], "datatype": datatype}
     return {
         "predict": {"sequences": [steps]},
         "open_stream": {"window": model.spec.window},
         "append": {"steps": steps},
         "append_to_many": {"chunks": [{"stream": EXAMPLE_STREAM, "steps": steps}]},
+        "infer": {"inputs": [tensor | {"data": [steps]}]},
     }

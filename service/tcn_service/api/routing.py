@@ -56,7 +56,7 @@ class DirectRoute(APIRoute):
         return handle
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
-        _refuse_cross_site_forms(request)
+        refuse_cross_site_forms(request)
         return await by_size(len(content), json_body.parse, content, schema)
 
 
@@ -99,13 +99,21 @@ async def _read_body(request: Request) -> bytes:
     async for part in request.stream():
         size += len(part)
         if size > limit:
-            raise TooLarge(
-                f"the body is larger than the limit of {limit:,} bytes; "
-                "send less at once, or raise --max-body-bytes"
-            )
+            raise body_too_large(limit)
         parts.append(part)
-    request.scope[_BODY_SIZE] = size
+    note_body_size(request, size)
     return b"".join(parts)
+
+
+def body_too_large(limit: int, body: str = "the body") -> TooLarge:
+    return TooLarge(
+        f"{body} is larger than the limit of {limit:,} bytes; "
+        "send less at once, or raise --max-body-bytes"
+    )
+
+
+def note_body_size(request: Request, size: int) -> None:
+    request.scope[_BODY_SIZE] = size
 
 
 def body_size(request: Request) -> int:
@@ -129,22 +137,22 @@ def json_response(reply: object, status: int = 200) -> Response:
     return Response(encode(reply), status, media_type=_JSON)
 
 
-def _refuse_cross_site_forms(request: Request) -> None:
+def refuse_cross_site_forms(request: Request) -> None:
     """Any web page can make a browser post a form here, but not JSON that says it is JSON.
 
     Other clients send no `Origin`, and may label their JSON as they like, as `curl -d` does.
     """
-    if _header(request, b"origin") and _media_type(request) != _JSON:
+    if header(request, b"origin") and _media_type(request) != _JSON:
         raise UnsupportedMediaType(
             f"expected Content-Type {_JSON} from a browser, got {_media_type(request)!r:.80}"
         )
 
 
 def _media_type(request: Request) -> str:
-    return _header(request, b"content-type").partition(";")[0].strip().lower()
+    return header(request, b"content-type").partition(";")[0].strip().lower()
 
 
-def _header(request: Request, name: bytes) -> str:
+def header(request: Request, name: bytes) -> str:
     """Quicker than `request.headers`, which raises and catches an error when one is absent."""
     value: bytes = dict(request.scope["headers"]).get(name, b"")
     return value.decode("latin-1")

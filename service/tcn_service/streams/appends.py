@@ -21,6 +21,7 @@ class Chunk:
     every: int | None = None
     epoch: str | None = None  # a socket holds to the stream that it attached to
     place: str = "steps"
+    heeds_hop: bool = True  # some protocols have no reply without an answer
 
 
 @dataclass(slots=True)
@@ -41,7 +42,7 @@ class Append:
         self.chunk = chunk
         self._state = state
         self._digest = _digest(chunk, start)
-        self._answered = end // state.hop > start // state.hop
+        self._answered = end // state.hop > start // state.hop or not chunk.heeds_hop
         self._traced: Sequence[int] = ()
         wanted: Sequence[int] = (end,) if self._answered else ()
         if chunk.every:
@@ -99,5 +100,5 @@ def not_open(stream: str) -> NotFound:
 
 
 def _digest(chunk: Chunk, offset: int) -> bytes:
-    content = b"%d %d " % (offset, chunk.every or 0) + chunk.steps.tobytes()
+    content = b"%d %d %d " % (offset, chunk.every or 0, chunk.heeds_hop) + chunk.steps.tobytes()
     return hashlib.sha256(content).digest()

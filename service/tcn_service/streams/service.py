@@ -19,7 +19,7 @@ from tcn_service.replies import NO_ANSWER, Reply, answer
 from tcn_service.scheduler import Scheduler
 from tcn_service.streams.appends import Append, Chunk, Unreadable, admit, not_open, position
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.store import StreamState, StreamStore
+from tcn_service.streams.store import Commit, StreamState, StreamStore
 from tcn_service.streams.turns import Turns
 
 _SWEEP_INTERVAL = 1.0  # seconds
@@ -67,10 +67,9 @@ class Streams:
     async def close(self, name: str, stream: str) -> Reply | None:
         model = self._registry.get(name)
         async with self._turns.take([(name, stream)]):
-            state = await self._store.delete((name, stream))
+            state = await self._remove(name, stream)
             if state is None:
                 return None
-            model.engine.forget(state.epoch)
             try:
                 return await self._latest_answer(model, stream, state)
             except (InputError, Overloaded):  # it is closed, with or without an answer
@@ -81,6 +80,21 @@ class Streams:
         if isinstance(result, Problem):
             raise result
         return result
+
+    async def append_between(
+        self, name: str, opening: Opening | None, chunk: Chunk, close: bool
+    ) -> Reply:
+        """In one turn: open afresh if asked, append, and close if asked. A refusal does none."""
+        async with self._turns.take([(name, chunk.stream)]):
+            if opening:
+                result = await self._start_with(name, opening, chunk)
+            else:
+                [result] = await self._append_distinct(name, [chunk])
+            if isinstance(result, Problem):
+                raise result
+            if close:
+                await self._remove(name, chunk.stream)
+            return result
 
     async def append_many(
         self, name: str, chunks: Sequence[Chunk | Unreadable]
@@ -131,38 +145,69 @@ class Streams:
         admitted = [admit(model, chunk, state) for chunk, state in zip(chunks, states, strict=True)]
         appends = [outcome for outcome in admitted if isinstance(outcome, Append)]
         try:
-            made = iter(await self._compute_and_store(name, model, appends) if appends else ())
+            outcomes = await self._compute(name, model, appends) if appends else []
+            made = iter(await self._commit(name, model, appends, outcomes))
         except BaseException:
             for append in appends:
                 model.engine.forget(append.advance.key)
             raise
         return [next(made) if isinstance(outcome, Append) else outcome for outcome in admitted]
 
-    async def _compute_and_store(
+    async def _start_with(self, name: str, opening: Opening, chunk: Chunk) -> Reply | Problem:
+        """An open stream of that id gives way only once the chunk has its answer."""
+        model = self._registry.get(name)
+        state = opening.new_state(model, self._max_window)
+        append = admit(model, chunk, state)
+        if not isinstance(append, Append):
+            return append
+        try:
+            [outcome] = await self._compute(name, model, [append])
+            if isinstance(outcome, Commit):
+                await self._remove(name, chunk.stream)
+                await self._store.create(outcome.key, state)
+            [result] = await self._commit(name, model, [append], [outcome])
+        except BaseException:
+            model.engine.forget(state.epoch)
+            raise
+        return result
+
+    async def _compute(
         self, name: str, model: Model, appends: list[Append]
-    ) -> list[Reply | Problem]:
+    ) -> list[Commit | Problem]:
         engine = model.engine
         advances = [append.advance for append in appends]
         answers = await self._scheduler.submit(
             engine.advance, advances, engine.advance_cost(advances)
         )
-        refused = {
-            index: Problem(str(overflow_error(appends[index].chunk.place)))
-            for index in overflowed(answers)
-        }
-        commits = {
-            index: append.commit(name, model, answers[index])
+        refused = set(overflowed(answers))
+        return [
+            Problem(str(overflow_error(append.chunk.place)))
+            if index in refused
+            else append.commit(name, model, answers[index])
             for index, append in enumerate(appends)
-            if index not in refused
-        }
-        for index, stored in zip(
-            commits, await self._store.append([*commits.values()]), strict=True
-        ):
-            if not stored:
-                refused[index] = await self._why_not_stored(name, appends[index])
-        for index in refused:
-            engine.forget(advances[index].key)
-        return [refused[at] if at in refused else commits[at].reply for at in range(len(appends))]
+        ]
+
+    async def _commit(
+        self, name: str, model: Model, appends: list[Append], outcomes: list[Commit | Problem]
+    ) -> list[Reply | Problem]:
+        commits = [outcome for outcome in outcomes if isinstance(outcome, Commit)]
+        stored = iter(await self._store.append(commits))
+        results: list[Reply | Problem] = []
+        for append, outcome in zip(appends, outcomes, strict=True):
+            if isinstance(outcome, Commit):
+                if next(stored):
+                    results.append(outcome.reply)
+                    continue
+                outcome = await self._why_not_stored(name, append)
+            model.engine.forget(append.advance.key)
+            results.append(outcome)
+        return results
+
+    async def _remove(self, name: str, stream: str) -> StreamState | None:
+        state = await self._store.delete((name, stream))
+        if state:
+            self._registry.get(name).engine.forget(state.epoch)
+        return state
 
     async def _why_not_stored(self, name: str, append: Append) -> Problem:
         stream = append.chunk.stream

@@ -1,0 +1,72 @@
+"""The protocol's one route for batches and streams."""
+
+from fastapi import Request, Response
+
+from tcn_model import Model
+from tcn_model.arrays import Floats
+from tcn_service.api.routing import ModelName, body_size, by_size, make_router, service_of
+from tcn_service.api.v2 import streams
+from tcn_service.api.v2.framing import InferRoute, frame
+from tcn_service.api.v2.inputs import read_batch
+from tcn_service.api.v2.outputs import write_output
+from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_model
+from tcn_service.api.v2.schemas import InferReply, InferRequest
+from tcn_service.limits import MOST_PROBABILITIES, require_at_most
+from tcn_service.predictor import classify
+from tcn_service.replies import Reply
+
+router = make_router(TAG, InferRoute)
+
+_BYTES_A_PROBABILITY = 50  # as a classification
+
+
+@router.post(f"{MODEL}/infer", response_model=InferReply)
+async def infer(request: Request, name: ModelName, body: InferRequest) -> Response:
+    """Classify whole sequences; or with `parameters.sequence_id`, append a chunk to a stream.
+
+    The output is [batch, classes], or [batch, time, classes] from a model that labels each step.
+    Tensors may follow the JSON as bytes, and either body may be compressed with gzip or deflate.
+    """
+    return await _infer(request, name, None, body)
+
+
+@router.post(f"{MODEL_VERSION}/infer", response_model=InferReply)
+async def infer_with_version(
+    request: Request, name: ModelName, version: Version, body: InferRequest
+) -> Response:
+    """The same, if this version is the one being served."""
+    return await _infer(request, name, version, body)
+
+
+async def _infer(request: Request, name: str, version: str | None, body: InferRequest) -> Response:
+    service, model = service_of(request), find_model(request, name, version)
+    sequences, time = await by_size(body_size(request), read_batch, model, body.inputs)
+    rows = len(sequences) * (time if model.spec.readout == "per_step" else 1)
+    probabilities = rows * len(model.classes)
+    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+
+    reply: Reply = {"model_name": name, "model_version": model.version}
+    if body.id is not None:
+        reply["id"] = body.id
+    if body.parameters and (stream := body.parameters.sequence_id):
+        values, position = await streams.append(service, name, stream, sequences, body.parameters)
+        answers, reply["parameters"] = [values], position
+    else:
+        locate = "sequences[{}]".format
+        answers = await classify(
+            service.scheduler, model, sequences, locate, request.is_disconnected
+        )
+    size = probabilities * _BYTES_A_PROBABILITY
+    return await by_size(size, _respond, request, model, body, reply, answers, time)
+
+
+def _respond(
+    request: Request,
+    model: Model,
+    body: InferRequest,
+    reply: Reply,
+    answers: list[Floats],
+    time: int,
+) -> Response:
+    output, binary = write_output(model, body, answers, time)
+    return frame(request, reply | {"outputs": [output]}, binary)
