@@ -6,7 +6,14 @@ import os
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 from tcn_model.errors import DataError, InputError, ModelFileError, ProviderError, TCNError
-from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
+from tcn_model.runtime.answers import (
+    MultiLabelPrediction,
+    MultiLabelStepPredictions,
+    MultiLabelStreamAnswer,
+    Prediction,
+    StepPredictions,
+    StreamAnswer,
+)
 from tcn_model.runtime.model import Model, Stream, load
 
 __all__ = [
@@ -14,6 +21,9 @@ __all__ = [
     "InputError",
     "Model",
     "ModelFileError",
+    "MultiLabelPrediction",
+    "MultiLabelStepPredictions",
+    "MultiLabelStreamAnswer",
     "Prediction",
     "ProviderError",
     "StepPredictions",

@@ -4,33 +4,43 @@ from typing import Any
 
 import numpy as np
 
+from tcn_model import Model
 from tcn_model.arrays import Floats
+from tcn_model.runtime.answers import labels_by_row
 
 Reply = dict[str, Any]
 
-NO_ANSWER: Reply = {"label": None, "confidence": None, "probabilities": None}
+
+def answer_fields(model: Model) -> tuple[str, ...]:
+    verdict = ("labels",) if model.thresholds else ("label", "confidence")
+    return *verdict, "probabilities"
 
 
-def answer(classes: tuple[str, ...], values: Floats, top_k: int | None = None) -> Reply:
+def answer(model: Model, values: Floats, top_k: int | None = None) -> Reply:
     """`values` is [classes]."""
-    numbers = values.tolist()
-    confidence = max(numbers)
+    classes, numbers = model.classes, values.tolist()
     probabilities = dict(zip(classes, numbers, strict=True))
     if top_k:
         probabilities = {classes[index]: numbers[index] for index in _best(values, top_k)}
+    if model.thresholds:
+        [labels] = labels_by_row(classes, model.thresholds, values[None])
+        return {"labels": labels, "probabilities": probabilities}
+    confidence = max(numbers)
     label = classes[numbers.index(confidence)]
     return {"label": label, "confidence": confidence, "probabilities": probabilities}
 
 
-def answer_by_step(classes: tuple[str, ...], values: Floats, top_k: int | None = None) -> Reply:
+def answer_by_step(model: Model, values: Floats, top_k: int | None = None) -> Reply:
     """`values` is [time, classes]. `top_k` keeps the classes that peak highest."""
+    classes = model.classes
     values = values.reshape(-1, len(classes))
     columns = np.ascontiguousarray(values.T)
     kept = _best(columns.max(axis=1), top_k) if top_k else range(len(classes))
-    return {
-        "labels": np.array(classes, object)[values.argmax(axis=1)].tolist(),
-        "probabilities": {classes[index]: columns[index] for index in kept},
-    }
+    if model.thresholds:
+        labels = labels_by_row(classes, model.thresholds, values)
+    else:
+        labels = np.array(classes, object)[values.argmax(axis=1)].tolist()
+    return {"labels": labels, "probabilities": {classes[index]: columns[index] for index in kept}}
 
 
 def _best(values: Floats, count: int) -> list[int]:

@@ -14,7 +14,16 @@ import numpy as np
 from tcn_model.arrays import Steps
 from tcn_model.errors import InputError, ModelFileError, TCNError
 from tcn_model.graph.model_file import cut
-from tcn_model.runtime.answers import Prediction, StepPredictions, StreamAnswer
+from tcn_model.runtime.answers import (
+    Answer,
+    AnyStreamAnswer,
+    MultiLabelPrediction,
+    MultiLabelStepPredictions,
+    MultiLabelStreamAnswer,
+    Prediction,
+    StepPredictions,
+    StreamAnswer,
+)
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite
@@ -61,16 +70,21 @@ class Model:
             raise ModelFileError(f"its graph doesn't run: {error}") from error
         self.spec = parts.spec
         self.classes = parts.spec.classes
+        self.thresholds = parts.spec.thresholds
         self.version = hashlib.sha256(content).hexdigest()[:8]
         self.provider = provider
         self.multiply_adds = parts.program.multiply_adds
         self.reader = InputReader(parts.spec)
 
-    def predict(self, sequences: Any) -> Sequence[Prediction | StepPredictions]:
+    def predict(self, sequences: Any) -> Sequence[Answer]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
         answers = self.engine.classify(self.reader.read_sequences(sequences))
         require_finite(answers, "sequences[{}]".format)
-        if self.spec.readout == "per_step":
+        per_step = self.spec.readout == "per_step"
+        if self.thresholds:
+            kind = MultiLabelStepPredictions if per_step else MultiLabelPrediction
+            return [kind(self.classes, self.thresholds, values) for values in answers]
+        if per_step:
             return [StepPredictions(self.classes, values) for values in answers]
         return [Prediction(self.classes, values) for values in answers]
 
@@ -78,7 +92,7 @@ class Model:
         """Start a stream. A pooled model answers for its last `window` steps."""
         return Stream(self, self.choose_window(window))
 
-    def push(self, streams: Sequence["Stream"], chunks: Any) -> list[StreamAnswer]:
+    def push(self, streams: Sequence["Stream"], chunks: Any) -> list[AnyStreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
         checked = self.reader.read_sequences(chunks, "chunks")
         if len(streams) != len(checked):
@@ -99,7 +113,7 @@ class Model:
             raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
         return int(window)
 
-    def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[StreamAnswer]:
+    def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[AnyStreamAnswer]:
         ends = [stream.offset + len(steps) for stream, steps in zip(streams, chunks, strict=True)]
         advances = [
             Advance(stream._key, stream.offset, stream._history, steps, wanted)
@@ -114,7 +128,11 @@ class Model:
             stream._history.extend(steps)
             stream.offset = end
             starts.append(end - stream.window if end > stream.window else 0)
-        return list(map(StreamAnswer, repeat(self.classes), values, starts, ends))
+        classes = repeat(self.classes)
+        if self.thresholds:
+            thresholds = repeat(self.thresholds)
+            return list(map(MultiLabelStreamAnswer, classes, thresholds, values, starts, ends))
+        return list(map(StreamAnswer, classes, values, starts, ends))
 
 
 class Stream:
@@ -128,7 +146,7 @@ class Stream:
         self._key = object()
         weakref.finalize(self, model.engine.forget, self._key)
 
-    def push(self, steps: Any) -> StreamAnswer:
+    def push(self, steps: Any) -> AnyStreamAnswer:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
         return self.model._append([self], [self.model.reader.read(steps)])[0]
 

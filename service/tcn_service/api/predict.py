@@ -79,7 +79,7 @@ def _respond(
     name: str, model: Model, batch: _Batch, answers: list[Floats], top_k: int | None
 ) -> Response:
     word = answer_by_step if model.spec.readout == "per_step" else answer
-    predictions = [word(model.classes, values, top_k) for values in answers]
+    predictions = [word(model, values, top_k) for values in answers]
     if batch.ids:
         predictions = [{"id": id_, **one} for id_, one in zip(batch.ids, predictions, strict=True)]
     reply: Reply = {"model": name, "version": model.version, "predictions": predictions}

@@ -24,6 +24,12 @@ Steps = Annotated[
 ]
 StreamId = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^/\x00-\x1f\x7f]+$")]
 Offset = Annotated[int, Field(ge=0, le=LARGEST_OFFSET)]
+LabelsThatHold = Annotated[
+    list[str],
+    Field(
+        description="The classes at or above their thresholds, likeliest first. It may be empty."
+    ),
+]
 Count = Annotated[int, Field(ge=1, le=LARGEST_OFFSET)]
 
 
@@ -33,7 +39,7 @@ class Body(BaseModel):
 
 class PredictRequest(Body):
     sequences: SkipValidation[list[Steps]] = Field(description="They may differ in length.")
-    top_k: Count | None = Field(None, description="Keep only the most probable classes.")
+    top_k: Count | None = Field(None, description="Keep only the highest `probabilities`.")
 
 
 class DataFileQuery(BaseModel):
@@ -95,18 +101,26 @@ class Prediction(BaseModel):
     probabilities: dict[str, float]
 
 
+class MultiLabelPrediction(BaseModel):
+    """From a model for which several classes can hold at once."""
+
+    id: str | None = None
+    labels: LabelsThatHold
+    probabilities: dict[str, float]
+
+
 class StepPredictions(BaseModel):
     """From a model that labels each step."""
 
     id: str | None = None
-    labels: list[str]
+    labels: list[str] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
 
 
 class PredictReply(BaseModel):
     model: str
     version: str
-    predictions: list[Prediction | StepPredictions]
+    predictions: list[Prediction | MultiLabelPrediction | StepPredictions]
     warnings: list[str] = Field([], description="With a data file: what may be wrong with it.")
 
 
@@ -114,7 +128,7 @@ class Trace(BaseModel):
     """The answers along the way."""
 
     offsets: list[int]
-    labels: list[str]
+    labels: list[str] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
 
 
@@ -127,6 +141,9 @@ class StreamAnswer(BaseModel):
     offset: int
     label: str | None = Field(None, description="Null at offset 0; absent between hops.")
     confidence: float | None = None
+    labels: LabelsThatHold | None = Field(
+        None, description="From a multi-label model, in place of `label` and `confidence`."
+    )
     probabilities: dict[str, float] | None = None
     trace: Trace | None = None
 
@@ -160,6 +177,9 @@ class ModelInfo(BaseModel):
     name: str
     version: str
     classes: tuple[str, ...]
+    thresholds: tuple[float, ...] | None = Field(
+        description="Of a multi-label model: the probability from which each class holds."
+    )
     channels: tuple[str, ...] | None
     vocabulary: tuple[str, ...] | None
     gaps: bool

@@ -55,9 +55,9 @@ class Append:
         chunk, state, start = self.chunk, self._state, self.advance.offset
         reply = position(chunk.stream, state, start + len(chunk.steps))
         if self._answered:
-            reply |= answer(model.classes, values[-1])
+            reply |= answer(model, values[-1])
         if chunk.every:
-            trace = answer_by_step(model.classes, values[: len(self._traced)])
+            trace = answer_by_step(model, values[: len(self._traced)])
             reply["trace"] = {"offsets": list(self._traced), **trace}
         return Commit((name, chunk.stream), state.epoch, start, chunk.steps, self._digest, reply)
 

@@ -15,7 +15,7 @@ from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_service.predictor import classify
 from tcn_service.problems import Conflict, Overloaded, Problem
 from tcn_service.registry import Registry
-from tcn_service.replies import NO_ANSWER, Reply, answer
+from tcn_service.replies import Reply, answer, answer_fields
 from tcn_service.scheduler import Scheduler
 from tcn_service.streams.appends import Append, Chunk, Unreadable, admit, not_open, position
 from tcn_service.streams.opening import Opening
@@ -229,12 +229,12 @@ class Streams:
         """The answer at the current offset, even after a resume or between hops."""
         reply = position(stream, state, state.offset)
         if state.offset == 0:
-            return reply | NO_ANSWER
-        if state.last_reply and "label" in state.last_reply:
-            return reply | {field: state.last_reply[field] for field in NO_ANSWER}
+            return reply | dict.fromkeys(answer_fields(model))
+        if state.last_reply and "probabilities" in state.last_reply:
+            return reply | {field: state.last_reply[field] for field in answer_fields(model)}
         window: Steps = state.history.steps()
         [values] = await classify(self._scheduler, model, [window], lambda _: "history")
-        return reply | answer(model.classes, values.reshape(-1, len(model.classes))[-1])
+        return reply | answer(model, values.reshape(-1, len(model.classes))[-1])
 
 
 def _terms(state: StreamState) -> Reply:
