@@ -62,7 +62,8 @@ class Server:
         async def call() -> None:
             writer.write(request)
             headers = await reader.readuntil(b"\r\n\r\n")
-            reply = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", headers)[0]))
+            [length] = re.findall(rb"\ncontent-length: (\d+)", headers)
+            reply = await reader.readexactly(int(length))
             assert headers.startswith(b"HTTP/1.1 2"), reply[:500]
             assert b'"detail"' not in reply, reply[:500]
 
