@@ -12,6 +12,7 @@ from tcn_service.api.v2.schemas import InferRequest
 
 _WORTH_ARRAYS = 1500  # bytes
 _MOST_PARTS = 16  # the lists in a request with flat data, or the fields in one of its objects
+_MOST_AT_ONCE = 100_000  # Python values, which one call makes with the GIL held
 
 
 def parse(content: bytes) -> InferRequest:
@@ -42,13 +43,15 @@ def _with_arrays(content: bytes) -> dict[str, Any]:
 
 
 def _fields(node: Any, but: str) -> dict[str, Any]:
-    # simdjson finds a field by searching, and of two with one name it takes the other.
+    # simdjson searches for each field, and takes the first of two where other parsers don't.
     if not isinstance(node, simdjson.Object) or not len(set(node)) == len(node) <= _MOST_PARTS:
         raise ValueError("expected an object with a few distinct fields")
     return {name: _plain(node[name]) for name in node if name != but}
 
 
 def _plain(node: Any) -> Any:
-    if isinstance(node, simdjson.Array):
-        return node.as_list()
-    return node.as_dict() if isinstance(node, simdjson.Object) else node
+    if not isinstance(node, simdjson.Array | simdjson.Object):
+        return node
+    if len(node) > _MOST_AT_ONCE:
+        raise ValueError("the general reader takes it in pieces")
+    return node.as_list() if isinstance(node, simdjson.Array) else node.as_dict()
