@@ -1,11 +1,15 @@
 """One small set of sequences, and a writer for each format that can hold it."""
 
+import csv
 import io
 import json
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+
+from tcn_model.data.guide import Guide
+from tcn_model.spec import Description, Reading
 
 IDS = ["a", "b", "c", "d"]
 LABELS = ["walk", "run", "walk", "sit"]
@@ -24,6 +28,12 @@ ROWS = [
 
 def table(rows, separator=","):
     return "".join(separator.join(map(str, row)) + "\n" for row in rows)
+
+
+def as_csv(header, rows):
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *rows] if header else rows)
+    return text.getvalue()
 
 
 def padded():
@@ -117,6 +127,18 @@ FORMATS = {
     "npz-end-to-end": as_npz(frames=np.vstack(SEQUENCES), y=LABELS, lengths=[5, 3, 4, 5]),
 }
 FORMATS = {name: one.encode() if isinstance(one, str) else one for name, one in FORMATS.items()}
+
+
+def guide_of_a_model(dataset, **chosen):
+    """How a model that was trained on this dataset reads files."""
+    labels = dataset.labels
+    model = Description(
+        classes=labels.names,
+        thresholds=[0.5] * len(labels.names) if labels.multi_label else None,
+        channels=dataset.channels,
+        reading=Reading.model_validate_json(dataset.reading.model_dump_json()),
+    )
+    return Guide(chosen=Reading(**chosen)).for_model(model)
 
 
 def labels_of(dataset):

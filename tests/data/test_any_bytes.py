@@ -10,6 +10,9 @@ from tcn_model.data.files import read_content
 from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
 from tests.data.samples import CHANNELS, FORMATS, as_npy, padded
+from tests.data.test_groups import FILES as GROUPED
+from tests.data.test_label_sets import BY_SEQUENCE, BY_STEP
+from tests.data.test_next_token import FILES as TEXTS
 from tests.data.test_spellings import SPELLINGS
 
 SEEDS = FORMATS | {
@@ -76,3 +79,27 @@ def test_a_damaged_file_gives_sound_data_or_a_clear_error(name):
             count = sum(dataset.lengths()) if labels.per_step else len(dataset.ids)
             assert sum(labels.counts().values()) == count, content
         assert "the file" in dataset.locate(len(dataset.ids) - 1, 0)
+
+
+LABELLED = [
+    *BY_SEQUENCE.values(),
+    *BY_STEP.values(),
+    *((content, {"group": "site"}) for content in GROUPED.values()),
+    *((content, {"next_token": True}) for content in TEXTS.values()),
+]
+
+
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
+def test_damage_to_label_sets_groups_or_next_tokens_gives_sound_data_or_a_clear_error():
+    random = np.random.default_rng(int(os.environ.get("TCN_SEED", "0")))
+    for content, options in LABELLED * 20:
+        content = damaged(content.encode() if isinstance(content, str) else content, random)
+        try:
+            dataset = read_content("the file", content, Guide(chosen=Reading(**options)), 10**7)
+        except DataError as error:
+            assert "the file" in str(error), content  # noqa: PT017
+            continue
+        if labels := dataset.labels:
+            count = sum(dataset.lengths()) if labels.per_step else len(dataset.ids)
+            assert labels.indicators().shape == (count, len(labels.names)), content
+        assert dataset.groups is None or len(dataset.groups) == len(dataset.sequences), content

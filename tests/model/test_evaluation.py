@@ -10,6 +10,9 @@ import tcn_model
 from tcn_model.data.dataset import one_for_each_place
 from tcn_model.data.labels import Labels
 from tcn_model.evaluation import classify_in_pieces, evaluate, score
+from tcn_model.spec import Description, Reading
+from tests.commands import refusal, tcn, tcn_json
+from tests.linear_models import write_linear_model
 
 
 def dataset_for(case, labels):
@@ -144,3 +147,40 @@ def test_pieces_give_the_answers_of_whole_sequences(case_named, small_pieces, fo
     assert len(pieces) > 1
     whole = np.vstack([answer.values for answer in model.predict(sequences)])
     np.testing.assert_allclose(np.concatenate(pieces), whole, atol=1e-5)
+
+
+@pytest.mark.parametrize("most_ranked", [0, 2**26])
+def test_a_next_token_model_has_the_perplexity_of_its_table(tmp_path, monkeypatch, most_ranked):
+    monkeypatch.setattr("tcn_model.evaluation._MOST_RANKED_VALUES", most_ranked)
+    monkeypatch.setattr("tcn_model.evaluation._FEW_CLASSES", 0)
+    tokens = ("<unknown>", "a", "A")
+    table = np.array([[0.2, 0.4, 0.4], [0.1, 0.2, 0.7], [0.3, 0.6, 0.1]])
+    reading = Reading(next_token=True, split="characters")
+    description = Description(classes=tokens, vocabulary=tokens, reading=reading)
+    model = write_linear_model(tmp_path / "next.onnx", description, np.log(table), "none")
+    (text := tmp_path / "text").write_text("aAaz\nAA\n")
+
+    scores = tcn_json("evaluate", model, text)
+    perplexity = (0.7 * 0.6 * 0.1 * 0.1) ** (-1 / 4)
+    assert (scores["count"], scores["accuracy"], scores["classes"]) == (4, 0.5, list(tokens))
+    assert scores["perplexity"] == pytest.approx(perplexity, rel=1e-5)
+    assert (scores["auroc"] is None) == (not most_ranked)
+    assert f"perplexity {perplexity:.3f}" in tcn("evaluate", model, text).stdout
+    assert len(tcn("predict", model, text).stdout.splitlines()) == 1 + 6
+
+
+def test_a_multi_label_model_is_scored_at_its_thresholds_with_no_options(tmp_path):
+    reading = Reading(label_columns=("a", "b"), time=("time",), shape="continuous")
+    description = Description(classes=("a", "b"), channels=("x",), reading=reading)
+    several = description.model_copy(update={"thresholds": (0.5, 0.9)})
+    model = write_linear_model(tmp_path / "several.onnx", several, [[1, 1]], "none")
+    (data := tmp_path / "data").write_text("time,x,a,b\n0,-1,0,0\n1,1,1,1\n2,3,1,1\n3,0.5,0,0\n")
+
+    scores = tcn_json("evaluate", model, data)
+    assert scores["confusion"] == [[[1, 1], [0, 2]], [[2, 0], [1, 1]]]
+    assert (scores["accuracy"], scores["auroc"]) == (0.5, 1)
+    assert "Exact match 50.00% of 4" in tcn("evaluate", model, data).stdout
+    facts = tcn_json("inspect", data, "--label", "a", "--label", "b")
+    assert (facts["multi_label"], facts["classes"]) == (True, {"a": 2, "b": 2})
+    single = write_linear_model(tmp_path / "one.onnx", description, [[1, 1]], "none")
+    assert "several labels at once" in refusal("evaluate", single, data)

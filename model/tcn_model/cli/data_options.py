@@ -1,7 +1,6 @@
 """The options that say how to read data files, which four commands share."""
 
 import codecs
-import csv
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -13,7 +12,7 @@ from typer import BadParameter, Option
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
-from tcn_model.data.guide import Guide
+from tcn_model.data.guide import Guide, split_names
 from tcn_model.spec import Reading, Shape, Split
 
 
@@ -22,7 +21,18 @@ def _option(text: str, *names: str) -> Any:
 
 
 def make_guide(
-    label: Annotated[str | None, _option("The label column.")] = None,
+    label: Annotated[
+        list[str] | None, _option("The label column; or a column of 0 and 1 for each class: a,b,c.")
+    ] = None,
+    label_separator: Annotated[
+        str | None, _option("What stands between several labels in one cell, such as '|'.")
+    ] = None,
+    next_token: Annotated[
+        bool, _option("Label each token with the one after it.", "--next-token")
+    ] = False,
+    group: Annotated[
+        str | None, _option("The column that names each sequence's subject or machine.")
+    ] = None,
     ids: Annotated[
         list[str] | None, _option("The columns that tell sequences apart.", "--id")
     ] = None,
@@ -54,12 +64,21 @@ def make_guide(
         encoding = codecs.lookup(encoding).name
     except LookupError:
         raise BadParameter(f"no encoding is named {encoding!r}", param_hint="--encoding") from None
+    labels = tuple(label or ())
+    if label_separator == "":
+        raise BadParameter("expected at least one character", param_hint="--label-separator")
+    if next_token and (labels or label_separator):
+        raise BadParameter("it makes the labels, so it takes no others", param_hint="--next-token")
     chosen = Reading(
-        label=label,
-        id=_names(ids),
-        time=_names(time),
-        channels=_names(channels),
-        ignore=_names(ignore),
+        label=labels[0] if len(labels) == 1 else None,
+        label_columns=labels if len(labels) > 1 else (),
+        label_separator=label_separator,
+        next_token=next_token,
+        group=group,
+        id=split_names(ids or ()),
+        time=split_names(time or ()),
+        channels=split_names(channels or ()),
+        ignore=split_names(ignore or ()),
         shape=shape,
         tokens=tokens,
         split=split,
@@ -94,8 +113,3 @@ def read_and_tell(paths: Sequence[Path], guide: Guide) -> Dataset:
     if len(dataset.warnings) > 10:
         messages.print(f"There are {len(dataset.warnings) - 10} more warnings.")
     return dataset
-
-
-def _names(given: list[str] | None) -> tuple[str, ...]:
-    """An option may be repeated, or list its names with commas, quoted as in CSV."""
-    return tuple(name.strip() for names in csv.reader(given or []) for name in names)

@@ -10,6 +10,7 @@ from tcn_model.cli.options import AsJson
 from tcn_model.cli.terminal import print_json, results
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
+from tcn_model.data.labels import Labels
 from tcn_model.runtime.model import Model, load
 
 
@@ -40,7 +41,7 @@ def _describe_model(model: Model) -> dict[str, object]:
 
 def _describe_data(dataset: Dataset) -> dict[str, object]:
     lengths = dataset.lengths()
-    return {
+    facts: dict[str, object] = {
         "sequences": len(lengths),
         "channels": list(dataset.channels),
         "min_length": min(lengths),
@@ -48,7 +49,13 @@ def _describe_data(dataset: Dataset) -> dict[str, object]:
         "classes": dataset.labels.counts() if dataset.labels else {},
         "missing": dataset.gap_count(),
         "per_step": bool(dataset.labels and dataset.labels.per_step),
-    } | ({} if dataset.vocabulary is None else {"vocabulary": sorted(dataset.vocabulary)})
+        "multi_label": bool(dataset.labels and dataset.labels.multi_label),
+    }
+    if dataset.groups is not None:
+        facts["groups"] = Labels(dataset.group_names, dataset.groups).counts()
+    if dataset.vocabulary is not None:
+        facts["vocabulary"] = sorted(dataset.vocabulary)
+    return facts
 
 
 def _in_words(fact: object, most: int = 30) -> str:

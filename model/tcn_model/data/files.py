@@ -13,6 +13,7 @@ from tcn_model.data.formats import read_source
 from tcn_model.data.guide import Guide
 from tcn_model.data.labelling import settle_labels
 from tcn_model.data.labels import Labels, in_natural_order
+from tcn_model.data.next_token import label_with_next_tokens
 from tcn_model.data.source import Source
 from tcn_model.errors import DataError
 
@@ -37,7 +38,7 @@ def read_content(name: str, content: bytes, guide: Guide, most_bytes: int) -> Da
 
 def _read_each(paths: Sequence[Path], guide: Guide) -> Iterator[Dataset]:
     for path, folder in chain.from_iterable(map(_list_files, paths)):
-        folder = None if guide.chosen.label else folder
+        folder = None if guide.chosen_labels else folder
         source = Source.of_file(path, guide.encoding)
         part = read_source(source, replace(guide, in_class_folder=folder is not None))
         if folder is not None:
@@ -77,6 +78,8 @@ def _finished(dataset: Dataset, guide: Guide) -> Dataset:
         if known.mean() < 0.5:
             warning = f"The model has never seen {1 - known.mean():.0%} of the tokens."
             dataset = replace(dataset, warnings=(*dataset.warnings, warning))
+    if guide.next_token:
+        return label_with_next_tokens(dataset, guide.with_labels)
     return settle_labels(dataset, guide)
 
 
@@ -125,7 +128,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
 
     left_out = [note for part in parts for note in part.notes if note.startswith("Left out")]
     bare = next((part for part in parts if part.labels is None), None)
-    return replace(
+    joined = replace(
         first,
         name=f"{first.name} and {len(parts) - 1} more",
         sequences=sequences,
@@ -141,6 +144,18 @@ def _joined(parts: list[Dataset]) -> Dataset:
         notes=tuple(dict.fromkeys([*first.notes, *left_out]))[:10],
         warnings=tuple(warning for part in parts for warning in part.warnings),
     )
+    return _with_joined_groups(joined, parts)
+
+
+def _with_joined_groups(joined: Dataset, parts: list[Dataset]) -> Dataset:
+    """A group is the same in every file that names it."""
+    grouped = [Labels(one.group_names, one.groups) for one in parts if one.groups is not None]
+    if len(grouped) == len(parts):
+        groups = Labels.joined(grouped)
+        return replace(joined, groups=groups.codes, group_names=groups.names)
+    bare = next(part for part in parts if part.groups is None)
+    warnings = [f"{bare.name} has no groups, so the others' are not used."] if grouped else []
+    return replace(joined, groups=None, group_names=(), warnings=(*joined.warnings, *warnings))
 
 
 def _joined_labels(parts: list[Dataset]) -> Labels:

@@ -29,6 +29,8 @@ _TS_TAG = re.compile(
 
 
 def read_source(source: Source, guide: Guide) -> Dataset:
+    if guide.next_token:  # its labels are made from the tokens, once all are read
+        guide = replace(guide, with_labels=False)
     try:
         return _read(source.unpacked(), guide)
     except UnicodeError:
@@ -45,7 +47,7 @@ def _read(source: Source, guide: Guide) -> Dataset:
     if source.starts_with(b"PK\x03\x04") and source.name.lower().endswith((".xlsx", ".ods")):
         raise DataError(f"{source.name}: expected a table as CSV or Parquet; save the sheet as CSV")
     if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
-        return _without_columns(read_numpy(source, guide), guide, "label", "shape")
+        return _without_columns(read_numpy(source, guide), guide, "label", "shape", "group")
     if source.starts_with(PARQUET):
         return read_table(parquet_table(source, guide), guide)
 
@@ -78,7 +80,10 @@ def _first_line(source: Source) -> str:
 def _without_columns(dataset: Dataset, guide: Guide, *honoured: str) -> Dataset:
     """For formats that are not tables: choose channels, and name the options that did nothing."""
     chosen = guide.chosen
-    unused = [one for one in ("label", "id", "time", "shape", "tokens") if one not in honoured]
+    if chosen.label_columns and guide.with_labels:
+        raise DataError(f"{dataset.name}: expected one --label, since only tables take several")
+    options = ("label", "id", "time", "shape", "tokens", "group")
+    unused = [one for one in options if one not in honoured]
     warnings = [
         f"--{one} does not apply to {dataset.name}." for one in unused if getattr(chosen, one)
     ]

@@ -1,5 +1,7 @@
 """What a reader knows about a file before it opens it."""
 
+import csv
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -14,6 +16,7 @@ class Guide:
     width: int | None = None  # the number of channels expected; 0 for tokens
     classes: tuple[str, ...] = ()
     vocabulary: tuple[str, ...] = ()
+    multi_label: bool = False  # so that a file that happens to have one label a row is read alike
     with_labels: bool = True
     in_class_folder: bool = False  # so the file is one sequence, unless it has ids
     encoding: str = "utf-8"
@@ -21,7 +24,12 @@ class Guide:
 
     def for_model(self, model: Description) -> "Guide":
         guide = self.expecting(model.reading or Reading(), model.channels or ())
-        return replace(guide, classes=model.classes, vocabulary=model.vocabulary or ())
+        return replace(
+            guide,
+            classes=model.classes,
+            vocabulary=model.vocabulary or (),
+            multi_label=model.thresholds is not None,
+        )
 
     def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
         named = () if are_unnamed(channels) else channels
@@ -32,9 +40,19 @@ class Guide:
         names = [
             name
             for one in (self.chosen, self.known)
-            for name in (*one.id, *one.time, *one.channels, one.label, one.tokens)
+            for name in (*one.id, *one.time, *one.channels, one.label, one.tokens, one.group)
         ]
+        names += [*self.known.label_columns, *split_names(self.chosen_labels)]
         return [name for name in names if name]
+
+    @property
+    def chosen_labels(self) -> tuple[str, ...]:
+        """What each --label says: a column's name, or several with commas."""
+        return self.chosen.label_columns or tuple(filter(None, [self.chosen.label]))
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.classes)
 
     @property
     def is_first(self) -> bool:
@@ -43,7 +61,15 @@ class Guide:
 
     @property
     def expects_tokens(self) -> bool:
-        return self.width == 0 or self.chosen.split is not None
+        return self.width == 0 or self.chosen.split is not None or self.next_token
+
+    @property
+    def next_token(self) -> bool:
+        return self.chosen.next_token or self.known.next_token
+
+    @property
+    def label_separator(self) -> str | None:
+        return self.chosen.label_separator or self.known.label_separator
 
     @property
     def decimal(self) -> Literal["point", "comma"] | None:
@@ -52,3 +78,8 @@ class Guide:
     @property
     def dates(self) -> Literal["day-first", "month-first"] | None:
         return self.chosen.dates or self.known.dates
+
+
+def split_names(options: Iterable[str]) -> tuple[str, ...]:
+    """An option may be repeated, or list its names with commas, quoted as in CSV."""
+    return tuple(name.strip() for names in csv.reader(options) for name in names)

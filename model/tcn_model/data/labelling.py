@@ -7,6 +7,7 @@ import numpy as np
 from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
+from tcn_model.data.label_sets import LabelSets, has_sets, separator_advice
 from tcn_model.data.labels import UNLABELLED, Labels
 from tcn_model.errors import DataError
 
@@ -14,14 +15,56 @@ from tcn_model.errors import DataError
 def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
     if dataset.labels is None or not guide.with_labels:
         return replace(dataset, labels=None)
-    labels, merged = dataset.labels.tidied(guide.classes)
-    if not labels.names:
-        return replace(dataset, labels=None, why_unlabelled="every label is empty")
-    if labels.is_a_quantity():
-        reason = "its target is a number to regress, not a class"
+    if guide.label_separator or has_sets(dataset.labels):
+        return _settle_sets(dataset, dataset.labels, guide)
+    labels, respelled = dataset.labels.tidied(guide.classes)
+    if reason := _why_not_classes(labels):
         return replace(dataset, labels=None, why_unlabelled=reason)
+    if (guide.multi_label or not guide.has_model) and (advice := separator_advice(labels)):
+        dataset = replace(dataset, warnings=(*dataset.warnings, f"{advice}."))
+    return _with_every_label(dataset, labels, respelled, guide)
 
-    notes = [f"Read the label {change}." for change in merged[:5]]
+
+def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
+    found = LabelSets.of(labels, guide.label_separator, guide.classes, dataset.name)
+    if not guide.multi_label and (reason := _why_not_classes(found.classes)):
+        return replace(dataset, labels=None, why_unlabelled=reason)
+    sets = found.sets
+    if (
+        guide.label_separator
+        and sets.per_step
+        and "long" in (guide.chosen.shape, guide.known.shape)
+    ):
+        sets = _with_empty_cells_unlabelled(dataset, sets)
+    dataset = _with_every_label(dataset, sets, found.respelled, guide)
+    labels = found.as_indicators(dataset.require_labels())
+    never = [] if guide.has_model else [name for name, rows in labels.counts().items() if not rows]
+    return replace(
+        dataset,
+        labels=labels,
+        reading=dataset.reading.model_copy(update={"label_separator": guide.label_separator}),
+        notes=(*dataset.notes, "Several labels can hold at once."),
+        warnings=(*dataset.warnings, *(f"The label {name!r} never holds." for name in never)),
+    )
+
+
+def _why_not_classes(labels: Labels) -> str | None:
+    if not labels.names:
+        return "every label is empty"
+    return "its target is a number to regress, not a class" if labels.is_a_quantity() else None
+
+
+def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:
+    """A sequence's labels may be written on one of its rows alone."""
+    is_empty = np.array([not name for name in sets.names])[sets.codes]
+    has_none = np.logical_and.reduceat(is_empty, _starts(dataset)).repeat(dataset.lengths())
+    return replace(sets, codes=np.where(is_empty & ~has_none, UNLABELLED, sets.codes))
+
+
+def _with_every_label(
+    dataset: Dataset, labels: Labels, respelled: list[str], guide: Guide
+) -> Dataset:
+    notes = [f"Read the label {change}." for change in respelled[:5]]
     reading = dataset.reading
     if labels.per_step:
         labels = _by_sequence_if_constant(dataset, labels, guide)
@@ -29,7 +72,8 @@ def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
         reading = reading.model_copy(update={"shape": "continuous" if labels.per_step else "long"})
     for index in np.flatnonzero(labels.codes == UNLABELLED)[:1]:
         place = _locate_step(dataset, index) if labels.per_step else dataset.locate(index, 0)
-        raise DataError(f"{place}: the label is missing")
+        advice = None if guide.label_separator else separator_advice(dataset.require_labels())
+        raise DataError(f"{place}: the label is missing" + (f", and {advice}" if advice else ""))
     return replace(dataset, labels=labels, reading=reading, notes=(*dataset.notes, *notes))
 
 

@@ -9,13 +9,13 @@ CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
 
 _LABELS = {"label", "labels", "class", "target", "category", "classval"}
 _LABEL_TOPICS = {"activity", "gesture", "anomaly", "fault", "failure", "diagnosis", "outcome"}
-_LABEL_TOPICS |= {"truth", "true", "cls"}
+_LABEL_TOPICS |= {"truth", "true", "cls", "diagnoses"}
 _LABEL_FILLERS = {"id", "name", "code", "type", "is", "ground", "index", "number", "y", "machine"}
 _OTHER_LABELS = {"changepoint", "prediction", "predicted", "pred", "annotation", "rul"}
 _SEQUENCES = {"sequence", "seq", "series", "recording", "unique", "instance"}
-_GROUPS = {"trial", "episode", "run", "session", "case", "unit", "device", "subject", "user", "rep"}
-_GROUPS |= {"patient", "participant", "machine", "segment", "window", "file", "fold", "group"}
-_GROUPS |= {"experiment", "serial", "repetition"}
+_SUBJECTS = {"subject", "user", "patient", "participant", "machine", "device", "unit", "group"}
+_GROUPS = _SUBJECTS | {"trial", "episode", "run", "session", "case", "rep", "segment", "window"}
+_GROUPS |= {"file", "fold", "experiment", "serial", "repetition"}
 _ID_FILLERS = {"id", "no", "nr", "num", "number", "name", "index"}
 _TIMES = {"time", "timestamp", "datetime", "date", "timestep", "stamp"}
 _TIME_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc", "unix", "step", "idx"}
@@ -93,6 +93,11 @@ def as_time(name: str) -> Fit:
         return Fit.CERTAIN if words <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
     counts = words & _COUNTERS and words <= _COUNTERS | _TIME_UNITS | _ID_FILLERS
     return Fit.POSSIBLE if counts or key(name) in CALENDAR else Fit.NONE
+
+
+def is_subject(name: str) -> bool:
+    words = _words(name)
+    return bool(words & _SUBJECTS) and words <= _SUBJECTS | _ID_FILLERS
 
 
 def is_row_number(name: str) -> bool:

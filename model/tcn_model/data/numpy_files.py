@@ -15,7 +15,7 @@ import numpy as np
 from tcn_model.arrays import LARGEST_VALUE, Array, Steps
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import Labels
+from tcn_model.data.numpy_labels import with_groups, with_labels
 from tcn_model.data.source import Source
 from tcn_model.data.values import has_channels_first, without_padding
 from tcn_model.errors import DataError
@@ -26,6 +26,7 @@ _ROLES = {
     "labels": re.compile(r"y|labels?|targets?"),
     "lengths": re.compile(r"lengths?|lens"),
     "channels": re.compile(r"channels"),
+    "groups": re.compile(r"groups?"),
     "ids": re.compile(r"ids?"),
 }
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, RuntimeError)
@@ -35,7 +36,9 @@ _MOST_CHANNELS = 64  # and so might this many, in a very tall array
 
 def read_numpy(source: Source, guide: Guide) -> Dataset:
     name = source.name
-    arrays = _assign_roles(_load(source), name, guide)
+    stored = _load(source)
+    keys = _assign_roles(stored, name, guide)
+    arrays = {role: stored[key]() for role, key in keys.items()}
     if guide.chosen.label and "labels" not in arrays:
         arrays["labels"] = _load_label_file(guide.chosen.label, name)
     values = arrays["sequences"]
@@ -46,22 +49,23 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
         )
 
     turned = values.ndim == 3 and has_channels_first(values.shape[1], values.shape[2], name, guide)
-    sequences = _cut(
-        values.swapaxes(1, 2) if turned else values, arrays.get("lengths"), name, guide
-    )
+    values = values.swapaxes(1, 2) if turned else values
+    sequences = _cut(values, arrays.get("lengths"), name, guide)
     places = [f"{name}, sequence {index}" for index in range(len(sequences))]
     sequences = list(map(_checked, sequences, places))
     dataset = one_for_each_place(name, sequences, places, None)
     if "labels" in arrays and guide.with_labels:
-        dataset = replace(dataset, labels=_read_labels(arrays["labels"], sequences, name))
-    return replace(
+        padded = values.shape[1] if len(values) == len(sequences) and values.ndim > 1 else 0
+        dataset = with_labels(dataset, arrays["labels"], stored.get("classes"), padded, guide)
+    dataset = replace(
         dataset,
         channels=tuple(_names(arrays, "channels", dataset.channels, name)),
         ids=_names(arrays, "ids", dataset.ids, name),
-        reading=Reading(axes="channels-time" if turned else None),
+        reading=Reading(axes="channels-time" if turned else None, group=keys.get("groups")),
         notes=(f"Read {name} as {len(sequences)} x [time, {len(dataset.channels)}].",),
         why_unlabelled="it has no array named y or labels; --label names an array or a .npy file",
     )
+    return with_groups(dataset, arrays["groups"], guide) if "groups" in arrays else dataset
 
 
 def _load(source: Source) -> Mapping[str, Callable[[], Array]]:
@@ -100,11 +104,13 @@ def _load_label_file(path: str, name: str) -> Array:
 
 def _assign_roles(
     stored: Mapping[str, Callable[[], Array]], name: str, guide: Guide
-) -> dict[str, Array]:
+) -> dict[str, str]:
     """The sequences, and the arrays that go with them: `X_train` has `y_train`, not `y_test`."""
     parts = {key: _role_and_split(key) for key in stored}
     candidates = [key for key, (role, _) in parts.items() if role == "sequences"]
-    candidates = candidates or [key for key, (role, _) in parts.items() if role is None]
+    group = guide.chosen.group or guide.known.group
+    others = [key for key in stored if key not in (group, "classes")]
+    candidates = candidates or [key for key in others if parts[key][0] is None]
     if guide.array and "" not in stored:
         candidates = [key for key in stored if key == guide.array]
     if len(candidates) != 1:
@@ -127,7 +133,15 @@ def _assign_roles(
         keys.pop("labels", None)
         if guide.chosen.label in stored:
             keys["labels"] = guide.chosen.label
-    return {role: stored[key]() for role, key in keys.items()}
+    if group and group in stored:
+        keys["groups"] = group
+    elif guide.has_model:
+        keys.pop("groups", None)
+    elif guide.chosen.group:
+        raise DataError(
+            f"{name}: the array {group!r} (--group) is missing; it has {', '.join(stored):.300}"
+        )
+    return keys
 
 
 def _role_and_split(key: str) -> tuple[str | None, str]:
@@ -176,29 +190,6 @@ def _checked(values: Array, place: str) -> Steps:
                 f"within ±{LARGEST_VALUE:g}, got {steps[step, channel]}"
             )
     return without_padding(steps.astype(np.float32, copy=False), place)
-
-
-def _read_labels(labels: Array, sequences: list[Steps], name: str) -> Labels:
-    lengths = [len(steps) for steps in sequences]
-    is_one_hot = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "fiub"
-    if is_one_hot and labels.shape[1] < max(lengths) and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    per_step = labels.shape not in ((len(lengths),), (len(lengths), 1))
-    if (
-        per_step
-        and labels.ndim == 2
-        and len(labels) == len(lengths)
-        and labels.shape[1] >= max(lengths)
-    ):
-        labels = labels[np.arange(labels.shape[1]) < np.array(lengths)[:, None]]
-    if labels.dtype.kind not in "fiubSU" or (per_step and labels.shape != (sum(lengths),)):
-        raise DataError(
-            f"{name}: expected a label for each of its {len(lengths)} sequences, or for each step, "
-            f"got {labels.dtype} with shape {labels.shape}"
-        )
-    distinct, codes = np.unique(labels.ravel(), return_inverse=True)
-    names = ["" if label == "nan" else label for label in distinct.astype(str).tolist()]
-    return Labels(tuple(names), codes.astype(np.int32), per_step)
 
 
 def _names(arrays: dict[str, Array], role: str, default: Sequence[str], name: str) -> list[str]:

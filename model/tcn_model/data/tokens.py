@@ -59,7 +59,7 @@ def read_plain_text(source: Source, guide: Guide) -> Dataset:
         chosen = guide.chosen.split or guide.known.split
         words = chosen == "words" or any(" " in text for text in texts)
         texts = ((" " if words else "").join(texts),)
-    elif "\t" in texts[0]:
+    elif "\t" in texts[0] and (not guide.next_token or all("\t" in text for text in texts)):
         for place, text in zip(places, texts, strict=True):
             if "\t" not in text:
                 raise DataError(f"{place}: expected a label, a tab and then text, as on line 1")

@@ -16,12 +16,12 @@ _MOSTLY = 0.75
 def settle_id(roles: Roles, guide: Guide) -> None:
     """For a table with a row for each step."""
     table = roles.columns.table
-    if roles.id and not (guide.chosen.id or guide.known.id):
+    if roles.id and not (guide.chosen.id or guide.known.id or roles.id_is_group):
         _question_named_id(roles)
     if not roles.id and roles.time:
         roles.id = _id_that_parts_repeated_times(roles)
-    if not roles.id and guide.known.id:
-        missing = listed(guide.known.id)
+    if not roles.id and (guide.known.id or guide.known.group):
+        missing = listed(guide.known.id or [guide.known.group or ""])
         roles.warnings.append(f"{table.name} has no column {missing}, so it is one sequence.")
 
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from tcn_model.data import names
-from tcn_model.data.guide import Guide
+from tcn_model.data.guide import Guide, split_names
 from tcn_model.data.names import Fit
-from tcn_model.data.tables.columns import Column, the_only
+from tcn_model.data.tables.columns import Column, Columns, the_only
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.time_columns import take_time
 from tcn_model.errors import DataError
+from tcn_model.spec import Reading
 
 ANOTHER_LABEL, ANOTHER_ID = "another label", "another id"
 
@@ -17,7 +18,7 @@ ANOTHER_LABEL, ANOTHER_ID = "another label", "another id"
 def take_stated(roles: Roles, guide: Guide) -> None:
     """What the user chose must be there. Of what a model knows, only its channels must be."""
     columns, chosen, known = roles.columns, guide.chosen, guide.known
-    can_match = columns.table.has_header or known.shape != "wide"
+    can_match = columns.table.has_header or known.shape != "wide" or _is_laid_out_as(columns, known)
 
     def present(remembered: Iterable[str | None]) -> list[str]:
         """All of them, or none."""
@@ -31,8 +32,14 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     roles.id = columns.require(chosen.id, "--id") or present(known.id)
     roles.time = columns.require(chosen.time, "--time") or present(known.time)
     roles.tokens = one("--tokens", chosen.tokens, known.tokens)
-    required_label = chosen.label if guide.with_labels else None
-    roles.label = one("--label", required_label, chosen.label or known.label)
+    required_group = None if guide.has_model else chosen.group
+    roles.group = one("--group", required_group, chosen.group or known.group)
+
+    wanted = _chosen_labels(columns, guide) or known.label_columns or [known.label or ""]
+    labels = [found for name in wanted for found in present([name])]
+    if guide.with_labels and (guide.chosen_labels or labels):
+        labels = columns.require(wanted, "--label")
+    roles.label, roles.flags = next(iter(labels), None), labels if len(wanted) > 1 else []
     if chosen.channels:
         roles.channels = columns.require(chosen.channels, "--channels")
     elif any(present([name]) for name in known.channels):
@@ -41,8 +48,9 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     if guide.is_first and columns.table.has_every_column:
         columns.require(chosen.ignore, "--ignore")
     ignored = [found for name in chosen.ignore for found in present([name])]
-    # The label may be part of the id: one subject can do each activity once.
-    stated = [*{*roles.id, roles.label}, *roles.time, roles.tokens, *roles.channels, *ignored]
+    # The label and the group may be part of the id: one subject can do each activity once.
+    stated = [*labels, roles.group, *roles.time, roles.tokens, *roles.channels, *ignored]
+    stated += {*roles.id} - {roles.label, roles.group}
     if twice := [name for name, count in Counter(stated).items() if name and count > 1]:
         raise DataError(f"{columns.table.name}: the column {twice[0]!r} is given two roles")
     ignored += [found for name in known.ignore for found in present([name]) if found not in stated]
@@ -55,7 +63,7 @@ def take_named(roles: Roles, guide: Guide) -> None:
             roles.set_aside[column.name] = "row numbers" if any(column.cells) else ""
 
     labels = _fitting(roles, names.as_label)
-    if roles.label is None and (guide.with_labels or not roles.channels):
+    if roles.label is None and not guide.next_token and (guide.with_labels or not roles.channels):
         roles.label = _the_best(labels, Fit.LIKELY, "--label", roles)
     roles.set_aside |= {name: ANOTHER_LABEL for name in labels if name != roles.label}
 
@@ -65,7 +73,30 @@ def take_named(roles: Roles, guide: Guide) -> None:
         best = _the_best(repeating, Fit.POSSIBLE, "--id", roles)
         roles.id = [best] if best else list(ids)[:1]
     roles.set_aside |= dict.fromkeys(_fitting(roles, names.as_id), ANOTHER_ID)
+    take_group_as_id(roles, guide)
     take_time(roles)
+
+
+def take_group_as_id(roles: Roles, guide: Guide) -> None:
+    """Where nothing else tells sequences apart, a change of group does."""
+    has_ids = roles.id or guide.in_class_folder or roles.columns.table.records is not None
+    if roles.group and not has_ids:
+        roles.id, roles.id_is_group = [roles.group], True
+
+
+def _chosen_labels(columns: Columns, guide: Guide) -> list[str]:
+    """Commas divide an option into names, unless a column has that very name."""
+    options = guide.chosen_labels
+    return [
+        name for one in options for name in ([one] if columns.find(one) else split_names([one]))
+    ]
+
+
+def _is_laid_out_as(columns: Columns, known: Reading) -> bool:
+    """Whether a wide table with no header has the flags or the group that a model's had."""
+    extra = [*known.label_columns, *filter(None, [known.group])]
+    every = {*extra, *known.steps, *known.id, *known.ignore, *filter(None, [known.label])}
+    return bool(extra) and every == {column.name for column in columns.all()}
 
 
 def _could_number_rows(column: Column) -> bool:

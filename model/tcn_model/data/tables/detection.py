@@ -21,6 +21,7 @@ def find_roles(table: Table, guide: Guide) -> Roles:
         by_name.take_named(roles, guide)
     else:
         take_ends(roles, guide)
+        by_name.take_group_as_id(roles, guide)
     roles.mark = roles.columns.decimal_mark([*roles.channels, *roles.free_numbers()])
     roles.mark = roles.mark or guide.decimal
 
@@ -35,6 +36,8 @@ def find_roles(table: Table, guide: Guide) -> Roles:
     if roles.tokens is not None:
         roles.wide = _has_a_text_for_each_row(roles, guide)
 
+    if roles.wide and roles.id_is_group:
+        roles.id, roles.id_is_group = [], False
     if not roles.wide and table.records is None:
         by_content.refuse_hidden_sequences(roles, guide)
     if not guide.chosen.channels:
@@ -44,7 +47,10 @@ def find_roles(table: Table, guide: Guide) -> Roles:
 
 
 def _may_have_an_unnamed_label(roles: Roles, guide: Guide) -> bool:
-    if guide.in_class_folder or guide.known.channels or guide.known.tokens or guide.known.label:
+    known = guide.known
+    if guide.in_class_folder or guide.next_token:
+        return False
+    if known.channels or known.tokens or known.label or known.label_columns:
         return False
     return guide.with_labels or len(roles.free_numbers()) > (guide.width or 0)
 
@@ -55,7 +61,7 @@ def _take_the_rest(roles: Roles, guide: Guide) -> None:
     rest = [column for column in roles.free() if column.name not in table.constants]
     numbers = [column.name for column in rest if column.kind == "number"]
     texts = [column for column in rest if column.kind == "text"]
-    if table.tokens in [column.name for column in texts]:
+    if table.tokens in [column.name for column in (rest if guide.next_token else texts)]:
         roles.tokens = table.tokens
     elif guide.expects_tokens or not numbers:
         roles.tokens = _find_tokens(roles, [column.name for column in texts])
@@ -111,6 +117,8 @@ def _has_a_text_for_each_row(roles: Roles, guide: Guide) -> bool:
         return bool(guide.chosen.split or guide.known.split)
     assert roles.tokens is not None
     column = roles.columns[roles.tokens]
+    if roles.id_is_group and column.is_prose:
+        return True
     if roles.id or roles.time or guide.in_class_folder:
         return column.is_prose and bool(roles.id) and not roles.ids_repeat()
     return column.is_varied or column.is_prose

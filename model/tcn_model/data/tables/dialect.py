@@ -61,6 +61,8 @@ def find_dialect(source: Source, guide: Guide) -> Dialect | None:
 
     numeric = numeric_columns(rows)
     at = find_header(rows, numeric, guide)
+    if guide.next_token and not _are_columns_stated(guide) and not _is_plainly_a_table(rows, at):
+        return None
     if at is None:
         is_table = _is_table(rows, separator, numeric, guide)
         return Dialect(separator, None, rows[0][0] - 1) if is_table else None
@@ -99,10 +101,20 @@ def _fit(separator: str, rows: list[Row]) -> float:
     return split + even / len(rows) * (separator == "\t" or even == split)
 
 
+def _are_columns_stated(guide: Guide) -> bool:
+    chosen = guide.chosen
+    named = chosen.id or chosen.time or chosen.tokens or chosen.channels or chosen.group
+    return bool(named or guide.chosen_labels or (guide.next_token and guide.known.tokens))
+
+
+def _is_plainly_a_table(rows: list[Row], header_at: int | None) -> bool:
+    """Prose has commas, numbers and words such as "time" too, but not in even rows."""
+    return header_at == 0 and {len(cells) for _, cells in rows} == {len(rows[0][1])} != {1}
+
+
 def _is_table(rows: list[Row], separator: str, numeric: set[int], guide: Guide) -> bool:
     """With no header: whether this has columns, or is lines of text."""
-    chosen = guide.chosen
-    if chosen.label or chosen.id or chosen.time or chosen.tokens or chosen.channels:
+    if _are_columns_stated(guide):
         return True
     first = rows[0][1]
     if separator == "\t" and len(first) == 2 and 1 not in numeric:

@@ -85,5 +85,6 @@ def _refuse_flags_beside_the_label(steps: Floats, roles: Roles) -> None:
             raise DataError(
                 f"{roles.columns.table.name}: {name!r} holds only 0 and 1 and stands by the label "
                 f"{roles.label!r}, so it may be a channel or a label; say which with --channels, "
-                "--ignore or --label"
+                f"--ignore or --label; for both as labels, --label "
+                f"{','.join([*(roles.flags or [roles.label]), name])}"
             )

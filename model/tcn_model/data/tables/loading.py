@@ -35,6 +35,11 @@ class Coded:
             return Coded(list(code_of), self.codes)
         return Coded(list(code_of), np.array(recode, np.int32)[self.codes])
 
+    def require_filled(self, table: Table, column: str, role: str) -> None:
+        if "" in self.texts:
+            row = int(np.argmax(self.codes == self.texts.index("")))
+            raise DataError(f"{table.locate(row)}, column {column!r}: the {role} is missing")
+
 
 @dataclass
 class Loaded:

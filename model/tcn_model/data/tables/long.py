@@ -10,18 +10,18 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.tables.columns import listed
 from tcn_model.data.tables.leaks import without_leaks
-from tcn_model.data.tables.loading import Coded, Loaded, combined, load
+from tcn_model.data.tables.loading import Loaded, combined, load
 from tcn_model.data.tables.ordering import put_in_order, refuse_merged_sequences, time_warnings
+from tcn_model.data.tables.owners import find_owners
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Table
 from tcn_model.data.tables.times import DATE_ORDERS
-from tcn_model.errors import DataError
 
 
 def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     loaded = _load(table, roles, guide)
-    owners = _owners(table, roles, loaded)
-    labels = roles.labels(loaded, per_step=True)
+    labels = roles.labels(loaded, per_step=True, guide=guide)
+    owners, groups = find_owners(roles, loaded, labels, guide)
     times, order = put_in_order(table, roles, loaded, owners.codes, guide)
     bounds = np.concatenate([[0], np.cumsum(np.bincount(owners.codes))])
 
@@ -36,7 +36,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     del loaded
     if order is not None:
         steps = steps.take(order, axis=0)
-        labels = labels and replace(labels, codes=labels.codes[order])
+        labels = labels and labels.select(order)
     if roles.guessed_channels:
         steps = without_leaks(steps, bounds, labels, roles)
     if times is not None:
@@ -59,7 +59,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
             f"Empty rows at the end of a sequence are padding, as at {locate(padded[0])}."
         )
         real = np.arange(len(steps)) < np.repeat(ends, np.diff(bounds))
-        labels = labels and replace(labels, codes=labels.codes[real])
+        labels = labels and labels.select(real)
     channels = tuple(roles.channels)
     found = f"tokens {roles.tokens}" if vocabulary else f"channels {listed(channels)}"
     return Dataset(
@@ -73,8 +73,10 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         vocabulary=vocabulary,
         labels=labels,
         why_unlabelled=roles.why_unlabelled,
+        groups=groups.codes if groups else None,
+        group_names=tuple(groups.texts) if groups else (),
         reading=roles.reading(guide),
-        notes=roles.notes(f"a row for each step, {found}"),
+        notes=roles.notes(f"a row for each step, {found}", guide),
         warnings=tuple(roles.warnings),
     )
 
@@ -88,24 +90,6 @@ def _load(table: Table, roles: Roles, guide: Guide) -> Loaded:
     orders = [order for order in DATE_ORDERS if all(order in part for part in parts)]
     ranks = {order: combined([part[order] for part in parts]).astype(float) for order in orders}
     return replace(load(table, roles.channels, texts, mark=roles.mark), times=ranks)
-
-
-def _owners(table: Table, roles: Roles, loaded: Loaded) -> Coded:
-    """Each row's sequence, and the sequences' ids."""
-    columns = [loaded.texts[name].merged() for name in roles.id]
-    codes = table.records
-    if codes is None:
-        for name, column in zip(roles.id, columns, strict=True):
-            if "" in column.texts:
-                row = int(np.argmax(column.codes == column.texts.index("")))
-                raise DataError(f"{table.locate(row)}, column {name!r}: the id is missing")
-        rows = len(loaded.values)
-        if len(columns) < 2:
-            return columns[0] if columns else Coded(["0"], np.zeros(rows, np.int32))
-        codes = combined([column.codes for column in columns])
-    _, first_rows = np.unique(codes, return_index=True)
-    ids = ["/".join(one.texts[one.codes[row]] for one in columns) for row in first_rows]
-    return Coded([id_ or str(index) for index, id_ in enumerate(ids)], codes)
 
 
 def _ends_before_padding(steps: Steps, bounds: Array) -> Array:

@@ -6,10 +6,9 @@ from typing import Any
 
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import as_time, key
+from tcn_model.data.tables.label_lists import Record, spell_label_lists
 from tcn_model.data.values import has_channels_first
 from tcn_model.errors import DataError
-
-Record = dict[str, Any]
 
 TOKEN = "token"
 _GENERIC = {"sequence", "steps", "values", "series", "data", "signal", "tokens", "channels"}
@@ -20,6 +19,7 @@ def flatten(values: list[Any], places: list[str], guide: Guide) -> list[Record]:
     records = [one if isinstance(one, dict) else {"sequence": one} for one in values]
     if ignored := set(map(key, (*guide.chosen.ignore, *guide.known.ignore))):
         records = [{name: one[name] for name in one if key(name) not in ignored} for one in records]
+    spell_label_lists(records, guide)
     are_readings = _are_readings(records, guide)
     generic = _GENERIC - set(map(key, guide.stated_names()))
 
@@ -69,7 +69,7 @@ def _sequences(
             parts = _channels(value, f"{place}, {name!r:.40}", guide)
             name = "channel_" if is_generic or alone else f"{name}_"
         elif isinstance(value, list) and (is_generic or (alone and key(name) == "target")):
-            name = TOKEN if isinstance(first, str) else "channel_0"
+            name = TOKEN if isinstance(first, str) or guide.next_token else "channel_0"
         yield from ((f"{name}{part}", one) for part, one in parts)
 
 

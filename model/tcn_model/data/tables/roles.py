@@ -6,10 +6,13 @@ import numpy as np
 
 from tcn_model.arrays import Array
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import Labels
+from tcn_model.data.label_sets import spell_set
+from tcn_model.data.labels import Labels, class_name
+from tcn_model.data.names import by_key, is_subject, key
 from tcn_model.data.tables.cells import Mark
 from tcn_model.data.tables.columns import Column, Columns, listed
-from tcn_model.data.tables.loading import Loaded, combined
+from tcn_model.data.tables.flags import read_flags
+from tcn_model.data.tables.loading import Coded, Loaded, combined
 from tcn_model.spec import Reading
 
 
@@ -18,7 +21,10 @@ class Roles:
     columns: Columns
     id: list[str] = field(default_factory=list)
     time: list[str] = field(default_factory=list)
-    label: str | None = None
+    label: str | None = None  # or the first of the flags
+    flags: list[str] = field(default_factory=list)  # label columns, one for each class
+    group: str | None = None
+    id_is_group: bool = False  # only for want of another
     tokens: str | None = None
     channels: list[str] = field(default_factory=list)
     steps: dict[str, list[str]] = field(default_factory=dict)  # a wide table's, by channel
@@ -31,6 +37,7 @@ class Roles:
 
     def free(self) -> list[Column]:
         taken = {*self.id, *self.time, self.label, self.tokens, *self.channels, *self.set_aside}
+        taken |= {*self.flags, self.group}
         return [column for column in self.columns.all() if column.name not in taken]
 
     def free_numbers(self) -> list[str]:
@@ -57,24 +64,40 @@ class Roles:
         return bool(ids) and bool(combined(ids).max() + 1 < self.columns.rows)
 
     def text_columns(self, guide: Guide) -> list[str]:
-        label = self.label if guide.with_labels else None
-        return [*self.id, *filter(None, [label, self.tokens])]
+        labels = [self.label, *self.flags] if guide.with_labels else []
+        return list(dict.fromkeys(filter(None, [*self.id, *labels, self.tokens, self.group])))
 
-    def labels(self, loaded: Loaded, per_step: bool) -> Labels | None:
-        if self.label not in loaded.texts:
+    def labels(self, loaded: Loaded, per_step: bool, guide: Guide) -> Labels | None:
+        if self.label is None or not guide.with_labels:
             return None
-        # "none" and "NA" can be classes, so only these stand for a missing label.
+        if self.flags:
+            spelling = by_key(guide.known.label_columns)
+            classes = {name: spelling.get(key(name), name) for name in self.flags}
+            return read_flags(self.columns.table, loaded, classes, per_step)
+        empty = spell_set(()) if guide.label_separator else ""
         column = loaded.texts[self.label].merged(
-            lambda text: "" if text.strip().lower() in ("?", "nan") else text
+            lambda text: "" if _is_unknown(text) else text.strip() or empty
         )
         return Labels(tuple(column.texts), column.codes, per_step)
+
+    def groups(self, loaded: Loaded, guide: Guide) -> Coded:
+        """Each row's group. A model needs none, so there they may be missing."""
+        assert self.group is not None
+        groups = loaded.texts[self.group].merged(
+            lambda text: "" if _is_unknown(text) else class_name(text)
+        )
+        if not guide.has_model:
+            groups.require_filled(self.columns.table, self.group, "group")
+        return groups
 
     def reading(self, guide: Guide) -> Reading:
         return Reading(
             shape="wide" if self.wide else guide.chosen.shape,
-            id=tuple(self.id),
+            id=() if self.id_is_group else tuple(self.id),
             time=tuple(self.time),
-            label=self.label,
+            label=None if self.flags else self.label,
+            label_columns=tuple(self.flags),
+            group=self.group,
             ignore=guide.chosen.ignore,
             tokens=self.tokens,
             decimal=guide.decimal,
@@ -82,9 +105,14 @@ class Roles:
             axes=guide.chosen.axes,
         )
 
-    def notes(self, found: str) -> tuple[str, ...]:
+    def notes(self, found: str, guide: Guide) -> tuple[str, ...]:
         table = self.columns.table
-        parts = {"id": self.id, "time": self.time, "label": [self.label] if self.label else []}
+        parts = {
+            "id": self.id,
+            "group": [self.group] if self.group else [],
+            "time": self.time,
+            "label": self.flags or ([self.label] if self.label else []),
+        }
         stated = [f"{role} {listed(held)}" for role, held in parts.items() if held]
         notes = [*table.notes, f"Read {table.name} with {'; '.join([*stated, found])}."]
         reasons = [f"{name:.60} ({why})" for name, why in self.set_aside.items() if why]
@@ -92,4 +120,14 @@ class Roles:
             notes.append(
                 f"Left out {listed(reasons, longest=100)}; --channels chooses the channels."
             )
+        # A subject that is a long table's whole id has one sequence, which no split divides.
+        others = [*self.set_aside, *(self.id if self.wide or len(self.id) > 1 else [])]
+        subjects = [one for one in others if is_subject(one) and not self.columns[one].is_unique]
+        if subjects and self.group is None and guide.is_first:
+            notes.append(f"--group {subjects[0]} would keep each one on one side of every split.")
         return tuple(notes)
+
+
+def _is_unknown(cell: str) -> bool:
+    """Words such as "none" and "NA" can be names, so only these stand for a missing one."""
+    return cell.strip().lower() in ("?", "nan")

@@ -24,12 +24,15 @@ def read_wide(table: Table, roles: Roles, guide: Guide) -> Dataset:
         sequences=[],
         ids=list(map("/".join, named)) or [str(row) for row in range(rows)],
         locate=lambda sequence, _: table.locate(sequence),
-        labels=roles.labels(loaded, per_step=False),
+        labels=roles.labels(loaded, per_step=False, guide=guide),
         why_unlabelled=roles.why_unlabelled,
         reading=roles.reading(guide),
     )
+    if roles.group and not guide.has_model:
+        groups = roles.groups(loaded, guide)
+        dataset = replace(dataset, groups=groups.codes, group_names=tuple(groups.texts))
     if roles.tokens is None:
-        dataset = _with_steps(dataset, loaded, table, roles)
+        dataset = _with_steps(dataset, loaded, roles, guide)
     else:
         dataset = _with_tokens(dataset, loaded, roles, guide)
     if 0 in (lengths := dataset.lengths()):
@@ -37,8 +40,8 @@ def read_wide(table: Table, roles: Roles, guide: Guide) -> Dataset:
     return dataset
 
 
-def _with_steps(dataset: Dataset, loaded: Loaded, table: Table, roles: Roles) -> Dataset:
-    columns = next(iter(roles.steps.values()))
+def _with_steps(dataset: Dataset, loaded: Loaded, roles: Roles, guide: Guide) -> Dataset:
+    table, columns = roles.columns.table, next(iter(roles.steps.values()))
     values = loaded.values.reshape(len(loaded.values), len(roles.steps), -1).swapaxes(1, 2)
     real = np.asarray(~np.isnan(values).all(axis=2))  # [sequences, time]
     lengths = real.any(axis=1) * (len(columns) - real[:, ::-1].argmax(axis=1))
@@ -52,7 +55,7 @@ def _with_steps(dataset: Dataset, loaded: Loaded, table: Table, roles: Roles) ->
         locate=lambda sequence, step: f"{table.locate(sequence)}, column {columns[step]!r}",
         reading=dataset.reading.model_copy(update={"steps": fixed_steps}),
         notes=roles.notes(
-            f"a row for each sequence, steps {columns[0]} to {columns[-1]}{channels}"
+            f"a row for each sequence, steps {columns[0]} to {columns[-1]}{channels}", guide
         ),
     )
 
@@ -65,5 +68,5 @@ def _with_tokens(dataset: Dataset, loaded: Loaded, roles: Roles, guide: Guide) -
         sequences=[sequences[code] for code in column.codes],
         vocabulary=vocabulary,
         reading=dataset.reading.model_copy(update={"split": split}),
-        notes=roles.notes(f"a row for each sequence, as the {split} of {roles.tokens}"),
+        notes=roles.notes(f"a row for each sequence, as the {split} of {roles.tokens}", guide),
     )
