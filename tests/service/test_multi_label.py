@@ -15,7 +15,7 @@ from tcn_service.api import schemas
 from tests.commands import tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving
-from tests.service.checks import id_of, open_stream
+from tests.service.checks import assert_problem, id_of, open_stream
 
 # Each class's logit is one channel. A logit of 0 gives exactly a's threshold.
 THRESHOLDS = {"a": 0.5, "b": 0.2, "c": 0.9}
@@ -32,6 +32,8 @@ def folder(tmp_path_factory):
     )
     for name, reduction in [("last", "last"), ("steps", "none")]:
         write_linear_model(folder / f"{name}.onnx", description, np.eye(3), reduction)
+    many = Description(classes=map(str, range(1000)), thresholds=[0.9] * 1000, channels=("x",))
+    write_linear_model(folder / "many.onnx", many, np.ones((1, 1000)), "none")
     return folder
 
 
@@ -100,6 +102,11 @@ def test_streams_answer_with_labels_from_opening_to_closing(client, name):
     assert_answer(reply, 3)
     assert reply["trace"]["labels"] == []
     assert_answer(client.delete(path).json(), 3)
+
+
+def test_a_trace_of_many_classes_is_held_to_the_size_of_a_batch_reply(client):
+    response = client.post(open_stream(client, "many"), json={"steps": [0] * 5001, "every": 1})
+    assert_problem(response, 422, "at most 5000 trace points")
 
 
 def test_sockets_answer_with_labels(server, client):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
 from tcn_model.runtime.stepper import Advance
-from tcn_service.limits import MOST_RECOMPUTED_STEPS, MOST_TRACE_POINTS
+from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS, MOST_TRACE_POINTS
 from tcn_service.problems import Conflict, NotFound, Problem
 from tcn_service.replies import Reply, answer, answer_by_step
 from tcn_service.streams.store import Commit, StreamState
@@ -76,7 +76,8 @@ def admit(model: Model, chunk: Chunk, state: StreamState | None) -> Append | Rep
         )
     if chunk.every:
         end, window = state.offset + len(chunk.steps), state.history.window
-        points, most = end // chunk.every - state.offset // chunk.every, MOST_TRACE_POINTS
+        points = end // chunk.every - state.offset // chunk.every
+        most = min(MOST_TRACE_POINTS, MOST_PROBABILITIES // len(model.classes))
         if model.spec.readout == "pooled" and end > window:
             most = max(1, min(most, MOST_RECOMPUTED_STEPS // window))
         if points > most:
