@@ -1,7 +1,7 @@
-"""The two ways in which a plan holds its signals, and how each one convolves."""
+"""The ways in which a graph holds its signals, and how each one convolves."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -107,6 +107,30 @@ class Planes(Rows):
             strides=[1, taps.stride],
             pads=[0, taps.pads[0], 0, taps.pads[1]],
         )
+
+
+@dataclass(frozen=True)
+class Lines(Rows):
+    """[batch, channels, time], convolved plainly. This is how a model file holds its trunk."""
+
+    channel_axis: ClassVar[int] = 1
+    time_axis: ClassVar[int] = 2
+
+    def from_rows(self, tensor: str) -> str:
+        return self.writer.node("Transpose", tensor, perm=[0, 2, 1])
+
+    to_rows = from_rows
+
+    def per_channel(self, constant: Array) -> Array:
+        return constant.reshape(-1, 1)
+
+    def convolve(self, source: str, weight: Floats, bias: Floats, taps: Taps) -> str:
+        settings: dict[str, Any] = {
+            "dilations": [taps.dilation],
+            "strides": [taps.stride],
+            "pads": taps.pads,
+        }
+        return self.writer.node("Conv", source, weight, bias, **settings)
 
 
 def as_matrix(weight: Floats) -> Floats:

@@ -15,6 +15,7 @@ from tcn_model.graph.program import (
     Program,
     Selection,
     Signal,
+    Softmax,
 )
 
 
@@ -70,6 +71,8 @@ class Lowering(ABC):
                 inputs = layout.to_rows(first), signal.scale, signal.bias
                 normed = self.node("LayerNormalization", *inputs, epsilon=signal.epsilon)
                 name = layout.from_rows(normed)
+            case Softmax():
+                name = self.node(signal.operator, first, axis=layout.channel_axis)
         return Value(name, signal.width)
 
     def _elementwise(self, signal: Elementwise) -> Value:

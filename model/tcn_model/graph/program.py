@@ -5,10 +5,12 @@ earlier ones, which count as zero before the sequence starts. Signals have no ax
 plan chooses its own.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
 
+import numpy as np
 from onnx import AttributeProto
 
 from tcn_model.arrays import Array, Floats, Indices
@@ -37,6 +39,14 @@ class Convolution(Signal):
     bias: Floats  # [width]
     dilation: int
 
+    @classmethod
+    def of(
+        cls, source: Signal, weight: Array, bias: Array | None, dilation: int = 1
+    ) -> "Convolution":
+        bias = np.zeros(len(weight)) if bias is None else bias
+        weight, bias = weight.astype(np.float32, copy=False), bias.astype(np.float32, copy=False)
+        return cls(len(weight), (source,), weight, bias, dilation)
+
     @property
     def kernel(self) -> int:
         return int(self.weight.shape[2])
@@ -52,6 +62,16 @@ class Elementwise(Signal):
     operator: str
     attributes: tuple[AttributeProto, ...]
     operands: tuple[Signal | Array | None, ...]  # a constant is a scalar or has shape [width]
+
+    @classmethod
+    def of(
+        cls,
+        operator: str,
+        *operands: Signal | Array | None,
+        attributes: tuple[AttributeProto, ...] = (),
+    ) -> "Elementwise":
+        sources = tuple(operand for operand in operands if isinstance(operand, Signal))
+        return cls(max(source.width for source in sources), sources, operator, attributes, operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +89,30 @@ class LayerNorm(Signal):
     scale: Floats
     bias: Floats
     epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Signal):
+    operator: str  # Softmax or LogSoftmax, across the channels
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Signal):
+    """Its source, reduced over time. No program holds one: it is where a trunk ends."""
+
+    reduction: Reduction
+
+
+def in_order(wanted: Iterable[Signal]) -> tuple[Signal, ...]:
+    """These signals and all that they are computed from, sources before their users."""
+    ordered: dict[Signal, None] = {}
+    waiting = list(wanted)[::-1]
+    while waiting:
+        if missing := [source for source in waiting[-1].sources if source not in ordered]:
+            waiting += reversed(missing)
+        else:
+            ordered[waiting.pop()] = None
+    return tuple(ordered)
 
 
 @dataclass(frozen=True)
