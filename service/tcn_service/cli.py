@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from tcn_model import TCNError
 from tcn_model.cli.evaluate import evaluate
+from tcn_model.cli.import_ import import_
 from tcn_model.cli.inspect import inspect
 from tcn_model.cli.options import Provider
 from tcn_model.cli.predict import predict
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 for command in (train, evaluate, predict, inspect):
     app.command()(command)
+app.command("import")(import_)
 
 Host = Annotated[str, Option(envvar="TCN_HOST", help="The address to listen on.")]
 Port = Annotated[int, Option(envvar="TCN_PORT", min=0, max=65535, help="0 takes a free one.")]

@@ -1,0 +1,1 @@
+"""Makes a model file from a TCN that was trained elsewhere."""

@@ -1,0 +1,102 @@
+"""From a source file to a model file that has given the source's answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tcn_model.errors import InputError, ModelFileError
+from tcn_model.graph.model_file import join
+from tcn_model.importing.describing import describe
+from tcn_model.importing.ending import Ending, find_ending
+from tcn_model.importing.onnx_source import read_onnx
+from tcn_model.importing.options import Options
+from tcn_model.importing.parts import divide, write_head, write_trunk
+from tcn_model.importing.rewriting import simplified, with_scaling
+from tcn_model.importing.source import Source
+from tcn_model.importing.state_dict import read_state_dict
+from tcn_model.runtime.model import Model
+from tcn_model.runtime.provider import CPU
+from tcn_model.runtime.selfcheck import TOLERANCE, plausible_steps, run_plain
+from tcn_model.spec import Description, ModelSpec
+
+_READERS = {".onnx": read_onnx} | dict.fromkeys(
+    [".pt", ".pth", ".ckpt", ".bin", ".safetensors"], read_state_dict
+)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    content: bytes
+    spec: ModelSpec
+    source: Source
+    ending: Ending
+    checked_lengths: list[int]
+    difference: float  # the largest, in any probability
+
+
+def convert(path: Path, options: Options) -> Conversion:
+    try:
+        if path.suffix.lower() not in _READERS:
+            raise ModelFileError(f"expected a name that ends in one of {', '.join(_READERS)}")
+        return _convert(_READERS[path.suffix.lower()](path, options), options)
+    except OSError as error:
+        raise ModelFileError(f"can't read {path}: {error.strerror or error}") from None
+    except (ModelFileError, InputError) as error:
+        raise type(error)(f"can't import {path}: {error}") from None
+
+
+def _convert(source: Source, options: Options) -> Conversion:
+    readout = " and ".join(source.readouts)
+    if options.readout not in (None, readout):
+        raise InputError(f"--readout: its graph's own is {readout}, got {options.readout}")
+    field = divide(source.output)[0].receptive_field
+    lengths = source.probe_lengths(field)
+    ending = _ending_of(source, lengths, options)
+    description = describe(source, ending, options)
+
+    output = simplified(source.output)
+    if description.statistics:
+        output = with_scaling(output, description.statistics)
+    trunk, head = divide(output)
+    reductions = [reduction for _, reduction in trunk.outputs]
+    window = options.window or source.fixed_length or field
+    content = join(
+        write_trunk(trunk), reductions, write_head(ending.signal(head)), description, window
+    )
+    spec = Model(content, CPU).spec  # loading checks the plans against the file
+    if options.window not in (None, spec.window):
+        raise InputError(
+            f"--window: expected {spec.window}, the receptive field, got {options.window}; "
+            "only a pooled model can take another"
+        )
+    error = _check(content, source, ending, description, lengths)
+    return Conversion(content, spec, source, ending, lengths, error)
+
+
+def _ending_of(source: Source, lengths: list[int], options: Options) -> Ending:
+    random, width = np.random.default_rng(0), source.signals[0].width
+    samples = np.concatenate(
+        [source.answer(random.standard_normal((length, width), np.float32)) for length in lengths]
+    )
+    if not np.isfinite(samples).all():
+        raise ModelFileError("its answers to random input are not finite")
+    return find_ending(source.output, samples, options.multi_label or bool(options.thresholds))
+
+
+def _check(
+    content: bytes, source: Source, ending: Ending, description: Description, lengths: list[int]
+) -> float:
+    session, errors = CPU.open(content), []
+    for length in lengths:
+        steps = scaled = plausible_steps(description, length, seed=length)
+        if statistics := description.statistics:
+            mean, spread = np.array([statistics.mean, statistics.spread], np.float32)
+            scaled = (steps - mean) / spread
+        errors.append(np.abs(run_plain(session, steps) - ending.apply(source.answer(scaled))).max())
+        if not errors[-1] <= TOLERANCE:
+            raise ModelFileError(
+                f"as a causal network it differs from the source by {errors[-1]:.2g} on a "
+                f"sequence of {length} steps, so no model was written"
+            )
+    return float(max(errors))

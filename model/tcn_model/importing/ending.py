@@ -1,0 +1,86 @@
+"""Works out what a source's outputs are, and how they become probabilities."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tcn_model.arrays import Array
+from tcn_model.errors import InputError
+from tcn_model.graph.program import Concatenation, Elementwise, Selection, Signal, Softmax, Summary
+
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Ending:
+    meaning: str
+    activation: Literal["Softmax", "Sigmoid"] | None = None
+    multi_label: bool = False
+    binary: bool = False  # one output, for the second of two classes
+
+    def signal(self, output: Signal) -> Signal:
+        if self.activation == "Softmax":
+            output = Softmax(output.width, (output,), "Softmax")
+        elif self.activation == "Sigmoid":
+            output = Elementwise.of("Sigmoid", output)
+        if self.binary:
+            return Concatenation(
+                2, (Elementwise.of("Sub", np.array(1, np.float32), output), output)
+            )
+        return output
+
+    def apply(self, outputs: Array) -> Array:
+        """The same in NumPy, on [rows, outputs]."""
+        if self.activation == "Softmax":
+            outputs = np.exp(outputs - _log_total(outputs))
+        elif self.activation == "Sigmoid":
+            outputs = np.exp(-np.logaddexp(0, -outputs))
+        return np.hstack([1 - outputs, outputs]) if self.binary else outputs
+
+
+def find_ending(output: Signal, samples: Array, multi_label: bool) -> Ending:
+    """`samples` are the source's answers, [rows, outputs]: a softmax can be spelt in many ways."""
+    operator = _last_operator(output)
+    squashed = operator in ("Sigmoid", "Softmax")
+    if output.width == 1:
+        ending = (
+            Ending("one probability, taken as the second class's", binary=True)
+            if squashed
+            else Ending("one logit, taken as the second class's", "Sigmoid", binary=True)
+        )
+    elif operator != "Sigmoid" and samples.min() >= 0 and _near(samples.sum(axis=1), 1):
+        ending = Ending("probabilities, for one label")
+    elif squashed:
+        ending = Ending("a probability for each class, for several labels", multi_label=True)
+    elif operator == "LogSoftmax" or _near(_log_total(samples), 0):
+        ending = Ending("log-probabilities, for one label", "Softmax")
+    elif multi_label:
+        ending = Ending("logits, for several labels: a sigmoid is added", "Sigmoid", True)
+    else:
+        meaning = (
+            "logits, taken for one label: a softmax is added (for several, give --multi-label)"
+        )
+        ending = Ending(meaning, "Softmax")
+    if multi_label and not ending.multi_label:
+        raise InputError(f"--multi-label and --thresholds don't apply: it gives {ending.meaning}")
+    return ending
+
+
+def _last_operator(signal: Signal) -> str | None:
+    """What set the range of the values, looking past whatever only picks or averages them."""
+    match signal:
+        case Summary() | Selection() | Concatenation() | Elementwise(operator="Cast"):
+            operators = set(map(_last_operator, signal.sources))
+            return operators.pop() if len(operators) == 1 else None
+        case Elementwise() | Softmax():
+            return signal.operator
+    return None
+
+
+def _log_total(logits: Array) -> Array:
+    return np.asarray(np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+def _near(values: Array, target: float) -> bool:
+    return bool(np.abs(values - target).max() < _ROUNDING)
