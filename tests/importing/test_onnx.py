@@ -147,6 +147,16 @@ def test_one_channel_may_come_without_its_axis(imported, source):
     assert_same_answers(result.model, network)
 
 
+def test_a_branch_on_a_size_is_settled(imported, source):
+    def classify(network, x):  # the exporter loses track of the sizes, and squeezes under an If
+        return network.linear(network.tcn(x).reshape(x.size(0), 6, -1)[:, :, -1:].squeeze(2))
+
+    network = Network(PaperTrunk(), classify)
+    export(network, source, "script")
+    assert "If" in [node.op_type for node in onnx.load(source).graph.node]
+    assert_same_answers(imported(source).model, network)
+
+
 def test_depthwise_convolutions_and_norms_by_channel(imported, source):
     def classify(network, x):
         y = network.depthwise(functional.pad(network.tcn(x), (4, 0))).softmax(dim=1)

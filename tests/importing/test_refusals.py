@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import tcn_model
 from tcn_model.graph.operators import READERS
 from tcn_model.graph.operators.reductions import reduce
 from tests.importing.foreign import (
@@ -122,3 +123,5 @@ def test_other_files_are_named_for_what_they_are(imported, refused, source, tmp_
     assert "float32 input, got int64" in refused(export(tokens, source, "script", 1, FREE, example))
     done = imported(export(Network(PaperTrunk([6]), last_step), source, "script"))
     assert "is a model file already" in refused(done.path)
+    with pytest.raises(tcn_model.ModelFileError, match="`tcn import` makes a model file"):
+        tcn_model.load(source)

@@ -92,6 +92,7 @@ def cut(content: bytes) -> ModelParts:
     """Read a model file's metadata, its trunk as a program, and its head."""
     model = _parse(content)
     spec = _read_spec(model)
+    _require_self_contained(model)
     cuts = spec.cuts
     reductions: list[Reduction] = [tensor.reduction for tensor in cuts.reduced]
     try:
@@ -133,13 +134,16 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise ModelFileError("it is not an ONNX file, or it is cut short") from None
     if not model.graph.node:
         raise ModelFileError("it holds no ONNX graph")
+    return model
+
+
+def _require_self_contained(model: onnx.ModelProto) -> None:
     attributes = [attribute for node in model.graph.node for attribute in node.attribute]
     # A tensor's external path can name any file, and subgraphs could hide such a tensor.
     if any(map(uses_external_data, [*model.graph.initializer, *(held.t for held in attributes)])):
         raise ModelFileError("it keeps weights in another file; a model must be one file")
     if model.functions or model.graph.sparse_initializer or any(map(_is_nested, attributes)):
         raise ModelFileError("it holds subgraphs or sparse tensors, which a TCN doesn't need")
-    return model
 
 
 def _is_nested(attribute: onnx.AttributeProto) -> bool:
@@ -149,7 +153,9 @@ def _is_nested(attribute: onnx.AttributeProto) -> bool:
 def _read_spec(model: onnx.ModelProto) -> ModelSpec:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if METADATA_KEY not in metadata:
-        raise ModelFileError(f"it has no {METADATA_KEY!r} metadata, which `tcn train` writes")
+        raise ModelFileError(
+            f"it has no {METADATA_KEY!r} metadata; `tcn import` makes a model file from an export"
+        )
     try:
         fields = json.loads(metadata[METADATA_KEY])
     except ValueError as error:

@@ -16,6 +16,7 @@ from tcn_model.graph.operators.per_step import ELEMENTWISE
 from tcn_model.graph.tensors import ANY_BATCH, ANY_LENGTH, Refusal, Stack, Tensor
 
 _SIZED_BY_INPUT = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class FoldingInterpreter(Interpreter):
@@ -34,7 +35,7 @@ class FoldingInterpreter(Interpreter):
             if any(isinstance(value, Tensor | Stack) for value in inputs):
                 return self._follow(node, inputs)
             return self._fold(node, inputs)
-        except (ValueError, LookupError, TypeError, RuntimeError, ArithmeticError) as error:
+        except _MALFORMED as error:
             raise Refusal(f"its inputs or settings are not valid ({error!s:.200})") from None
 
     def _read_branch(self, node: NodeProto, name: str) -> list[Any]:

@@ -28,17 +28,11 @@ def read_onnx(path: Path, options: Options) -> Source:
     result = interpreter.values.get(model.graph.output[0].name)
     if not isinstance(result, Tensor) or result.lead or result.overhang:
         raise ModelFileError("expected an output for each sequence, or for each of its real steps")
-
-    sizes = [
-        f"{axis if axis != 'unit' else 'batch' if at == 0 else 'channel'}"
-        + ("" if size in (ANY_BATCH, ANY_LENGTH) else f" = {size}")
-        for at, (axis, size) in enumerate(zip(entry.axes, entry.shape, strict=True))
-    ]
     return Source(
         "onnx",
         result.signal,
         OnnxAnswers(model, declared.name, entry, result, interpreter.readouts),
-        {"input": f"[{', '.join(sizes)}]"},
+        {"input": _in_words(entry)},
         None if entry.length == ANY_LENGTH else entry.length,
     )
 
@@ -120,7 +114,7 @@ def _follow(
         try:
             interpreter.run(model.graph)
             successes.append((entry, interpreter))
-        except (KeyError, ValueError, TypeError) as error:
+        except (LookupError, ValueError, TypeError) as error:
             raise ModelFileError(f"its graph is damaged ({error!r:.200})") from None
         except ModelFileError as error:
             progress = len(interpreter.values), not isinstance(error.__cause__, WrongAxis)
@@ -130,3 +124,10 @@ def _follow(
     if len(successes) > 1:
         raise InputError("its graph works in either axis order; say which with --axes")
     return successes[0]
+
+
+def _in_words(entry: Tensor) -> str:
+    """As `[batch, channel = 3, time]`, with the sizes that are fixed."""
+    names = ["batch", *("time" if axis == "time" else "channel" for axis in entry.axes[1:])]
+    sizes = ["" if size in (ANY_BATCH, ANY_LENGTH) else f" = {size}" for size in entry.shape]
+    return f"[{', '.join(name + size for name, size in zip(names, sizes, strict=True))}]"
