@@ -30,7 +30,7 @@ random = np.random.default_rng(0)
 
 
 def both_files(reference: Reference, reduction: Reduction, folder: Path) -> list[bytes]:
-    """The usual export, imported; then the native file."""
+    """The usual export, imported with the scaling that the native file has; then that file."""
     path = folder / "usual.onnx"
     torch.onnx.export(
         UsualBatch(reference.network(reduction)).eval(),
@@ -39,7 +39,7 @@ def both_files(reference: Reference, reduction: Reduction, folder: Path) -> list
         dynamic_shapes=({0: "batch", 2: "time"},),
         verbose=False,
     )
-    imported = convert(path, Options())
+    imported = convert(path, Options(mean=(0,), std=(1,)))
     return [imported.content, reference.model_file(reduction, folder).read_bytes()]
 
 
