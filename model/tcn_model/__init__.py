@@ -1,6 +1,7 @@
 """Temporal convolutional networks: read data, train, export, and run the exported file."""
 
 import os
+from typing import Any
 
 # ONNX Runtime reads this once, when it is first imported, and otherwise reports to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -32,3 +33,12 @@ __all__ = [
     "TCNError",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`TCNClassifier` needs the `train` extra, so it is imported only when it is asked for."""
+    if name != "TCNClassifier":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tcn_model.training.estimator import TCNClassifier
+
+    return TCNClassifier

@@ -10,25 +10,10 @@ from tcn_model.arrays import Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
-from tcn_model.metrics import Bin
 from tcn_model.runtime.inputs import require_finite
 from tcn_model.runtime.model import Model
-from tcn_model.scores import PIECE_VALUES, ClassScores, Scores, score, score_pieces
+from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory
 from tcn_model.spec import Description
-
-__all__ = [
-    "Bin",
-    "ClassScores",
-    "Scores",
-    "classify",
-    "classify_in_pieces",
-    "evaluate",
-    "labels_to_score",
-    "score",
-]
-
-# Ranking needs every probability at once. Past both of these, that would dwarf the data itself.
-_MOST_RANKED_VALUES, _FEW_CLASSES = 2**26, 32
 
 _Stretch = tuple[int, Steps, int]  # its sequence, its steps, and how many of them only lead in
 
@@ -37,10 +22,7 @@ def evaluate(model: Model, dataset: Dataset) -> Scores:
     spec = model.spec
     truth = labels_to_score(dataset, spec, per_step=spec.readout == "per_step")
     pieces = classify_in_pieces(model, dataset)
-    if len(spec.classes) > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
-        scores = score_pieces(truth, pieces, spec.thresholds)
-    else:
-        scores = score(truth, np.concatenate(list(pieces)), spec.thresholds)
+    scores = score_within_memory(truth, pieces, len(spec.classes), spec.thresholds)
     perplexity = math.exp(scores.log_loss) if spec.predicts_next_token else None
     return replace(scores, perplexity=perplexity)
 

@@ -12,6 +12,8 @@ from tcn_model.metrics import Bin, Calibration, ranking, total_log_loss
 
 PIECE_VALUES = 2**22  # probabilities that are worked on at once
 _MOST_CLASSES_IN_A_TABLE = 1000
+# Ranking needs every probability at once. Past both of these, that would dwarf the data itself.
+_MOST_RANKED_VALUES, _FEW_CLASSES = 2**26, 32
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,15 @@ def score(
         for index, column in enumerate(probabilities.T)
     ]
     return score_pieces(truth, pieces, thresholds, ranks)
+
+
+def score_within_memory(
+    truth: Labels, pieces: Iterable[Floats], classes: int, thresholds: Sequence[float] | None
+) -> Scores:
+    """Every figure, unless there are too many probabilities to rank."""
+    if classes > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
+        return score_pieces(truth, pieces, thresholds)
+    return score(truth, np.concatenate(list(pieces)), thresholds)
 
 
 def score_pieces(

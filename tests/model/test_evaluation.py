@@ -9,7 +9,8 @@ from sklearn.calibration import calibration_curve
 import tcn_model
 from tcn_model.data.dataset import one_for_each_place
 from tcn_model.data.labels import Labels
-from tcn_model.evaluation import classify_in_pieces, evaluate, score
+from tcn_model.evaluation import classify_in_pieces, evaluate
+from tcn_model.scores import score
 from tcn_model.spec import Description, Reading
 from tests.commands import refusal, tcn, tcn_json
 from tests.linear_models import write_linear_model

@@ -1,14 +1,13 @@
 """The options that say how to read data files, which four commands share."""
 
 import codecs
-import inspect
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
+from tcn_model.cli.options import with_options
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
@@ -89,19 +88,7 @@ def make_guide(
     return Guide(chosen=chosen, array=array, encoding=encoding)
 
 
-def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show `make_guide`'s options in place of the command's `guide`, and pass it the result."""
-    shared = inspect.signature(make_guide).parameters
-    own = [one for one in inspect.signature(command).parameters.values() if one.name != "guide"]
-
-    @wraps(command)
-    def run(**options: Any) -> None:
-        guide = make_guide(**{name: options.pop(name) for name in shared if name in options})
-        command(guide=guide, **options)
-
-    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = command.__annotations__ | make_guide.__annotations__
-    return run
+with_data_options = with_options("guide", make_guide)
 
 
 def read_and_tell(paths: Sequence[Path], guide: Guide) -> Dataset:

@@ -9,8 +9,8 @@ from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
-from tcn_model.evaluation import Scores
 from tcn_model.runtime.model import load
+from tcn_model.scores import Scores
 
 _MOST_CLASSES_SHOWN = 100
 _MOST_MISTAKES_SHOWN = 5

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from tcn_model.atomic import write_atomically
+from tcn_model.cli.options import require_writable_model
 from tcn_model.cli.terminal import messages
 from tcn_model.errors import InputError, describe_fields
 from tcn_model.importing.options import Axes, Options, ReadoutName
@@ -76,8 +77,7 @@ def import_(
         )
     except ValidationError as error:
         raise InputError(f"--{describe_fields(error, most=1)}") from None
-    if output.suffix != ".onnx" or output.is_dir():
-        raise InputError(f"expected a model file's name, ending in .onnx, got {output}")
+    require_writable_model(output)
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"{output} is the source; give the model file another name")
 

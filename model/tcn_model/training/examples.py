@@ -1,46 +1,108 @@
-"""A dataset as the examples that a network trains on, and as the description of that network."""
+"""A dataset as the tensors that a network trains on, and as the description of that network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from tcn_model.arrays import Indices, Steps
+from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.dataset import Dataset
+from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
+from tcn_model.evaluation import labels_to_score
 from tcn_model.spec import ChannelStatistics, Description
 
 UNKNOWN_TOKEN = "<unknown>"
-CROP = 256  # steps
+MOST_TOKENS = 20_000
 
-Example = tuple[Steps, Indices]  # with one target, or one for each step
+_FLAG_SPREAD = 0.5
+
+
+class Batch(NamedTuple):
+    sequences: Tensor  # padded on the right
+    lengths: Tensor
+    targets: Tensor  # [rows] of classes, or [rows, classes] of 0 and 1
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A row is what has a label: a sequence, or a step."""
+
+    sequences: list[Steps]
+    labels: Labels
+
+    @classmethod
+    def of(cls, dataset: Dataset, description: Description, per_step: bool) -> Self:
+        return cls(
+            dataset.as_input_of(description), labels_to_score(dataset, description, per_step)
+        )
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.array([len(steps) for steps in self.sequences], np.int64)
+
+    @cached_property
+    def first_rows(self) -> Indices:
+        """Where each sequence's labels start."""
+        count = len(self.sequences)
+        return self.lengths.cumsum() - self.lengths if self.labels.per_step else np.arange(count)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return as_targets(self.labels.codes)
+
+    def batch(self, spans: Indices) -> Batch:
+        """Each span is a sequence's index, a start and an end."""
+        sequences = [self.sequences[index][start:end] for index, start, end in spans.tolist()]
+        rows = spans[:, 0]
+        if self.labels.per_step:
+            bounds = self.first_rows[rows, None] + spans[:, 1:]
+            rows = np.concatenate([np.arange(start, end) for start, end in bounds])
+        return Batch(*padded(sequences), as_targets(self.labels.codes[rows]))
+
+
+def padded(sequences: Sequence[Steps]) -> tuple[Tensor, Tensor]:
+    """The sequences as one tensor, and their lengths."""
+    lengths, first = [len(steps) for steps in sequences], sequences[0]
+    stacked = np.zeros((len(sequences), max(lengths), *first.shape[1:]), first.dtype)
+    for row, steps in zip(stacked, sequences, strict=True):
+        row[: len(steps)] = steps
+    return torch.from_numpy(stacked), torch.tensor(lengths)
+
+
+def as_targets(codes: Array) -> Tensor:
+    return torch.from_numpy(codes.astype(np.int64 if codes.ndim == 1 else np.float32))
 
 
 def describe(dataset: Dataset) -> Description:
-    classes = dataset.require_labels().names
+    labels = dataset.require_labels()
+    vocabulary = None if dataset.vocabulary is None else _choose_vocabulary(dataset)
+    classes = vocabulary if vocabulary and dataset.reading.next_token else labels.names
     if len(classes) < 2:
         raise DataError(f"expected at least two classes, and every label is {classes[0]!r}")
-    if dataset.vocabulary is not None:
-        vocabulary = (UNKNOWN_TOKEN, *sorted(set(dataset.vocabulary) - {UNKNOWN_TOKEN}))
-        return Description(classes=classes, vocabulary=vocabulary, reading=dataset.reading)
     return Description(
         classes=classes,
-        channels=dataset.channels,
-        gaps=dataset.gap_count() > 0,
-        statistics=_measure_channels(dataset),
+        thresholds=(0.5,) * len(classes) if labels.multi_label else None,
+        vocabulary=vocabulary,
+        channels=None if vocabulary else dataset.channels,
+        gaps=not vocabulary and dataset.gap_count() > 0,
+        statistics=None if vocabulary else _measure_channels(dataset),
         reading=dataset.reading,
     )
 
 
-def make_examples(dataset: Dataset, description: Description) -> list[Example]:
-    sequences, labels = dataset.as_input_of(description), dataset.require_labels()
-    targets = labels.codes.astype(np.int64)
-    if not labels.per_step:
-        return [(steps, targets[index, ...]) for index, steps in enumerate(sequences)]
-    # Crops start anywhere in a recording, so the padding in front of one says nothing about where.
-    by_recording = np.split(targets, np.cumsum(dataset.lengths())[:-1])
-    return [
-        (steps[start : start + CROP], codes[start : start + CROP])
-        for steps, codes in zip(sequences, by_recording, strict=True)
-        for start in range(0, max(1, len(steps) - CROP // 2), CROP // 2)
-    ]
+def _choose_vocabulary(dataset: Dataset) -> tuple[str, ...]:
+    tokens = dataset.vocabulary or ()
+    counts = np.bincount(np.concatenate(dataset.sequences), minlength=len(tokens))
+    commonest = {tokens[index] for index in np.argsort(-counts, kind="stable")[:MOST_TOKENS]}
+    return (UNKNOWN_TOKEN, *sorted(commonest - {UNKNOWN_TOKEN}))
 
 
 def _measure_channels(dataset: Dataset) -> ChannelStatistics:
@@ -51,6 +113,8 @@ def _measure_channels(dataset: Dataset) -> ChannelStatistics:
         if not len(values):
             raise DataError(f"channel {name!r} has no values, only gaps")
         means.append(float(values.mean()))
-        # A constant channel has no spread to divide by.
-        spreads.append(float(np.float32(values.std())) or max(abs(means[-1]), 1.0))
+        if ((values == 0) | (values == 1)).all():  # scaled, a rare flag would be an outlier
+            spreads.append(_FLAG_SPREAD)
+        else:  # a constant channel has no spread to divide by
+            spreads.append(float(np.float32(values.std())) or max(abs(means[-1]), 1.0))
     return ChannelStatistics(mean=tuple(means), spread=tuple(spreads))

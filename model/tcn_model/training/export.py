@@ -2,10 +2,10 @@
 
 import copy
 import logging
-import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from tcn_model.arrays import Steps
+from tcn_model.atomic import write_atomically
 from tcn_model.errors import TrainingError
 from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import OPSET
@@ -40,27 +41,29 @@ def export(
     trunk = _ReducedTensors(network)
     with torch.no_grad():
         features = torch.cat(trunk(example), dim=2)[:, 0]
+    activation = nn.Sigmoid() if description.thresholds else nn.Softmax(dim=-1)
     content = join(
-        to_onnx(trunk, example, {0: "batch", 1: "time"}),
+        to_onnx(trunk, example),
         [reduction for _, reduction in network.reductions],
-        to_onnx(nn.Sequential(network.head, nn.Softmax(dim=-1)), features, {0: "rows"}),
+        to_onnx(nn.Sequential(network.head, activation), features),
         description,
         pooled_window,
     )
     probes = [plausible_steps(description, length) for length in (1, 2, 67)]
-    _check_against_torch(content, network, [*probes, *samples])
+    _check_against_torch(content, network, activation, [*probes, *samples])
     Model(content, CPU)  # checks the plans too
-    _write_atomically(path, content)
+    write_atomically(path, content)
 
 
-def to_onnx(module: nn.Module, example: Tensor, free_axes: dict[int, str]) -> onnx.ModelProto:
+def to_onnx(module: nn.Module, example: Tensor, free_axes: Any = None) -> onnx.ModelProto:
+    """Without free axes this is several times faster, and `join` uses no sizes but widths."""
     # The exporter's notices are about torch's own internals, which no user can act on.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _without_parametrizations(module.eval()),
             (example,),
-            dynamic_shapes=(free_axes,),
+            dynamic_shapes=(free_axes,) if free_axes else None,
             opset_version=OPSET,
             external_data=False,
             verbose=False,
@@ -95,26 +98,16 @@ def _without_parametrizations(module: nn.Module) -> nn.Module:
     return module
 
 
-def _check_against_torch(content: bytes, network: Classifier, probes: Sequence[Steps]) -> None:
+def _check_against_torch(
+    content: bytes, network: Classifier, activation: nn.Module, probes: Sequence[Steps]
+) -> None:
     session = CPU.open(content)
     for steps in probes:
         with torch.no_grad():
             logits = network(torch.tensor(steps[None]), torch.tensor([len(steps)]))
-        error = np.abs(run_plain(session, steps) - logits.softmax(dim=-1)[0].numpy()).max()
+        error = np.abs(run_plain(session, steps) - activation(logits)[0].numpy()).max()
         if not error <= TOLERANCE:
             raise TrainingError(
                 f"the exported graph differs from the network by {error:.2g} on a sequence of "
                 f"{len(steps)} steps, so no model was written"
             )
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,90 +1,174 @@
-"""Fits a network's weights."""
+"""Fits a network's weights, in updates that can be stopped and taken up again."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from math import ceil, isfinite
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from math import inf, isfinite, log
+from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
+from scipy.special import entr
 
-from tcn_model.arrays import Steps
 from tcn_model.errors import TrainingError
-from tcn_model.training.examples import Example
-from tcn_model.training.network import Classifier
+from tcn_model.history import Epoch
+from tcn_model.training.augmentation import Augmentation
+from tcn_model.training.examples import Batch, Examples
+from tcn_model.training.inference import count_right, logits_of, losses
+from tcn_model.training.network import Classifier, real_steps
+from tcn_model.training.optimizers import Optimizers
 from tcn_model.training.recipes import Recipe
+from tcn_model.training.sampling import Sampler
+from tcn_model.training.stopping import Best
 
-_PADDING = -1
-
-
-@dataclass(frozen=True)
-class Epoch:
-    number: int
-    loss: float  # the mean over labels
-    accuracy: float
-    seconds: float
+_BLOWN_UP = 5  # times the loss of even odds
 
 
-def fit(
-    network: Classifier,
-    examples: Sequence[Example],
-    recipe: Recipe,
-    vary: Callable[[Steps], Steps] = lambda steps: steps,
-    on_update: Callable[[], None] = lambda: None,
-) -> Iterator[Epoch]:
-    """Train on the device that `network` is on, and yield after each epoch."""
-    device = next(network.parameters()).device
-    optimizer = torch.optim.AdamW(
-        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-    )
-    schedule = None
-    if recipe.one_cycle:
-        updates = count_updates(len(examples), recipe)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, recipe.learning_rate, updates)
+@dataclass
+class _Totals:
+    """Since the last check."""
 
-    for number in range(1, recipe.epochs + 1):
-        network.train()
-        started, total_loss, right, count = time.perf_counter(), 0.0, 0, 0
-        # Batches of nearly one size, so that batch norm never meets a stray last example.
-        batches = ceil(len(examples) / recipe.batch_size)
-        for batch in np.array_split(torch.randperm(len(examples)).numpy(), batches):
-            sequences, lengths, targets = (
-                tensor.to(device) for tensor in _collate([examples[at] for at in batch], vary)
+    loss: float = 0
+    right: int = 0
+    rows: int = 0
+    seconds: float = 0
+
+
+class Stage:
+    """One run through the schedule, on the device that `network` is on.
+
+    Each update draws its random numbers from its own place in the run, so a stage that is resumed
+    ends with the same weights as one that never stopped.
+    """
+
+    def __init__(
+        self,
+        network: Classifier,
+        recipe: Recipe,
+        epochs: range,
+        examples: Examples,
+        validation: Examples | None = None,
+        augmentation: Augmentation | None = None,
+    ) -> None:
+        self.network = network
+        self.history: list[Epoch] = []
+        self.progress = 0.0
+        self.best = Best(recipe.patience)
+        self._recipe, self.epochs = recipe, epochs
+        self._examples, self._validation, self._augmentation = examples, validation, augmentation
+        self._sampler = Sampler(examples, recipe)
+        self._optimizers = Optimizers(network, recipe)
+        self._updates = 0
+        self._totals = _Totals()
+
+    def run(self, seconds: float = inf) -> Iterator[Epoch | None]:
+        """Yield after each update, with the epoch if it was checked. Hurry to fit `seconds`."""
+        started, resumed_at = time.perf_counter(), self.progress
+        batches = self._sampler.batches
+        while self.progress < 1:
+            done, first_batch = divmod(self._updates, batches)
+            epoch = self.epochs[done]
+            random = np.random.default_rng([self._recipe.seed, epoch])
+            plan = zip(
+                self._sampler.epoch(random), random.integers(2**63, size=batches), strict=True
             )
-            real = targets != _PADDING
-            logits, targets = network(sequences, lengths)[real], targets[real]
-            loss = functional.cross_entropy(logits, targets, label_smoothing=recipe.label_smoothing)
-            total_loss += loss.item() * len(targets)
-            count += len(targets)
-            if not isfinite(total_loss):
-                raise TrainingError(
-                    f"the loss stopped being finite in epoch {number}, so no model was written; "
-                    f"try a --learning-rate below {recipe.learning_rate:g}"
-                )
-            optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
-            if schedule:
-                schedule.step()
-            right += int((logits.argmax(dim=1) == targets).sum())
-            on_update()
-        network.eval()
-        yield Epoch(number, total_loss / count, right / count, time.perf_counter() - started)
+            for spans, seed in list(plan)[first_batch:]:
+                torch.manual_seed(seed)
+                self._update(self._examples.batch(spans), epoch)
+                by_time = (time.perf_counter() - started) / max(seconds, 1e-3) * (1 - resumed_at)
+                by_count = self._updates / (batches * len(self.epochs))
+                self.progress = min(1, max(by_count, resumed_at + by_time))
+                is_due = self._updates % (batches * self._recipe.check_every) == 0
+                yield self._check(epoch) if is_due or self.progress == 1 else None
+                if self.progress == 1:
+                    break
 
+    def keep_best(self) -> None:
+        """Go back to the weights that validated best, if the present ones are worse."""
+        if self.progress < 1 and self._totals.rows:
+            self._check(self.epochs[(self._updates - 1) // self._sampler.batches])
+        if self.best.is_lost:
+            self.network.load_state_dict(self.best.weights)
+        self._require_recovery()
 
-def _collate(
-    examples: list[Example], vary: Callable[[Steps], Steps]
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    sequences = [torch.tensor(vary(steps)) for steps, _ in examples]
-    targets = [torch.tensor(target) for _, target in examples]
-    return (
-        pad_sequence(sequences, batch_first=True),
-        torch.tensor([len(steps) for steps in sequences]),
-        pad_sequence(targets, True, _PADDING) if targets[0].ndim else torch.stack(targets),
-    )
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizers": self._optimizers.state_dict(),
+            "updates": self._updates,
+            "progress": self.progress,
+            "totals": asdict(self._totals),
+            "best": vars(self.best),
+            "history": [asdict(epoch) for epoch in self.history],
+        }
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self._optimizers.load_state_dict(state["optimizers"])
+        self._updates, self.progress = state["updates"], state["progress"]
+        self._totals, self.best = _Totals(**state["totals"]), Best(**state["best"])
+        self.history = [Epoch(**epoch) for epoch in state["history"]]
 
-def count_updates(examples: int, recipe: Recipe) -> int:
-    return recipe.epochs * ceil(examples / recipe.batch_size)
+    def _update(self, batch: Batch, epoch: int) -> None:
+        started = time.perf_counter()
+        device = self.network.head.weight.device
+        if self._augmentation:
+            batch = self._augmentation(batch)
+        sequences, lengths, targets = batch.to(device)
+        if not self.network.training:
+            self.network.train()
+        features = self.network.features(sequences, lengths)
+        if features.ndim == 3:
+            features = features[real_steps(lengths, features.shape[1])]
+        logits = self.network.head(features)
+        shifted = logits + self._sampler.logit_shift.to(device)
+        loss = losses(shifted, targets, self._recipe.label_smoothing).mean()
+        self._require_finite(loss.item(), epoch)
+        self._optimizers.update(loss, self.progress)
+
+        self._updates += 1
+        self._totals.loss += losses(logits.detach(), targets).sum().item()
+        self._totals.right += count_right(logits, targets)
+        self._totals.rows += len(targets)
+        self._totals.seconds += time.perf_counter() - started
+
+    def _check(self, number: int) -> Epoch:
+        totals, self._totals = self._totals, _Totals()
+        loss = accuracy = None
+        if self._validation:
+            logits, targets = (
+                logits_of(self.network, self._validation.sequences),
+                self._validation.targets,
+            )
+            row_losses = losses(logits, targets)
+            loss, accuracy = row_losses.mean().item(), count_right(logits, targets) / len(targets)
+            self._require_finite(loss, number)
+            self.best.consider(self.network, number, row_losses)
+            if self.best.is_time_to_stop:
+                self.progress = 1
+        mean_loss, mean_right = totals.loss / totals.rows, totals.right / totals.rows
+        self.history.append(Epoch(number, mean_loss, mean_right, loss, accuracy, totals.seconds))
+        return self.history[-1]
+
+    def _require_finite(self, loss: float, epoch: int) -> None:
+        if not isfinite(loss):
+            raise self._divergence(f"the loss stopped being finite in epoch {epoch}")
+
+    def _require_recovery(self) -> None:
+        """A loss can blow up and stay finite, and leave a network that only guesses."""
+        labels = self._examples.labels
+        counts, classes = np.array(list(labels.counts().values())), len(labels.names)
+        shares = counts / len(labels.codes)
+        guessing = (entr(shares) + labels.multi_label * entr(1 - shares)).sum()
+        even_odds = classes * log(2) if labels.multi_label else log(classes)
+        worst = max(self.history, key=lambda epoch: epoch.loss)
+        last = self.best.epoch if self.best.is_lost else self.history[-1].number
+        [*_, kept] = (epoch for epoch in self.history if epoch.number == last)
+        if worst.loss > _BLOWN_UP * even_odds and kept.loss > 0.9 * guessing:
+            raise self._divergence(f"the loss rose to {worst.loss:.3g} in epoch {worst.number}")
+
+    def _divergence(self, sign: str) -> TrainingError:
+        return TrainingError(
+            f"training diverged: {sign}, so no model was written; "
+            f"try a --learning-rate below {self._recipe.learning_rate:g}"
+        )

@@ -1,4 +1,8 @@
-"""The temporal convolutional network of Bai, Kolter and Koltun (2018), and our default variant."""
+"""The temporal convolutional network of Bai, Kolter and Koltun (2018), and our default variant.
+
+Blocks take [batch, width, time], as they are exported, or [batch, width, 1, time] with the width
+innermost in memory, on which PyTorch trains faster.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from tcn_model.spec import ChannelStatistics, Reduction
-from tcn_model.training.recipes import Norm
+from tcn_model.training.recipes import Norm, receptive_field
 
 PAPER_WEIGHT_SPREAD = 0.01
 
@@ -37,17 +41,17 @@ class Scaling(nn.Module):
 class MaskedBatchNorm(nn.BatchNorm1d):
     """Batch norm whose statistics come from real steps alone."""
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:  # [batch, width, time]
-        if not self.training:
-            return super().forward(x)
-        count = x[:, 0].numel() if real is None else int(real.sum())
-        if count == 1:  # a single value has no variance
-            statistics = self.running_mean, self.running_var
-            return functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
-        if real is None:
-            return super().forward(x)
-        steps = x.transpose(1, 2)
-        return torch.zeros_like(steps).index_put((real,), super().forward(steps[real])).mT
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
+        if real is None or not self.training:
+            return self._normalise(x)
+        steps, chosen = as_rows(x).flatten(0, 1), real.flatten().nonzero()[:, 0]
+        normal = steps.index_copy(0, chosen, self._normalise(steps.index_select(0, chosen)))
+        return normal.view(len(x), *x.shape[2:], -1).movedim(-1, 1)
+
+    def _normalise(self, x: Tensor) -> Tensor:
+        learning = self.training and x.numel() > self.num_features  # one value has no variance
+        statistics = self.running_mean, self.running_var
+        return functional.batch_norm(x, *statistics, self.weight, self.bias, learning, eps=self.eps)
 
 
 class CausalLayer(nn.Module):
@@ -68,8 +72,18 @@ class CausalLayer(nn.Module):
             nn.init.normal_(self.convolution.weight, std=PAPER_WEIGHT_SPREAD)
             weight_norm(self.convolution)
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:  # [batch, width, time]
-        x = self.convolution(functional.pad(x, (self.reach, 0)))
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+        return self._activate(convolve_causally(self.convolution, x), real)
+
+    def on_thinned(self, x: Tensor, real: Tensor | None, stride: int) -> Tensor:
+        """From only the steps that the taps read, to every `stride`th of them from the end."""
+        if real is not None:
+            x = x * real[:, None, None]  # taps must read zero before a sequence starts
+        lead = self.convolution.kernel_size[0] - 1 - (x.shape[-1] - 1) % stride
+        x = _convolve(self.convolution, functional.pad(x, (lead, 0)), stride=stride)
+        return self._activate(x, None if real is None else _from_the_end(real, stride))
+
+    def _activate(self, x: Tensor, real: Tensor | None) -> Tensor:
         if self.batch_norm is not None:
             x = self.batch_norm(x, real)
         return functional.dropout(x.relu(), self.dropout, self.training)
@@ -88,8 +102,18 @@ class ResidualBlock(nn.Module):
             if norm == "weight":
                 nn.init.normal_(self.shortcut.weight, std=PAPER_WEIGHT_SPREAD)
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:  # [batch, width, time]
-        return torch.relu(self.second(self.first(x, real), real) + self.shortcut(x))
+    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+        return self._join(self.second(self.first(x, real), real), x)
+
+    def on_thinned(self, x: Tensor, real: Tensor | None) -> Tensor:
+        """The next block's dilation is twice this one's, so it reads only every other step."""
+        branch = self.second.on_thinned(self.first.on_thinned(x, real, 1), real, 2)
+        return self._join(branch, _from_the_end(x, 2))
+
+    def _join(self, branch: Tensor, x: Tensor) -> Tensor:
+        if isinstance(self.shortcut, nn.Conv1d):
+            x = _convolve(self.shortcut, x)
+        return torch.relu(branch + x)
 
 
 class Trunk(nn.Module):
@@ -102,20 +126,45 @@ class Trunk(nn.Module):
         kernel_size: int,
         norm: Norm,
         dropout: float = 0.0,
+        mixed_precision: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = encoder
         inputs = [encoder.width if isinstance(encoder, Scaling) else encoder.embedding_dim, *widths]
-        self.blocks = nn.ModuleList(
+        self._blocks = [
             ResidualBlock(inputs[level], width, kernel_size, 2**level, norm, dropout)
             for level, width in enumerate(widths)
-        )
+        ]
+        self.blocks = nn.ModuleList(self._blocks)
+        self.receptive_field = receptive_field(len(widths), kernel_size)
+        self._mixed_precision = mixed_precision
 
     def forward(self, sequences: Tensor, real: Tensor | None = None) -> list[Tensor]:
-        x = self.encoder(sequences).transpose(1, 2)  # [batch, width, time]
-        for block in self.blocks:
-            x = block(x, real)
-        return [x.transpose(1, 2)]
+        return self.levels(self.encoder(sequences), real)[-1:]
+
+    def levels(self, steps: Tensor, real: Tensor | None) -> list[Tensor]:
+        """Each block's output as [batch, time, width], from steps that are already encoded."""
+        x, outputs = as_planes(steps), []
+        for block in self._blocks:
+            x = self._narrowed(block(x, real))
+            outputs.append(as_rows(x))
+        return outputs
+
+    def last_step(self, sequences: Tensor, lengths: Tensor) -> Tensor:
+        """The output at each sequence's last step, from only the steps that it depends on."""
+        time = min(sequences.shape[1], self.receptive_field)
+        steps = lengths[:, None] + torch.arange(-time, 0, device=lengths.device)  # [batch, time]
+        real = steps >= 0 if lengths.min() < time else None
+        rows = torch.arange(len(steps), device=lengths.device)[:, None]
+        x = as_planes(self.encoder(sequences[rows, steps.clamp(min=0)]))
+        for block in self._blocks:
+            x = self._narrowed(block.on_thinned(x, real))
+            real = None if real is None else _from_the_end(real, 2)
+        return x[:, :, 0, -1]
+
+    def _narrowed(self, x: Tensor) -> Tensor:
+        """Never the input: in 8 bits, a small ripple on a large level would be lost."""
+        return x.bfloat16() if self._mixed_precision and self.training else x
 
 
 class Classifier(nn.Module):
@@ -126,7 +175,7 @@ class Classifier(nn.Module):
     """
 
     def __init__(
-        self, trunk: nn.Module, reductions: Sequence[tuple[int, Reduction]], head: nn.Module
+        self, trunk: nn.Module, reductions: Sequence[tuple[int, Reduction]], head: nn.Linear
     ) -> None:
         super().__init__()
         self.trunk = trunk
@@ -134,15 +183,57 @@ class Classifier(nn.Module):
         self.head = head
 
     def forward(self, sequences: Tensor, lengths: Tensor) -> Tensor:
-        time = sequences.shape[1]
+        logits: Tensor = self.head(self.features(sequences, lengths))
+        return logits
+
+    def features(self, sequences: Tensor, lengths: Tensor) -> Tensor:
+        precision = self.head.weight.dtype
+        if isinstance(self.trunk, Trunk) and self.reductions == [(0, "last")]:
+            return self.trunk.last_step(sequences, lengths).to(precision)
         real = None
-        if lengths.min() < time:
-            real = torch.arange(time, device=lengths.device) < lengths[:, None]  # [batch, time]
+        if lengths.min() < sequences.shape[1]:
+            real = real_steps(lengths, sequences.shape[1])
             sequences = torch.where(real if sequences.ndim == 2 else real[..., None], sequences, 0)
         outputs = self.trunk(sequences, real)
-        features = [_reduce(outputs[index], kind, lengths, real) for index, kind in self.reductions]
-        logits: Tensor = self.head(torch.cat(features, dim=-1))
-        return logits
+        return torch.cat(
+            [
+                _reduce(outputs[at].to(precision), kind, lengths, real)
+                for at, kind in self.reductions
+            ],
+            dim=-1,
+        )
+
+
+def real_steps(lengths: Tensor, time: int) -> Tensor:
+    """Which steps are not padding, as bool [batch, time]."""
+    return torch.arange(time, device=lengths.device) < lengths[:, None]
+
+
+def as_planes(steps: Tensor) -> Tensor:
+    """[batch, time, width] as the blocks take it."""
+    return steps.mT if torch.compiler.is_exporting() else steps[:, None].permute(0, 3, 1, 2)
+
+
+def convolve_causally(convolution: nn.Conv1d, x: Tensor) -> Tensor:
+    [kernel_size], [dilation] = convolution.kernel_size, convolution.dilation
+    return _convolve(convolution, functional.pad(x, ((kernel_size - 1) * dilation, 0)), dilation)
+
+
+def _convolve(convolution: nn.Conv1d, x: Tensor, dilation: int = 1, stride: int = 1) -> Tensor:
+    weight, bias = convolution.weight, convolution.bias
+    if x.ndim == 3:
+        return functional.conv1d(x, weight, bias, stride, 0, dilation)
+    weight = weight[:, :, None].to(x.dtype, memory_format=torch.channels_last)
+    bias = None if bias is None else bias.to(x.dtype)
+    return functional.conv2d(x, weight, bias, (1, stride), 0, (1, dilation))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x.mT if x.ndim == 3 else x.permute(0, 2, 3, 1).squeeze(1)
+
+
+def _from_the_end(x: Tensor, stride: int) -> Tensor:
+    return x[..., (x.shape[-1] - 1) % stride :: stride]
 
 
 def _reduce(x: Tensor, reduction: Reduction, lengths: Tensor, real: Tensor | None) -> Tensor:
@@ -150,6 +241,8 @@ def _reduce(x: Tensor, reduction: Reduction, lengths: Tensor, real: Tensor | Non
         return x
     if reduction == "last":
         return x[torch.arange(len(x)), lengths - 1]
-    if real is not None:
-        x = torch.where(real[..., None], x, -torch.inf if reduction == "max" else 0.0)
-    return x.amax(dim=1) if reduction == "max" else x.sum(dim=1) / lengths[:, None]
+    if reduction == "max":
+        x = x if real is None else torch.where(real[..., None], x, -torch.inf)
+        return x.max(dim=1).values if x.requires_grad else x.amax(dim=1)  # each the faster there
+    sums = x.sum(dim=1) if real is None else (real[:, None].to(x.dtype) @ x)[:, 0]
+    return sums / lengths[:, None]

@@ -1,21 +1,27 @@
 """The choices that a training run makes, from its options and its training data alone."""
 
-from math import ceil
-from typing import Literal
+from dataclasses import dataclass
+from math import ceil, log2, sqrt
+from typing import Any, Literal
 
 from pydantic import Field
 
 from tcn_model.errors import TrainingError
 from tcn_model.spec import Frozen, Readout
 
-RecipeName = Literal["default", "paper"]
+RecipeName = Literal["default", "fast", "paper"]
 Norm = Literal["weight", "batch"]
+OptimizerName = Literal["muon", "adam", "sgd", "rmsprop"]
+Schedule = Literal["one-cycle", "constant"]
 
-_UPDATES = 1000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 10, 300
-_MOST_POOLED_LEVELS = 8  # pooling sees every step anyway, so a longer field only adds cost
 _MOST_LEVELS = 16
+# Pooling sees every step anyway. A longer field adds cost, and learns sequences by heart.
+_MOST_POOLED_LEVELS, _POOLED_FIELD = 6, 0.4
 _PER_STEP_FIELD = 50
+_MOST_CHECKS = 30
+_MOST_BATCH_STEPS = 2**16
+_MOST_FILTERED_SEQUENCES = 20_000  # with more to learn from, the network needs no help
+_MOST_FILTER_WEIGHTS = 2**20
 
 
 class Options(Frozen):
@@ -27,10 +33,19 @@ class Options(Frozen):
     width: int | None = Field(None, ge=1, le=4096)
     kernel_size: int | None = Field(None, ge=1, le=64)
     readout: Literal["last", "pooled"] | None = None
+    filters: int | None = Field(None, ge=0, le=20_000)
+    tied_weights: bool = False
     epochs: int | None = Field(None, ge=1)
     batch_size: int | None = Field(None, ge=1)
+    optimizer: OptimizerName | None = None
     learning_rate: float | None = Field(None, gt=0, le=1e6)
+    schedule: Schedule | None = None
+    clip: float | None = Field(None, gt=0)
     dropout: float | None = Field(None, ge=0, lt=1)
+    augment: bool | None = None
+    balance: bool = False
+    validation: float | None = Field(None, ge=0, le=0.5)
+    patience: int | None = Field(None, ge=1)
 
 
 class Recipe(Frozen):
@@ -40,65 +55,155 @@ class Recipe(Frozen):
     width: int
     kernel_size: int
     readout: Readout
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    dropout: float = 0
     norm: Norm
+    filters: int = 0
+    tied_weights: bool
+    epochs: int
+    final_epochs: int = 0  # the last of `epochs`, in which the validation data is trained on too
+    check_every: int = 1  # epochs
+    batch_size: int
+    crop: int | None = None  # steps
+    optimizer: OptimizerName
+    learning_rate: float
+    schedule: Schedule
+    clip: float | None = None
+    dropout: float = 0
     weight_decay: float = 0
     label_smoothing: float = 0
-    one_cycle: bool = False
+    mixed_precision: bool = False
     augment: bool = False
+    balance: bool
+    validation: float | None = None
+    patience: int | None = None
+
+    @property
+    def receptive_field(self) -> int:
+        return receptive_field(self.levels, self.kernel_size)
 
 
-_RECIPES: dict[RecipeName, dict[str, object]] = {
-    "default": {
-        "width": 48,
-        "kernel_size": 5,
-        "readout": "pooled",
-        "batch_size": 16,
-        "learning_rate": 0.005,
-        "norm": "batch",
-        "weight_decay": 0.01,
-        "label_smoothing": 0.1,
-        "one_cycle": True,
-        "augment": True,
-    },
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """All that a recipe knows of the data."""
+
+    sequences: int
+    steps: int
+    longest: int
+    channels: int  # 0 for tokens
+    per_step: bool = False
+    multi_label: bool = False
+    next_token: bool = False
+    held_out: float = 0  # the share kept for validation
+
+
+_OURS = {
+    "kernel_size": 5,
+    "readout": "pooled",
+    "norm": "batch",
+    "optimizer": "muon",
+    "learning_rate": 0.005,
+    "schedule": "one-cycle",
+    "weight_decay": 0.01,
+    "label_smoothing": 0.1,
+    "augment": True,
+}
+_RECIPES: dict[RecipeName, dict[str, Any]] = {
+    "default": _OURS | {"width": 64, "filters": 2304},
+    "fast": _OURS | {"width": 32, "filters": 864},
     "paper": {
         "width": 25,
         "kernel_size": 7,
         "readout": "last",
-        "batch_size": 16,
-        "learning_rate": 0.002,
         "norm": "weight",
+        "optimizer": "adam",
+        "learning_rate": 0.002,
+        "schedule": "constant",
     },
 }
+_EFFORT: dict[RecipeName, float] = {"default": 1, "fast": 0.2, "paper": 1}
 
 
-def choose_recipe(options: Options, examples: int, longest: int, per_step: bool = False) -> Recipe:
-    chosen = _RECIPES[options.recipe] | options.model_dump(exclude_none=True)
-    if per_step:
-        if options.readout:
-            raise TrainingError("--readout is for a label on each sequence; here each step has one")
-        chosen |= {"readout": "per_step", "augment": False}  # a warp would move steps off labels
-        longest = min(longest, _PER_STEP_FIELD)
-    recipe = Recipe.model_validate({"levels": 1, "epochs": 1} | chosen)
-    most_levels = _MOST_POOLED_LEVELS if recipe.readout == "pooled" else _MOST_LEVELS
-    epochs = ceil(_UPDATES / ceil(examples / recipe.batch_size))
-    return recipe.model_copy(
-        update={
-            "levels": options.levels or _levels_to_cover(longest, recipe.kernel_size, most_levels),
-            "epochs": options.epochs or min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
-        }
-    )
+def choose_recipe(options: Options, task: Task, has_bfloat16: bool = False) -> Recipe:
+    _refuse_what_does_not_apply(options, task)
+    given = options.model_dump(exclude_none=True)
+    chosen = _RECIPES[options.recipe] | _for_the_kind_of_labels(options.recipe, task) | given
+    chosen = {"levels": _levels(task, chosen["readout"], chosen["kernel_size"])} | chosen
+    chosen["filters"] = given.get("filters", _filters(task, chosen))
+
+    examples, length, longest = task.sequences, task.steps / task.sequences, task.longest
+    if task.per_step:
+        crop = chosen["crop"] = max(
+            128, 2 * receptive_field(chosen["levels"], chosen["kernel_size"])
+        )
+        examples, length, longest = max(examples, task.steps // crop), min(length, crop), crop
+    chosen.setdefault("batch_size", _batch_size(examples, longest))
+    if not options.epochs:
+        chosen["epochs"] = _epochs(examples, length, _EFFORT[options.recipe], task.per_step)
+        chosen["check_every"] = ceil(chosen["epochs"] / _MOST_CHECKS)
+    # More training moves the confidence that calibration measured, unless smoothing caps it.
+    if task.held_out > 0.05 and chosen.get("label_smoothing"):
+        chosen["final_epochs"] = int(0.6 * chosen["epochs"])
+    return Recipe(**chosen, mixed_precision=has_bfloat16 and options.recipe != "paper")
 
 
 def receptive_field(levels: int, kernel_size: int) -> int:
     return 1 + 2 * (kernel_size - 1) * ((1 << levels) - 1)
 
 
-def _levels_to_cover(length: int, kernel_size: int, most: int) -> int:
+def _refuse_what_does_not_apply(options: Options, task: Task) -> None:
+    if options.readout and task.per_step:
+        raise TrainingError("--readout is for a label on each sequence; here each step has one")
+    if options.tied_weights and not task.next_token:
+        raise TrainingError(
+            "--tied-weights makes the embedding score the answers too, so they must be tokens: "
+            "add --next-token"
+        )
+    if options.balance and task.multi_label:
+        raise TrainingError("--balance is for one label at a time; here each class has a threshold")
+    pooled = (options.readout or _RECIPES[options.recipe]["readout"]) == "pooled"
+    if options.filters and not (pooled and task.channels and not task.per_step):
+        raise TrainingError("--filters is for a pooled model of numeric channels")
+
+
+def _for_the_kind_of_labels(name: RecipeName, task: Task) -> dict[str, Any]:
+    if not task.per_step:
+        return {}
+    if name == "paper":
+        return {"readout": "per_step"}
+    if task.next_token:  # the probabilities are the answer, so nothing may flatten them
+        return {"readout": "per_step", "label_smoothing": 0, "dropout": 0.1}
+    return {"readout": "per_step", "width": 32 if name == "default" else 16}
+
+
+def _levels(task: Task, readout: Readout, kernel_size: int) -> int:
+    """The least depth whose receptive field covers what the readout needs."""
+    wanted = {
+        "last": task.longest,
+        "pooled": _POOLED_FIELD * task.longest,
+        "per_step": min(task.longest, _PER_STEP_FIELD),
+    }[readout]
+    most = _MOST_POOLED_LEVELS if readout == "pooled" else _MOST_LEVELS
     levels = 2
-    while kernel_size > 1 and levels < most and receptive_field(levels, kernel_size) < length:
+    while kernel_size > 1 and levels < most and receptive_field(levels, kernel_size) < wanted:
         levels += 1
     return levels
+
+
+def _filters(task: Task, chosen: dict[str, Any]) -> int:
+    if not task.channels or chosen["readout"] != "pooled":
+        return 0
+    if task.sequences > _MOST_FILTERED_SEQUENCES:
+        return 0
+    return int(min(chosen.get("filters", 0), _MOST_FILTER_WEIGHTS // (9 * task.channels)))
+
+
+def _batch_size(examples: int, longest: int) -> int:
+    size = min(max(1 << round(log2(sqrt(examples))) >> 1, 16), 64)
+    return max(2, min(size, _MOST_BATCH_STEPS // longest))
+
+
+def _epochs(examples: int, length: float, effort: float, per_step: bool) -> int:
+    """Effort grows with the root of the data's size, and in proportion once that is 12 epochs."""
+    seen = 20_000 * sqrt(max(1, examples / 400)) * min(max(sqrt(200 / length), 0.4), 1.5)
+    if per_step:
+        seen /= 3
+    return ceil(effort * min(max(seen / examples, 12), 250))

@@ -1,25 +1,36 @@
-"""One training run, from a dataset to a model file."""
+"""One training run, from a dataset to a calibrated classifier.
 
-from collections.abc import Callable
-from functools import partial
+The first stage trains without the validation data, which then calibrates that model and scores it.
+Where data is scarce, a second stage trains on with all of it, and the calibration carries over.
+"""
+
+import copy
+import time
+from dataclasses import replace
+from math import inf
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
-from tcn_model.arrays import Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
+from tcn_model.scores import score
 from tcn_model.spec import Description, Readout, Reduction
-from tcn_model.training.augmentation import augment
-from tcn_model.training.examples import describe, make_examples
-from tcn_model.training.export import export
-from tcn_model.training.loop import Epoch, count_updates, fit
+from tcn_model.training.augmentation import choose_augmentation
+from tcn_model.training.calibration import Blend, choose_thresholds, fit_blend
+from tcn_model.training.checkpoint import Checkpoint
+from tcn_model.training.examples import Examples, describe
+from tcn_model.training.heads import Heads
+from tcn_model.training.loop import Stage
 from tcn_model.training.network import Classifier, Scaling, Trunk
-from tcn_model.training.recipes import Options, Recipe, choose_recipe
+from tcn_model.training.outcome import Fitted, Outcome, Validation
+from tcn_model.training.recipes import Options, Recipe, Task, choose_recipe
+from tcn_model.training.splits import hold_out
+from tcn_model.training.supervisor import Observer, Supervisor
 
-_CHECKED_SAMPLES = 8
+_CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
+_TIME_FOR_UPDATES = 0.7  # of a time limit; the heads and the scores need the rest
 _REDUCTIONS: dict[Readout, list[Reduction]] = {
     "pooled": ["mean", "max"],
     "last": ["last"],
@@ -27,33 +38,47 @@ _REDUCTIONS: dict[Readout, list[Reduction]] = {
 }
 
 
-class Observer:
-    """Hears how a run is going. This one says nothing."""
-
-    def updated(self) -> None:
-        pass
-
-    def finished_epoch(self, epoch: Epoch) -> None:
-        pass
-
-
 class TrainingRun:
     """Makes every choice up front, so that a caller can show them and check its test data."""
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
         description = describe(dataset)
-        self._examples = make_examples(dataset, description)
-        self.longest = max(dataset.lengths())
+        self.split = split = hold_out(dataset, options.validation, options.seed)
         per_step = dataset.require_labels().per_step
-        self.recipe = choose_recipe(options, len(self._examples), self.longest, per_step)
-        self.updates = count_updates(len(self._examples), self.recipe)
+        self._all = Examples.of(dataset, description, per_step)
+        self._kept = Examples.of(split.training, description, per_step)
+        self._held = (
+            Examples.of(held, description, per_step) if (held := split.validation) else None
+        )
+        self.task = Task(
+            sequences=len(dataset.sequences),
+            steps=sum(dataset.lengths()),
+            longest=max(dataset.lengths()),
+            channels=len(description.channels or ()),
+            per_step=per_step,
+            multi_label=self._all.labels.multi_label,
+            next_token=description.predicts_next_token,
+            held_out=split.share,
+        )
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        training = self.recipe.model_dump() | {"sequences": len(dataset.sequences)}
+        has_bfloat16 = self.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+        self.recipe = choose_recipe(options, self.task, bool(has_bfloat16))
+        training = self.recipe.model_dump(exclude_none=True) | {"sequences": self.task.sequences}
         self.description = description.model_copy(update={"training": training})
 
-    def train(self, path: Path, observer: Observer | None = None) -> Classifier:
+    def fit(
+        self,
+        observer: Observer | None = None,
+        seconds: float = inf,
+        checkpoint: Path | None = None,
+        resume: bool = False,
+    ) -> Outcome:
+        """Train for at most about `seconds`, and keep the state at `checkpoint` on the way."""
+        state = Checkpoint(checkpoint, self.recipe, self._all, self._kept) if checkpoint else None
+        supervisor = Supervisor(observer or Observer(), seconds, state, resume)
         try:
-            network = self._fit(observer or Observer())
+            with torch.random.fork_rng(), torch.backends.cudnn.flags(True, deterministic=True):
+                return self._fit(supervisor)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "allocate" not in str(error):
                 raise
@@ -61,34 +86,81 @@ class TrainingRun:
                 f"training ran out of {self.device} memory; "
                 "lower --batch-size, --width, --levels or --kernel-size"
             ) from None
-        samples = [steps for steps, _ in self._examples[:_CHECKED_SAMPLES]]
-        export(network, self.description, path, self.longest, samples)
-        return network
 
-    def _fit(self, observer: Observer) -> Classifier:
-        recipe, statistics = self.recipe, self.description.statistics
-        vary: Callable[[Steps], Steps] = np.asarray
-        if recipe.augment and statistics:
-            vary = partial(
-                augment, statistics=statistics, random=np.random.default_rng(recipe.seed)
-            )
-        with torch.random.fork_rng(), torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            torch.manual_seed(recipe.seed)
-            network = build_network(self.description, recipe).to(self.device)
-            for epoch in fit(network, self._examples, recipe, vary, observer.updated):
-                observer.finished_epoch(epoch)
-        return network
+    def _fit(self, supervisor: Supervisor) -> Outcome:
+        recipe = self.recipe
+        torch.manual_seed(recipe.seed)
+        network = build_network(self.description, recipe).to(self.device)
+        epochs, cut = range(1, recipe.epochs + 1), recipe.epochs - recipe.final_epochs
+        first = self._stage(network, epochs[:cut], self._kept, self._held)
+        supervisor.complete(first, supervisor.seconds_left * _TIME_FOR_UPDATES * cut / len(epochs))
+
+        started = time.perf_counter()
+        heads = Heads(network, self._kept, self.description, recipe)
+        blend = self._calibrate(heads)
+        model, validation = self._validate(self._finish(heads, blend, self.description))
+        seconds_for_heads = time.perf_counter() - started
+
+        if recipe.final_epochs and not supervisor.was_stopped:
+            if not first.best.is_lost:  # a network that has begun to overfit is best left alone
+                second = self._stage(copy.deepcopy(network), epochs[cut:], self._all)
+                supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_for_heads)
+                network = network if supervisor.was_stopped else second.network
+            heads = Heads(network, self._all, self.description, recipe)
+            model = self._finish(heads, blend, model.description)
+        return Outcome(
+            model=model,
+            validation=validation,
+            history=supervisor.history,
+            went_back_to=first.best.epoch if first.best.is_lost else None,
+            was_stopped=supervisor.was_stopped,
+            window=self.task.longest,
+            samples=[steps[:_CHECKED_STEPS] for steps in self._all.sequences[:_CHECKED_SAMPLES]],
+        )
+
+    def _stage(
+        self, network: Classifier, epochs: range, examples: Examples, held: Examples | None = None
+    ) -> Stage:
+        augment = choose_augmentation(examples, self.description) if self.recipe.augment else None
+        return Stage(network, self.recipe, epochs, examples, held, augment)
+
+    def _calibrate(self, heads: Heads) -> Blend:
+        if not self._held:
+            return heads.usual_blend
+        targets = self._held.targets
+        evidence = len(targets) / (self.recipe.receptive_field if self.task.per_step else 1)
+        return fit_blend(heads.scores(self._held), targets, heads.usual_blend, evidence)
+
+    def _finish(self, heads: Heads, blend: Blend, description: Description) -> Fitted:
+        if self.recipe.balance:  # Bayes' rule, for classes that are all as common
+            counts = torch.tensor(list(self._all.labels.counts().values())).clamp(min=1)
+            blend = replace(blend, bias=blend.bias - counts.log())
+        return Fitted(heads.blended(blend), description, heads.baseline)
+
+    def _validate(self, model: Fitted) -> tuple[Fitted, Validation | None]:
+        """The model with its thresholds and its scores recorded, and those scores in full."""
+        if not (self._held and self.split.validation):
+            return model, None
+        truth, probabilities = self._held.labels, model.probabilities(self._held.sequences)
+        thresholds = choose_thresholds(probabilities, truth.codes) if truth.multi_label else None
+        scores = score(truth, probabilities, thresholds)
+        recorded = {"validation_accuracy": scores.accuracy, "validation_count": scores.count}
+        changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
+        model = replace(model, description=self.description.model_copy(update=changes))
+        return model, Validation(self.split.validation, model, scores)
 
 
 def build_network(description: Description, recipe: Recipe) -> Classifier:
+    reductions = _REDUCTIONS[recipe.readout]
+    head = nn.Linear(recipe.width * len(reductions), len(description.classes))
     encoder: Scaling | nn.Embedding
     if description.statistics:
         encoder = Scaling(description.statistics, description.gaps)
     else:
-        # The unknown token is never seen in training, so it stays at zero.
-        encoder = nn.Embedding(len(description.vocabulary or ()), recipe.width, padding_idx=0)
-    widths = [recipe.width] * recipe.levels
-    trunk = Trunk(encoder, widths, recipe.kernel_size, recipe.norm, recipe.dropout)
-    reductions = _REDUCTIONS[recipe.readout]
-    head = nn.Linear(recipe.width * len(reductions), len(description.classes))
+        encoder = nn.Embedding(len(description.vocabulary or ()), recipe.width)
+        nn.init.normal_(encoder.weight, std=recipe.width**-0.5)
+        if recipe.tied_weights:
+            head.weight = encoder.weight
+    widths, kernel_size = [recipe.width] * recipe.levels, recipe.kernel_size
+    trunk = Trunk(encoder, widths, kernel_size, recipe.norm, recipe.dropout, recipe.mixed_precision)
     return Classifier(trunk, [(0, reduction) for reduction in reductions], head)

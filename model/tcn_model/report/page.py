@@ -1,0 +1,122 @@
+"""Fills in the report's template."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tcn_model.atomic import write_atomically
+from tcn_model.data.dataset import Dataset
+from tcn_model.history import Epoch
+from tcn_model.report import charts
+from tcn_model.report.charts import Chart, Points, chart, shares, spanning
+from tcn_model.report.findings import Findings, Mistake, Predict
+from tcn_model.scores import Scores
+from tcn_model.spec import Description
+
+_MOST_CLASSES = 40
+_MOST_CHANNELS = 6
+_MISTAKES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """A model on labelled data that it had not trained on."""
+
+    name: str  # "Validation" or "Test"
+    source: str
+    dataset: Dataset
+    predict: Predict
+    scores: Scores
+    baseline_name: str
+    baseline: Scores
+
+
+def write_report(
+    path: Path,
+    description: Description,
+    field: int | None,
+    history: list[Epoch],
+    trials: list[Trial],
+) -> None:
+    """The last trial is shown in detail. `field` is that of a model that labels each step."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        name=path.stem,
+        size=(charts.WIDTH, charts.HEIGHT),
+        per_step=field is not None,
+        settings=description.training,
+        trials=trials,
+        curves=_learning_curves(history),
+        **(_details(trials[-1], description, field) if trials else {}),
+    )
+    write_atomically(path, page.encode())
+
+
+def _learning_curves(history: list[Epoch]) -> list[Chart]:
+    def series(measure: str) -> dict[str, Points]:
+        found = {
+            "training": [(epoch.number, getattr(epoch, measure)) for epoch in history],
+            "validation": [
+                (epoch.number, getattr(epoch, f"validation_{measure}")) for epoch in history
+            ],
+        }
+        return {name: [one for one in all_ if one[1] is not None] for name, all_ in found.items()}
+
+    epochs = spanning("epoch", [0, *(epoch.number for epoch in history)])
+    losses = series("loss")
+    loss_axis = spanning("loss", [0, *(loss for points in losses.values() for _, loss in points)])
+    return [chart(epochs, loss_axis, losses), chart(epochs, shares("accuracy"), series("accuracy"))]
+
+
+def _details(trial: Trial, description: Description, field: int | None) -> dict[str, object]:
+    scores = trial.scores
+    findings = Findings(trial.dataset, description, field, trial.predict)
+    counts = np.array([row.count for row in scores.per_class.values()])
+    curve, answers = findings.accuracy_by_share_seen()
+    seen = shares(
+        f"share of the last {field} steps seen" if field else "share of the sequence seen"
+    )
+    bins = [(one.confidence, one.accuracy) for one in scores.reliability if one.count]
+    return {
+        "trial": trial,
+        "shown": sorted(np.argsort(-counts, kind="stable")[:_MOST_CLASSES].tolist()),
+        "thresholds": dict(zip(description.classes, description.thresholds or (), strict=False)),
+        "reliability": chart(
+            shares("probability given"), shares("share that held"), {"model": bins}, dots=True
+        ),
+        "earliness": chart(seen, shares("accuracy"), {"model": curve}, dots=True),
+        "earliness_count": answers,
+        "is_sample": findings.is_sample,
+        "mistakes": [
+            (mistake, _draw(mistake, description)) for mistake in findings.worst_mistakes(_MISTAKES)
+        ],
+    }
+
+
+def _draw(mistake: Mistake, description: Description) -> Chart | list[tuple[str, bool]]:
+    """A chart of the channels; or the tokens, each with whether its answer was wrong."""
+    steps = mistake.steps
+    wrong = np.zeros(len(steps), bool) if mistake.wrong_steps is None else mistake.wrong_steps
+    if description.statistics is None:
+        vocabulary = description.vocabulary or ()
+        return [(vocabulary[id_], bad) for id_, bad in zip(steps[:300], wrong, strict=False)]
+    scaled = ((steps - description.statistics.mean) / description.statistics.spread).T
+    scaled, times = scaled[:_MOST_CHANNELS], np.arange(len(steps))
+    edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False)).reshape(-1, 2)
+    return chart(
+        spanning("step", [0, len(steps)]),
+        spanning("standardised value", scaled.ravel()),
+        {
+            name: np.column_stack([times, values])
+            for name, values in zip(description.channels or (), scaled, strict=False)
+        },
+        bands=[(start, end) for start, end in edges],
+    )

@@ -1,0 +1,118 @@
+"""Training as a scikit-learn estimator."""
+
+import os
+from dataclasses import replace
+from math import inf
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import ValidationError
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
+
+from tcn_model.arrays import LARGEST_VALUE, Array
+from tcn_model.data.dataset import Dataset, one_for_each_place
+from tcn_model.data.labels import Labels
+from tcn_model.errors import DataError, InputError, describe_fields
+from tcn_model.training.recipes import OptimizerName, Options, RecipeName, Schedule
+from tcn_model.training.run import TrainingRun
+
+
+class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """`tcn train` for arrays. Each parameter is the option of that name; None is the recipe's.
+
+    X is [sequences, time, channels], or [sequences, time], or a list of sequences of any lengths,
+    with NaN for a gap. y is a label for each sequence, or a matrix of 0 and 1 for several at once.
+    """
+
+    def __init__(
+        self,
+        recipe: RecipeName = "default",
+        *,
+        seed: int = 0,
+        levels: int | None = None,
+        width: int | None = None,
+        kernel_size: int | None = None,
+        readout: Literal["last", "pooled"] | None = None,
+        filters: int | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        optimizer: OptimizerName | None = None,
+        learning_rate: float | None = None,
+        schedule: Schedule | None = None,
+        clip: float | None = None,
+        dropout: float | None = None,
+        augment: bool | None = None,
+        balance: bool = False,
+        validation: float | None = None,
+        patience: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        # scikit-learn wants each parameter kept untouched, under its own name.
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """`groups` gives each sequence's subject, which validation then keeps on one side."""
+        parameters = self.get_params()
+        seconds = parameters.pop("max_time") or inf
+        try:
+            options = Options.model_validate(parameters)
+        except ValidationError as error:
+            raise InputError(describe_fields(error)) from None
+        check_consistent_length(X, y, groups)
+        self.classes_, labels = _read_labels(y)
+        dataset = replace(_read_sequences(X), labels=labels)
+        if groups is not None:
+            dataset = replace(dataset, groups=np.unique(groups, return_inverse=True)[1])
+        self.outcome_ = TrainingRun(dataset, options).fit(seconds=seconds)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        check_is_fitted(self)
+        model = self.outcome_.model
+        return model.probabilities(_read_sequences(X).as_input_of(model.description))
+
+    def predict(self, X: Any) -> Array:
+        probabilities = self.predict_proba(X)
+        if thresholds := self.outcome_.model.description.thresholds:
+            return (probabilities >= np.array(thresholds)).astype(int)
+        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file that `tcn serve` and `tcn_model.load` take."""
+        check_is_fitted(self)
+        self.outcome_.write(Path(path))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _read_labels(y: Any) -> tuple[Array, Labels]:
+    kind = type_of_target(y, input_name="y")
+    if kind == "multilabel-indicator":
+        codes = np.asarray(y, bool)
+        classes = np.arange(codes.shape[1])
+    elif kind in ("binary", "multiclass"):
+        classes, codes = np.unique(np.ravel(y), return_inverse=True)
+    else:
+        raise DataError(f"y: expected a class for each sequence, or rows of 0 and 1; it is {kind}")
+    return classes, Labels(tuple(map(str, classes)), codes)
+
+
+def _read_sequences(X: Any) -> Dataset:
+    sequences, places = [], []
+    for index, given in enumerate(np.asarray(X) if hasattr(X, "__array__") else X):
+        steps = np.asarray(given, np.float64)
+        places.append(f"X[{index}]")
+        if steps.ndim not in (1, 2) or not steps.size:
+            raise DataError(f"X[{index}]: expected [time] or [time, channels], got {steps.shape}")
+        if (np.abs(steps) > LARGEST_VALUE).any():
+            raise DataError(f"X[{index}]: expected values within ±{LARGEST_VALUE:g}")
+        sequences.append(steps.reshape(len(steps), -1).astype(np.float32))
+    return one_for_each_place("X", sequences, places, None)

@@ -1,0 +1,39 @@
+"""Early stopping: remembers the weights that validated best, and says when to go back to them."""
+
+import copy
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+_PATIENCE = 5  # checks
+_STANDARD_ERRORS = 2
+_MOST_BLOCKS = 50
+
+
+@dataclass
+class Best:
+    patience: int | None
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    losses: Tensor | None = None
+    epoch: int = 0
+    checks_since: int = 0
+    is_lost: bool = False  # whether the network is now worse than it was
+
+    def consider(self, network: nn.Module, epoch: int, row_losses: Tensor) -> None:
+        # Neighbouring rows err together, so only blocks of them count as separate evidence.
+        blocks = row_losses.tensor_split(min(_MOST_BLOCKS, len(row_losses)))
+        losses = row_losses.new_tensor([block.mean() for block in blocks])
+        if self.losses is None or losses.mean() < self.losses.mean():
+            self.weights = copy.deepcopy(network.state_dict())
+            self.losses, self.epoch, self.checks_since, self.is_lost = losses, epoch, 0, False
+            return
+        self.checks_since += 1
+        # A few validation rows are noisy, so unless the user set a patience, the loss must be clear.
+        rise = losses - self.losses
+        self.is_lost = self.patience is not None or (
+            len(rise) > 1 and bool(rise.mean() > _STANDARD_ERRORS * rise.std() / len(rise) ** 0.5)
+        )
+
+    @property
+    def is_time_to_stop(self) -> bool:
+        return self.is_lost and self.checks_since >= (self.patience or _PATIENCE)
