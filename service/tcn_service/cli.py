@@ -55,6 +55,13 @@ def serve(
     host: Host = Settings.host,
     port: Port = Settings.port,
     provider: Provider = Settings.provider,
+    workers: Annotated[
+        int, Option(envvar="TCN_WORKERS", min=1, help="Processes. Several need --state-url.")
+    ] = Settings.workers,
+    state_url: Annotated[
+        str | None,
+        Option(envvar="TCN_STATE_URL", help="Keep streams in Valkey or Redis: redis://host:6379."),
+    ] = Settings.state_url,
     threads: Annotated[
         int | None,
         Option(envvar="TCN_THREADS", min=1, help="For a large batch. Default: the usable cores."),
@@ -66,6 +73,9 @@ def serve(
     max_streams: Annotated[
         int, Option(envvar="TCN_MAX_STREAMS", min=1, help="The most open streams.")
     ] = Settings.max_streams,
+    max_stream_bytes: Annotated[
+        int, Option(envvar="TCN_MAX_STREAM_BYTES", min=1, help="For all open streams' steps.")
+    ] = Settings.max_stream_bytes,
     max_window: Annotated[
         int, Option(envvar="TCN_MAX_WINDOW", min=1, help="The longest window, in steps.")
     ] = Settings.max_window,
@@ -81,9 +91,12 @@ def serve(
         host=host,
         port=port,
         provider=provider,
+        workers=workers,
+        state_url=state_url,
         threads=threads,
         stream_ttl=stream_ttl,
         max_streams=max_streams,
+        max_stream_bytes=max_stream_bytes,
         max_window=max_window,
         max_body_bytes=max_body_bytes,
         cache_bytes=cache_bytes,

@@ -10,9 +10,12 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
     provider: ProviderChoice = "auto"
+    workers: int = 1
     threads: int | None = None
+    state_url: str | None = None  # of Valkey or Redis; without one, streams stay in memory
     stream_ttl: float = 600  # seconds since the last append
     max_streams: int = 100_000
+    max_stream_bytes: int = 2**30  # for the steps of all open streams
     max_window: int = 100_000  # steps; a model's own window is always allowed
     max_body_bytes: int = 64 * 2**20
     cache_bytes: int = 2**29  # for each model
