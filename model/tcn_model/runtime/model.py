@@ -24,6 +24,7 @@ from tcn_model.runtime.answers import (
     StepPredictions,
     StreamAnswer,
 )
+from tcn_model.runtime.cores import usable_cores
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite
@@ -49,7 +50,7 @@ def load(
         raise InputError(f"threads: expected 1 or more, got {threads}")
     chosen = choose_provider(provider)
     try:
-        return Model(Path(path).read_bytes(), chosen, threads or _usable_cores(), cache_bytes)
+        return Model(Path(path).read_bytes(), chosen, threads or usable_cores(), cache_bytes)
     except OSError as error:
         raise ModelFileError(f"can't read model {path}: {error.strerror}") from None
     except ModelFileError as error:
@@ -149,7 +150,3 @@ class Stream:
     def push(self, steps: Any) -> AnyStreamAnswer:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
         return self.model._append([self], [self.model.reader.read(steps)])[0]
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
