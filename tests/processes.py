@@ -53,6 +53,8 @@ def serving(*arguments, program=TCN, **options):
     """A server on a free loopback port, whose log must end with no traceback."""
     with tempfile.NamedTemporaryFile() as log:
         command = [program, *map(str, arguments), "--port", "0"]
+        # Nothing routes requests here, so there is nobody to wait for on stopping.
+        options["env"] = {"TCN_DRAIN_SECONDS": "0", **(options.get("env") or os.environ)}
         server = Server(
             subprocess.Popen(command, stdout=log, stderr=log, **options), Path(log.name)
         )

@@ -3,13 +3,25 @@
 from tcn_service.problems import TooLarge
 
 MOST_SEQUENCES = 100_000
+MOST_STEPS = 10_000_000
 MOST_CHUNKS = 20_000
 MOST_JSON_LISTS = 4_000_000  # and objects; nearly all of them are steps
+MOST_JSON_DEPTH = 1024  # the parsers' own limit
 MOST_PROBABILITIES = 5_000_000  # in a reply
 MOST_TRACE_POINTS = 10_000  # from a chunk
 MOST_RECOMPUTED_STEPS = 2_000_000  # a full pooled window is run again for each trace point
+MOST_HEADER_BYTES = 2**16
+MOST_PIPELINED = 128  # requests on one connection, sent ahead of their replies
+LEAST_PROGRESS = 2**16  # bytes in each --client-timeout, while a client is being waited on
 
 
 def require_at_most(limit: int, count: int, things: str) -> None:
     if count > limit:
         raise TooLarge(f"expected at most {limit:,} {things}, got {count:,}; send less at once")
+
+
+def body_too_large(limit: int, body: str = "the body") -> TooLarge:
+    return TooLarge(
+        f"{body} is larger than the limit of {limit:,} bytes; "
+        "send less at once, or raise --max-body-bytes"
+    )

@@ -24,8 +24,20 @@ class Problem(Exception):
         }
 
 
+class Unauthorized(Problem):
+    status = HTTPStatus.UNAUTHORIZED
+
+
+class Forbidden(Problem):
+    status = HTTPStatus.FORBIDDEN
+
+
 class NotFound(Problem):
     status = HTTPStatus.NOT_FOUND
+
+
+class TooSlow(Problem):
+    status = HTTPStatus.REQUEST_TIMEOUT
 
 
 class Conflict(Problem):
@@ -42,6 +54,10 @@ class UnsupportedMediaType(Problem):
 
 class TooManyStreams(Problem):
     status = HTTPStatus.TOO_MANY_REQUESTS
+
+
+class HeadersTooLarge(Problem):
+    status = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
 
 
 class Overloaded(Problem):

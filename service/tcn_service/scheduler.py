@@ -2,10 +2,11 @@
 
 There is no timer: a batch is whatever queued during the last run, so a lone request never waits.
 Each kind of work has a lane for each size of job, and each lane has its own thread, so that a job
-never waits for a much longer one.
+never waits for a much longer one. A lane times its runs, and refuses what would wait too long.
 """
 
 import asyncio
+import math
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +16,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
+from tcn_service.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
 from tcn_service.problems import Overloaded
 
 Item = TypeVar("Item")
@@ -28,6 +30,9 @@ BATCH_COST = 5 * 10**8  # the most in one batch of several jobs
 _LANE_COSTS = [BATCH_COST, 16 * BATCH_COST, 256 * BATCH_COST]
 MOST_WAITING = 10_000  # jobs in a lane
 _PATIENCE = 0.02  # seconds in the queue after which a job's client may have gone
+_FIRST_PACE = 1 / 3e10  # seconds a multiply-add, until a lane has timed some
+_PACE_MEMORY = 1  # seconds of running
+_IDLE_SECONDS = 10  # after which a lane goes, and so lets go of a model that was replaced
 
 
 class Abandoned(Exception):
@@ -44,7 +49,8 @@ class _Job:
 
 
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, longest_wait: float = math.inf) -> None:
+        self._longest_wait = longest_wait
         self._lanes: dict[tuple[Work[Any, Any], int], _Lane] = {}
 
     def submit(
@@ -57,15 +63,27 @@ class Scheduler:
         """Run `items` through `work`, which gives a result for each, beside other jobs' items."""
         key = work, bisect_left(_LANE_COSTS, cost)
         if key not in self._lanes:
-            self._lanes[key] = _Lane(work)
+            self._lanes[key] = _Lane(work, self._longest_wait)
+            self._retire_once_idle(key)
         done = asyncio.get_running_loop().create_future()
         self._lanes[key].add(_Job(items, cost, is_abandoned, monotonic(), done))
         return done
 
+    def _retire_once_idle(self, key: tuple[Work[Any, Any], int]) -> None:
+        if self._lanes[key].is_idle():
+            del self._lanes[key]
+        else:
+            asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire_once_idle, key)
+
 
 class _Lane:
-    def __init__(self, work: Work[Any, Any]) -> None:
+    def __init__(self, work: Work[Any, Any], longest_wait: float) -> None:
         self._work = work
+        self._labels = (work.__name__,)
+        self._longest_wait = longest_wait
+        self._waiting_cost = 0
+        self._pace = _FIRST_PACE
+        self._last_run = monotonic()
         self._waiting: deque[_Job] = deque()
         self._thread = ThreadPoolExecutor(1)
         self._draining: asyncio.Task[None] | None = None
@@ -73,14 +91,25 @@ class _Lane:
     def add(self, job: _Job) -> None:
         if len(self._waiting) >= MOST_WAITING:
             raise Overloaded(f"{MOST_WAITING} requests are waiting already; try again shortly")
+        if (wait := self._waiting_cost * self._pace) > self._longest_wait:
+            raise Overloaded(
+                f"about {wait:.3g} seconds of work are waiting already; try again shortly, "
+                "or raise --max-queue-seconds"
+            )
         self._waiting.append(job)
+        self._waiting_cost += job.cost
+        QUEUED_JOBS.values[()] += 1
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
+
+    def is_idle(self) -> bool:
+        return self._draining is None and monotonic() - self._last_run >= _IDLE_SECONDS
 
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                await self._run(await self._next_batch())
+                if batch := await self._next_batch():
+                    await self._run_timed(batch)
         finally:
             self._draining = None
 
@@ -89,12 +118,27 @@ class _Lane:
         cost, doubtful_before = 0, monotonic() - _PATIENCE
         while self._waiting and (not batch or cost + self._waiting[0].cost <= BATCH_COST):
             job = self._waiting.popleft()
+            self._waiting_cost -= job.cost
+            QUEUED_JOBS.values[()] -= 1
             if job.queued_at < doubtful_before and job.is_abandoned and await job.is_abandoned():
                 _fail(job, Abandoned())
             else:
                 batch.append(job)
                 cost += job.cost
         return batch
+
+    async def _run_timed(self, batch: list[_Job]) -> None:
+        started, items, cost = monotonic(), 0, 1
+        for job in batch:
+            QUEUE_TIME.observe(self._labels, started - job.queued_at)
+            items += len(job.items)
+            cost += job.cost
+        BATCH_SIZE.observe(self._labels, items)
+        await self._run(batch)
+        self._last_run = monotonic()
+        if cost > INLINE_COST:  # a shorter run's time is mostly overhead
+            seconds = self._last_run - started
+            self._pace += (seconds / cost - self._pace) * min(1, seconds / _PACE_MEMORY + 0.05)
 
     async def _run(self, batch: list[_Job]) -> None:
         items = [item for job in batch for item in job.items]

@@ -1,60 +1,90 @@
-"""Runs the application in uvicorn."""
+"""Runs the application in uvicorn, in this process."""
 
-import asyncio
 import gc
 import logging
+import multiprocessing
+import signal
 import socket
+import time
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
 
 import uvicorn
 
-from tcn_model import TCNError
+from tcn_service import logs, metrics
 from tcn_service.api.app import create_app
+from tcn_service.budget import Budget
+from tcn_service.connections import HttpConnection, Paced, SocketConnection
+from tcn_service.exposition import Exposition
 from tcn_service.service import Service
-from tcn_service.settings import Settings
+from tcn_service.vitals import Vitals
 
-_SHUTDOWN_SECONDS = 15
+SHUTDOWN_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes first
+_TICKS_A_SECOND = 10  # uvicorn's
 
-
-class AddressError(TCNError):
-    """The server can't listen where it was asked to."""
-
-
-def listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        raise AddressError(
-            f"can't listen on {settings.host} port {settings.port}: {error.strerror}; "
-            "choose another with --port or TCN_PORT, or with --host"
-        ) from None
+_log = logging.getLogger(__name__)
 
 
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def run(service: Service, listener: socket.socket) -> None:
+def run(service: Service, listener: socket.socket, metrics_folder: Path | None = None) -> None:
     """Serve until SIGINT or SIGTERM, and then finish the requests that were accepted."""
+    settings = service.settings
+    vitals = Vitals(Budget(settings.max_pending_bytes), Exposition(metrics_folder))
+    http: Any = partial(HttpConnection, settings=settings, budget=vitals.budget)
+    ws: Any = partial(SocketConnection, settings=settings, budget=vitals.budget)
     config = uvicorn.Config(
-        create_app(service),
+        create_app(service, vitals),
+        http=http,
+        ws=ws,
+        log_config=None,
         access_log=False,
         log_level="warning",
         server_header=False,
         proxy_headers=False,
-        ws_max_size=service.settings.max_body_bytes,
+        ws_max_size=settings.max_body_bytes,
         ws_ping_timeout=None,  # a pong waits behind the frames that were sent ahead of it
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         ws_per_message_deflate=False,  # frames are too small to gain, and each socket pays memory
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=settings.drain_seconds,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    logging.getLogger("uvicorn.error").addFilter(_is_not_a_cancellation)
+    logs.configure(settings.access_log)
+    metrics.WORKERS.set(1)
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
-    uvicorn.Server(config).run([listener])
+    _Server(config, vitals).run([listener])
 
 
-def _is_not_a_cancellation(record: logging.LogRecord) -> bool:
-    """A shutdown that cuts stalled requests short is no fault, and needs no traceback."""
-    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
-    return not (cancelled or record.getMessage().rstrip().endswith("CancelledError"))
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, vitals: Vitals) -> None:
+        super().__init__(config)
+        self._vitals = vitals
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._vitals.is_stopping = True
+        if sig == signal.SIGINT:  # someone at a terminal, and no load balancer to wait for
+            self.config.timeout_lame_duck = 0
+        super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._look_around()
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        _log.info("stopping")
+        await super().shutdown(sockets)
+        self._vitals.exposition.publish()
+
+    def _look_around(self) -> None:
+        now, connections = time.monotonic(), self.server_state.connections
+        for connection in list(connections):
+            if isinstance(connection, Paced):
+                connection.check_pace(now)
+        metrics.CONNECTIONS.set(len(connections))
+        metrics.PENDING_BYTES.set(self._vitals.budget.held)
+        self._vitals.exposition.publish()
+        if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+            self.handle_exit(signal.SIGTERM, None)

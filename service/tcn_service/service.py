@@ -11,6 +11,6 @@ class Service:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.registry = registry
         self.settings = settings
-        self.scheduler = Scheduler()
+        self.scheduler = Scheduler(settings.max_queue_seconds)
         store = MemoryStore(settings.stream_ttl, settings.max_streams)
         self.streams = Streams(registry, self.scheduler, store, settings.max_window)

@@ -119,12 +119,6 @@ def test_a_request_past_a_limit_is_refused(client):
         assert_problem(client.post(f"/{model}/predict", content=content), 413, words)
 
 
-def test_a_page_on_another_site_cannot_post_a_form(client):
-    content = '{"sequences": [[[1,2,3]]]}'
-    headers = {"Origin": "http://elsewhere.example", "Content-Type": "text/plain"}
-    assert_problem(client.post("/pooled/predict", content=content, headers=headers), 415)
-
-
 def test_unknown_models_and_routes_are_problems_too(client):
     assert_problem(client.post("/nope/predict", json={"sequences": [[1]]}), 404, "served: gaps")
     assert_problem(client.get("/pooled/nothing"), 404, "/docs")

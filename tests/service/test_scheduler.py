@@ -11,6 +11,8 @@ from tcn_service.scheduler import BATCH_COST, INLINE_COST, Abandoned, Scheduler
 class Work:
     """Upper-cases its items, and holds any batch that has "slow" in it until it is released."""
 
+    __name__ = "shout"
+
     def __init__(self):
         self.batches = []
         self.release = threading.Event()

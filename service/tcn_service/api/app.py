@@ -3,18 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from tcn_service.api import predict, sockets, status, streams
+from tcn_service.api.access import STATIC_FILES
+from tcn_service.api.docs_page import docs_page
 from tcn_service.api.errors import handle_errors
-from tcn_service.api.openapi import complete
+from tcn_service.api.gate import REQUEST_ID, Gate
+from tcn_service.api.openapi import description
 from tcn_service.api.v2 import infer, metadata
+from tcn_service.api.v2.framing import JSON_LENGTH
 from tcn_service.service import Service
+from tcn_service.vitals import Vitals
 
 _DESCRIPTION = """
 Classifies sequences, whole or as live streams. A sequence is a list of steps, and a step is a list
@@ -27,11 +34,11 @@ Clients written for Triton or KServe use the Open Inference Protocol, under `/v2
 """
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
         expiry = asyncio.create_task(service.streams.expire_forever())
-        yield {"service": service}
+        yield {"service": service, "vitals": vitals}
         expiry.cancel()
 
     app = FastAPIOffline(
@@ -39,17 +46,30 @@ def create_app(service: Service) -> FastAPI:
         version=version("tcn-service"),
         description=_DESCRIPTION,
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},  # its badge would call swagger.io
+        static_url=STATIC_FILES,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # First, and not through `include_router`: routes are tried in order, and nesting costs time.
     direct = [predict.router, streams.direct, infer.router]
     routers = [*direct, streams.ordinary, status.router, metadata.router]
-    app.router.routes[:0] = [sockets.route, *(route for one in routers for route in one.routes)]
-    app.add_route("/", lambda _: RedirectResponse("docs"), include_in_schema=False)
+    pages = [
+        Route("/", lambda _: RedirectResponse("docs"), name="home"),
+        Route("/docs", docs_page),
+        Route("/openapi.json", description),
+    ]
+    api = [route for router in routers for route in router.routes]
+    app.router.routes[:0] = [*api, *sockets.routes, *pages]
     handle_errors(app)
 
-    describe = app.openapi
-    app.openapi = cache(lambda: complete(describe(), service.registry))  # type: ignore[method-assign]
-    return app
+    gate = Gate(app, service.settings, vitals.budget)
+    if not service.settings.allow_origin:
+        return gate
+    return CORSMiddleware(
+        gate,
+        allow_origins=service.settings.allow_origin,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=[REQUEST_ID.decode(), "Retry-After", JSON_LENGTH],
+    )

@@ -11,11 +11,16 @@ from starlette.routing import Match
 from tcn_model import DataError, InputError
 from tcn_service.api.routing import encode
 from tcn_service.api.v2.paths import is_in_protocol
-from tcn_service.problems import Overloaded, Problem, TooManyStreams
+from tcn_service.problems import Problem
 from tcn_service.scheduler import Abandoned
 
 MEDIA_TYPE = "application/problem+json"
-_CLIENT_CLOSED_REQUEST = 499  # nobody is left to read it
+CLIENT_CLOSED_REQUEST = 499  # nobody is left to read it
+_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "1"},
+}
 
 
 def as_problem(error: Exception) -> Problem:
@@ -32,10 +37,10 @@ def handle_errors(app: FastAPI) -> None:
     app.add_exception_handler(Exception, _fault)
 
 
-def _respond(request: Request, problem: Problem, status: int | None = None) -> Response:
+def refusal(path: str, problem: Problem, status: int | None = None) -> Response:
     problem.status = HTTPStatus(status or problem.status)
-    headers = {"Retry-After": "1"} if isinstance(problem, Overloaded | TooManyStreams) else None
-    if not is_in_protocol(request.scope["path"]):
+    headers = _HEADERS.get(problem.status)
+    if not is_in_protocol(path):
         return Response(encode(problem.document()), problem.status, headers, MEDIA_TYPE)
     status = HTTPStatus.BAD_REQUEST if problem.status == Problem.status else problem.status
     error = {"error": problem.document()["detail"], **problem.members}
@@ -43,25 +48,24 @@ def _respond(request: Request, problem: Problem, status: int | None = None) -> R
 
 
 async def _refused(request: Request, error: Exception) -> Response:
-    return _respond(request, as_problem(error))
+    return refusal(request.scope["path"], as_problem(error))
 
 
 async def _abandoned(_: Request, __: Exception) -> Response:
-    return Response(status_code=_CLIENT_CLOSED_REQUEST)
+    return Response(status_code=CLIENT_CLOSED_REQUEST)
 
 
 async def _invalid_parameter(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
-    return _respond(
-        request, Problem(f"{first['loc'][-1]}: {first['msg']}, got {first['input']!r:.60}")
-    )
+    problem = Problem(f"{first['loc'][-1]}: {first['msg']}, got {first['input']!r:.60}")
+    return refusal(request.scope["path"], problem)
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     detail = (
         f"{request.method} {request.scope['path']:.200}: {error.detail}; /docs lists the routes"
     )
-    response = _respond(request, Problem(detail), error.status_code)
+    response = refusal(request.scope["path"], Problem(detail), error.status_code)
     if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
         routes = [one for one in request.app.routes if one.matches(request.scope)[0] != Match.NONE]
         allowed = {method for route in routes for method in getattr(route, "methods", ["GET"])}
@@ -71,4 +75,4 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
 
 async def _fault(request: Request, _: Exception) -> Response:
     problem = Problem("the server failed on this request; its log has the cause")
-    return _respond(request, problem, HTTPStatus.INTERNAL_SERVER_ERROR)
+    return refusal(request.scope["path"], problem, HTTPStatus.INTERNAL_SERVER_ERROR)

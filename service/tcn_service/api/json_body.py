@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from tcn_model.arrays import Array
 from tcn_model.errors import describe_fields
-from tcn_service.limits import MOST_JSON_LISTS, MOST_SEQUENCES, require_at_most
+from tcn_service.limits import MOST_JSON_DEPTH, MOST_JSON_LISTS, MOST_SEQUENCES, require_at_most
 from tcn_service.problems import Problem
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 300  # for smaller chunks, such as single steps, arrays don't pay
 
 
 class _NotPlain(Exception):
-    """The body holds more than simple fields and rectangular blocks of numbers."""
+    """The body holds steps that are not rectangular blocks of numbers, or odd objects."""
 
 
 def parse(content: bytes | str, schema: type[Schema]) -> Schema:
@@ -50,7 +50,9 @@ def _load(content: bytes) -> Any:
     except ValueError as error:
         raise Problem(f"the body is not valid JSON: {error}") from None
     except RecursionError:
-        raise Problem("the body is nested far too deeply") from None
+        raise Problem(
+            f"the body is nested far too deeply; expected fewer than {MOST_JSON_DEPTH:,} levels"
+        ) from None
 
 
 def _load_large(content: bytes) -> Any:
@@ -73,33 +75,46 @@ def _with_arrays(node: Any, size: int) -> tuple[dict[str, Any], int]:
     fields, lists = {}, 0
     for name in node:
         value = node[name]
-        if isinstance(value, simdjson.Array):
-            value, found = _read_list(name, value, size)
+        if isinstance(value, simdjson.Array | simdjson.Object):
+            value, found = _read_field(node, name, value, size)
             lists += found
-        elif isinstance(value, simdjson.Object):
-            raise _NotPlain
         fields[name] = value
     return fields, lists
 
 
-def _read_list(name: str, items: Any, size: int) -> tuple[Any, int]:
+def _read_field(node: Any, name: str, items: Any, size: int) -> tuple[Any, int]:
     if name in ("steps", "history"):
         return _as_array(items)
+    if name == "data" and node.get("datatype") in ("FP32", "FP64"):  # a tensor, under /v2
+        return _as_array(items, may_nest=False)
     if name == "sequences":
         require_at_most(MOST_SEQUENCES, len(items), name)
         read: list[tuple[Any, int]] = [_as_array(steps) for steps in items]
-    elif name == "chunks" and size > _CHUNK_BYTES * len(items):
-        read = [_with_arrays(chunk, 0) for chunk in items]
+    elif name in ("chunks", "inputs"):
+        if size <= _CHUNK_BYTES * len(items):
+            raise _NotPlain
+        read = [_with_arrays(one, 0) for one in items]
     else:
+        value = _in_pieces(items)
+        return value, _count_lists(value)
+    if not isinstance(items, simdjson.Array):
         raise _NotPlain
     return [value for value, _ in read], 1 + sum(lists for _, lists in read)
 
 
-def _as_array(steps: Any) -> tuple[Array, int]:
+def _count_lists(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value
+    nested = (_count_lists(one) for one in inner if isinstance(one, list | dict))
+    return isinstance(value, list) + sum(nested)
+
+
+def _as_array(steps: Any, may_nest: bool = True) -> tuple[Array, int]:
     try:
         values = np.frombuffer(steps.as_buffer(of_type="d"))
         if not isinstance(steps[0], simdjson.Array):
             return values, 1
+        if not may_nest:
+            raise _NotPlain
         [width] = set(map(len, steps))
         return values.reshape(len(steps), width), 1 + len(steps)
     except (AttributeError, IndexError, TypeError, ValueError):

@@ -3,16 +3,19 @@
 from typing import Any
 
 import numpy as np
+import orjson
+from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.runtime.selfcheck import plausible_steps
+from tcn_service.api.access import HEALTH_PATHS, NOBODY
 from tcn_service.api.errors import MEDIA_TYPE
-from tcn_service.api.routing import DATA_FILE_TYPES
+from tcn_service.api.routing import DATA_FILE_TYPES, encode, json_response, service_of
 from tcn_service.api.schemas import ProblemDetails
 from tcn_service.api.v2.framing import BINARY_TYPE, JSON_LENGTH
 from tcn_service.api.v2.paths import is_in_protocol
 from tcn_service.api.v2.schemas import ProtocolError
-from tcn_service.registry import Registry
+from tcn_service.api.visit import visit_of
 
 EXAMPLE_STREAM = "example"
 _FILE = {"schema": {"type": "string", "format": "binary"}}
@@ -22,14 +25,26 @@ _JSON_LENGTH = {
 }
 
 
-def complete(document: dict[str, Any], registry: Registry) -> dict[str, Any]:
+async def description(request: Request) -> Response:
+    """Anyone may read it, but it names the models only to a caller who may use them."""
+    service = service_of(request)
+    needs_key = bool(service.settings.api_keys)
+    is_stranger = needs_key and visit_of(request).owner == NOBODY
+    document = orjson.loads(encode(request.app.openapi()))  # a copy
+    _complete(document, {} if is_stranger else dict(service.registry))
+    if needs_key:
+        _describe_keys(document)
+    return json_response(document)
+
+
+def _complete(document: dict[str, Any], models: dict[str, Model]) -> None:
     schemas = document["components"]["schemas"]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     schemas |= {kind.__name__: kind.model_json_schema() for kind in (ProblemDetails, ProtocolError)}
-    bodies = {name: example_bodies(model) for name, model in registry}
+    bodies = {name: example_bodies(model) for name, model in models.items()}
     examples = {
         "name": {name: {"value": name} for name in bodies},
-        "version": {name: {"value": model.version} for name, model in registry},
+        "version": {name: {"value": model.version} for name, model in models.items()},
     }
 
     for path, operations in document["paths"].items():
@@ -42,7 +57,13 @@ def complete(document: dict[str, Any], registry: Registry) -> dict[str, Any]:
                     parameter["example"] = EXAMPLE_STREAM
             if "requestBody" in operation:
                 _describe_bodies(operation, bodies)
-    return document
+
+
+def _describe_keys(document: dict[str, Any]) -> None:
+    document["components"]["securitySchemes"] = {"apiKey": {"type": "http", "scheme": "bearer"}}
+    for path in document["paths"].keys() - HEALTH_PATHS:
+        for operation in document["paths"][path].values():
+            operation["security"] = [{"apiKey": []}]
 
 
 def _describe_errors(operation: dict[str, Any], path: str) -> None:
@@ -50,9 +71,9 @@ def _describe_errors(operation: dict[str, Any], path: str) -> None:
     if is_in_protocol(path):
         media_type, kind = "application/json", ProtocolError.__name__
     content = {media_type: {"schema": {"$ref": f"#/components/schemas/{kind}"}}}
-    if operation["responses"].pop("422", None):
-        operation["responses"]["4XX"] = {"description": "Refused", "content": content}
-        operation["responses"]["503"] = {"description": "Overloaded", "content": content}
+    operation["responses"].pop("422", None)
+    operation["responses"]["4XX"] = {"description": "Refused", "content": content}
+    operation["responses"]["503"] = {"description": "Unavailable for now", "content": content}
 
 
 def _describe_bodies(operation: dict[str, Any], bodies: dict[str, dict[str, Any]]) -> None:

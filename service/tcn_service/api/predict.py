@@ -21,13 +21,13 @@ from tcn_service.api.routing import (
     service_of,
 )
 from tcn_service.api.schemas import PredictReply, PredictRequest
-from tcn_service.limits import MOST_PROBABILITIES, MOST_SEQUENCES, require_at_most
+from tcn_service.api.visit import make_room, visit_of
+from tcn_service.limits import MOST_SEQUENCES, require_at_most
 from tcn_service.predictor import classify
 from tcn_service.replies import Reply, answer, answer_by_step
+from tcn_service.tally import count_batch
 
 router = make_router("Batches", DataFileRoute)
-
-_BYTES_A_PROBABILITY = 25
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,20 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
         # Only an array's size tells how long it will take; any other file may be packed.
         size = len(body.content) if body.content.startswith(MAGIC_PREFIX) else most_bytes
         batch = await by_size(size, _read_file, model, body.content, most_bytes)
+        visit_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
     else:
         batch = _Batch(
             await by_size(body_size(request), model.reader.read_sequences, body.sequences)
         )
 
-    per_step = model.spec.readout == "per_step"
-    count = len(batch.sequences)
-    probabilities = (sum(map(len, batch.sequences)) if per_step else count) * len(model.classes)
+    count, steps = len(batch.sequences), sum(map(len, batch.sequences))
     require_at_most(MOST_SEQUENCES, count, "sequences")
-    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+    rows = steps if model.spec.readout == "per_step" else count
+    size = make_room(request, steps, rows * len(model.classes))
     answers = await classify(
         service.scheduler, model, batch.sequences, batch.locate, request.is_disconnected
     )
-    size = probabilities * _BYTES_A_PROBABILITY
+    count_batch(name, model, answers)
     return await by_size(size, _respond, name, model, batch, answers, body.top_k)
 
 

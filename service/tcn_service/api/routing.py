@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -9,20 +10,24 @@ import orjson
 from fastapi import APIRouter, Path
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
 from tcn_service.api import json_body
+from tcn_service.api.compression import MOST_EXPANSION, inflate
 from tcn_service.api.schemas import DataFileQuery
-from tcn_service.problems import TooLarge, UnsupportedMediaType
+from tcn_service.api.visit import VISIT, visit_of
+from tcn_service.limits import body_too_large
+from tcn_service.problems import UnsupportedMediaType
 from tcn_service.service import Service
+from tcn_service.vitals import Vitals
 
 Result = TypeVar("Result")
 
 ModelName = Annotated[str, Path(description="The model file's name, without `.onnx`.")]
 
 _JSON = "application/json"
-# None is a type that a form can post. Which format a file has is told from its content.
+# Which format a file has is told from its content.
 DATA_FILE_TYPES = (
     "text/csv",
     "application/x-npy",
@@ -34,7 +39,7 @@ DATA_FILE_TYPES = (
     "application/octet-stream",
 )
 _WORTH_A_THREAD = 2**18  # bytes
-_BODY_SIZE = "tcn.body_size"
+_THREADS = ThreadPoolExecutor(3)  # few, since each may unpack a body to many times its size
 
 
 class DirectRoute(APIRoute):
@@ -56,7 +61,6 @@ class DirectRoute(APIRoute):
         return handle
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
-        refuse_cross_site_forms(request)
         return await by_size(len(content), json_body.parse, content, schema)
 
 
@@ -93,39 +97,48 @@ def service_of(connection: HTTPConnection) -> Service:
     return service
 
 
+def vitals_of(connection: HTTPConnection) -> Vitals:
+    vitals: Vitals = connection.scope["state"]["vitals"]
+    return vitals
+
+
 async def _read_body(request: Request) -> bytes:
-    limit = service_of(request).settings.max_body_bytes
-    parts, size = [], 0
-    async for part in request.stream():
-        size += len(part)
+    """Room is claimed as bytes arrive, so a client can't hold any with a promise alone."""
+    visit, limit = visit_of(request), service_of(request).settings.max_body_bytes
+    promised = int(visit.headers.get(b"content-length", 0))
+    if promised > limit:
+        raise body_too_large(limit)
+    visit.require_room(promised)
+    parts, size, has_more = [], 0, True
+    while has_more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        size += len(message["body"])
         if size > limit:
             raise body_too_large(limit)
-        parts.append(part)
-    note_body_size(request, size)
-    return b"".join(parts)
-
-
-def body_too_large(limit: int, body: str = "the body") -> TooLarge:
-    return TooLarge(
-        f"{body} is larger than the limit of {limit:,} bytes; "
-        "send less at once, or raise --max-body-bytes"
-    )
-
-
-def note_body_size(request: Request, size: int) -> None:
-    request.scope[_BODY_SIZE] = size
+        visit.grow(size)
+        parts.append(message["body"])
+        has_more = message["more_body"]
+    content = b"".join(parts)
+    if b"content-encoding" in visit.headers:
+        coding = header(request, b"content-encoding").strip().lower()
+        content = await by_size(size * MOST_EXPANSION, inflate, content, coding, limit)
+        visit.grow(len(content))
+    visit.body_size = len(content)
+    return content
 
 
 def body_size(request: Request) -> int:
     """The size of the body that a direct route has read."""
-    size: int = request.scope[_BODY_SIZE]
+    size: int = request.scope[VISIT].body_size
     return size
 
 
 async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
     """Do work on many bytes in a thread, so that the event loop keeps turning."""
     if size > _WORTH_A_THREAD:
-        return await asyncio.to_thread(work, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
     return work(*arguments)
 
 
@@ -137,22 +150,11 @@ def json_response(reply: object, status: int = 200) -> Response:
     return Response(encode(reply), status, media_type=_JSON)
 
 
-def refuse_cross_site_forms(request: Request) -> None:
-    """Any web page can make a browser post a form here, but not JSON that says it is JSON.
-
-    Other clients send no `Origin`, and may label their JSON as they like, as `curl -d` does.
-    """
-    if header(request, b"origin") and _media_type(request) != _JSON:
-        raise UnsupportedMediaType(
-            f"expected Content-Type {_JSON} from a browser, got {_media_type(request)!r:.80}"
-        )
-
-
 def _media_type(request: Request) -> str:
     return header(request, b"content-type").partition(";")[0].strip().lower()
 
 
 def header(request: Request, name: bytes) -> str:
     """Quicker than `request.headers`, which raises and catches an error when one is absent."""
-    value: bytes = dict(request.scope["headers"]).get(name, b"")
+    value: bytes = request.scope[VISIT].headers.get(name, b"")
     return value.decode("latin-1")

@@ -7,6 +7,7 @@ import numpy as np
 from starlette.routing import WebSocketRoute
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
+from websockets.frames import CloseCode
 
 from tcn_model import InputError, Model
 from tcn_model.arrays import Steps
@@ -14,26 +15,32 @@ from tcn_service.api import json_body
 from tcn_service.api.errors import as_problem
 from tcn_service.api.routing import by_size, encode, service_of
 from tcn_service.api.schemas import AppendRequest
-from tcn_service.api.streams import STREAM
-from tcn_service.problems import Problem
+from tcn_service.api.streams import STREAM, make_room_for
+from tcn_service.api.visit import visit_of
+from tcn_service.metrics import FRAMES
+from tcn_service.problems import NotFound, Problem
 from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
+from tcn_service.tally import count_append
 
+_SUBPROTOCOL = "tcn"
 _CLOSE_CODES = 4000  # plus the HTTP status
 _LONGEST_CHECK_INTERVAL = 30  # seconds
 _LONGEST_REASON = 123  # bytes, by RFC 6455
 
 
 async def stream_socket(socket: WebSocket) -> None:
-    origin = socket.headers.get("origin")
-    if origin and origin.partition("://")[2] != socket.headers.get("host"):
-        await socket.close()  # a browser lets any site open a socket, so the server must check
-        return
-    await socket.accept()
+    # A browser that offers its key as a subprotocol needs one of its offers to be chosen.
+    await socket.accept(_SUBPROTOCOL if _SUBPROTOCOL in socket.scope["subprotocols"] else None)
     with suppress(WebSocketDisconnect):
         if problem := await _talk_until_refused(socket, **socket.path_params):
-            reason = problem.document()["detail"].encode()[:_LONGEST_REASON]
-            await socket.close(_CLOSE_CODES + problem.status, reason.decode(errors="ignore"))
+            await socket.close(*closing_for(problem))
+
+
+def closing_for(problem: Problem) -> tuple[int, str]:
+    """The code and reason with which a refusal closes a socket."""
+    reason = problem.document()["detail"].encode()[:_LONGEST_REASON]
+    return _CLOSE_CODES + problem.status, reason.decode(errors="ignore")
 
 
 async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Problem | None:
@@ -53,24 +60,32 @@ async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Prob
 
 
 async def _converse(socket: WebSocket, name: str, stream: str) -> None:
-    service = service_of(socket)
+    service, visit = service_of(socket), visit_of(socket)
     model = service.registry.get(name)
     reply, epoch = await service.streams.attach(name, stream)
     while True:
         await socket.send_text(encode(reply).decode())
+        visit.release()
         frame = await socket.receive()
         if frame["type"] == "websocket.disconnect":
+            if frame["code"] == CloseCode.SERVICE_RESTART:
+                await socket.close(frame["code"], "this server is stopping; connect again")
             return
         try:
-            size = len(frame.get("text") or "")
+            size = len(frame.get("text") or frame.get("bytes") or "")
+            visit.grow(size)
             chunk = await by_size(size, _read_frame, model, frame, stream, reply["offset"])
             chunk.epoch = epoch
+            make_room_for(socket, model, [chunk])
             reply = await service.streams.append(name, chunk)
         except (Problem, InputError) as error:
             # Closing keeps the frames that were sent behind this one from shifting into its place.
             problem = as_problem(error)
             await socket.send_text(encode(problem.document()).decode())
             raise problem from None
+        del frame, chunk  # an idle socket must not keep them
+        FRAMES.add()
+        count_append(name, reply)
 
 
 async def _watch_for_expiry(service: Service, name: str, stream: str) -> None:
@@ -100,4 +115,11 @@ def _read_floats(model: Model, content: bytes) -> Steps:
     return model.reader.read(np.frombuffer(content, "<f4").reshape(-1, width))
 
 
-route = WebSocketRoute(f"{STREAM}/ws", stream_socket)
+async def _no_such_socket(_: WebSocket) -> None:
+    raise NotFound(f"expected a WebSocket only at {STREAM}/ws")
+
+
+routes = [
+    WebSocketRoute(f"{STREAM}/ws", stream_socket, name="socket"),
+    WebSocketRoute("/{path:path}", _no_such_socket, name="none"),
+]

@@ -1,10 +1,13 @@
 """What is being served, and whether the server is well."""
 
-from fastapi import Request
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tcn_model import Model
-from tcn_service.api.routing import ModelName, make_router, service_of
+from tcn_service.api.routing import ModelName, make_router, service_of, vitals_of
 from tcn_service.api.schemas import Health, ModelInfo, ModelList
+from tcn_service.problems import Overloaded
 
 router = make_router("Status")
 
@@ -28,9 +31,21 @@ async def health() -> Health:
 
 
 @router.get("/readyz")
-async def readiness() -> Health:
-    """Every model has loaded and passed its check. The server listens only once they have."""
+async def readiness(request: Request) -> Health:
+    """Every model has loaded and passed its check, and the server has not been told to stop."""
+    require_ready(request)
     return Health(status="ok")
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """For Prometheus: the totals of all this server's workers."""
+    return Response(vitals_of(request).exposition.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def require_ready(request: Request) -> None:
+    if vitals_of(request).is_stopping:
+        raise Overloaded("this server is stopping; send new work to another")
 
 
 def _describe(name: str, model: Model) -> ModelInfo:

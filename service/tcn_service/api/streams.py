@@ -1,9 +1,11 @@
 """The stream routes over HTTP."""
 
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import Path, Query, Request, Response
+from starlette.requests import HTTPConnection
 
 from tcn_model import InputError, Model
 from tcn_service.api.json_body import validate
@@ -26,10 +28,12 @@ from tcn_service.api.schemas import (
     StreamChunk,
     StreamStatus,
 )
-from tcn_service.limits import MOST_PROBABILITIES, require_at_most
+from tcn_service.api.visit import make_room, visit_of
+from tcn_service.limits import MOST_PROBABILITIES, MOST_TRACE_POINTS
 from tcn_service.problems import Problem
 from tcn_service.streams.appends import Chunk, Unreadable
 from tcn_service.streams.opening import Opening
+from tcn_service.tally import count_append
 
 STREAM = "/v1/models/{name}/streams/{stream}"
 StreamName = Annotated[str, Path(description="Your own id, of up to 128 characters.")]
@@ -47,10 +51,13 @@ async def append(
     The same frames can go over a WebSocket, at this path with `/ws` added.
     """
     service = service_of(request)
-    reader = service.registry.get(name).reader
-    steps = await by_size(body_size(request), reader.read, body.steps)
+    model = service.registry.get(name)
+    steps = await by_size(body_size(request), model.reader.read, body.steps)
     chunk = Chunk(stream, steps, body.offset, body.every)
-    return json_response(await service.streams.append(name, chunk))
+    make_room_for(request, model, [chunk])
+    reply = await service.streams.append(name, chunk)
+    count_append(name, reply)
+    return json_response(reply)
 
 
 @direct.post("/v1/models/{name}/streams", response_model=AppendManyReply)
@@ -59,16 +66,14 @@ async def append_to_many(request: Request, name: ModelName, body: AppendManyRequ
     service = service_of(request)
     model = service.registry.get(name)
     chunks = await by_size(body_size(request), _read_chunks, model, body.chunks)
-    traced = sum(
-        len(one.steps) // one.every for one in chunks if isinstance(one, Chunk) and one.every
-    )
-    probabilities = (len(chunks) + traced) * len(model.classes)
-    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+    make_room_for(request, model, chunks)
     outcomes = await service.streams.append_many(name, chunks)
     results = [
         {"stream": chunk.stream, **outcome.document()} if isinstance(outcome, Problem) else outcome
         for outcome, chunk in zip(outcomes, chunks, strict=True)
     ]
+    for result in results:
+        count_append(name, result)
     return json_response({"results": results})
 
 
@@ -106,7 +111,9 @@ async def read_stream(
     ] = False,
 ) -> Response:
     """The stream's latest answer, and when it will expire."""
-    return json_response(await service_of(request).streams.describe(name, stream, history))
+    response = json_response(await service_of(request).streams.describe(name, stream, history))
+    visit_of(request).grow(len(response.body))
+    return response
 
 
 @ordinary.delete(
@@ -116,6 +123,20 @@ async def close_stream(request: Request, name: ModelName, stream: StreamName) ->
     """Close a stream, and return its last answer."""
     reply = await service_of(request).streams.close(name, stream)
     return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+def make_room_for(
+    connection: HTTPConnection, model: Model, chunks: Sequence[Chunk | Unreadable]
+) -> None:
+    """Before any is applied, since the reply to a stored chunk can't be refused."""
+    classes, steps, answers = len(model.classes), 0, len(chunks)
+    for chunk in chunks:
+        if isinstance(chunk, Chunk):
+            steps += len(chunk.steps)
+            if chunk.every:  # a trace that is too long by itself is refused later, with advice
+                points = min(len(chunk.steps) // chunk.every, MOST_TRACE_POINTS)
+                answers += min(points, MOST_PROBABILITIES // classes - 1)
+    make_room(connection, steps, answers * classes)
 
 
 def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Unreadable]:

@@ -191,11 +191,7 @@ def test_a_request_past_a_limit_is_refused(raw):
 
 def test_a_page_on_another_site_cannot_post_a_form(raw):
     origin = {"Origin": "http://elsewhere.example"}
-    for kind in ({}, {"Content-Type": "text/plain"}):
-        assert_error(raw.post("/pooled/infer", content=TEXT, headers=origin | kind), 415)
-    request = framed({"inputs": [binary_input(24)]}, bytes(24))
-    request["headers"] |= origin  # a browser asks our leave before it sends that other header
-    assert raw.post("/pooled/infer", **request).status_code == 200
+    assert_error(raw.post("/pooled/infer", content=TEXT, headers=origin), 403)
 
 
 def test_no_value_in_any_field_makes_the_server_fail(raw):

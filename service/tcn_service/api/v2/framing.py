@@ -3,17 +3,9 @@
 from fastapi import Request, Response
 from pydantic import BaseModel
 
-from tcn_service.api.routing import (
-    DirectRoute,
-    by_size,
-    encode,
-    header,
-    note_body_size,
-    refuse_cross_site_forms,
-    service_of,
-)
-from tcn_service.api.v2 import flat_json
-from tcn_service.api.v2.compression import MOST_EXPANSION, compress, inflate, preferred_coding
+from tcn_service.api import json_body
+from tcn_service.api.compression import compress, preferred_coding
+from tcn_service.api.routing import DirectRoute, by_size, encode, header
 from tcn_service.api.v2.schemas import InferRequest
 from tcn_service.problems import Problem
 from tcn_service.replies import Reply
@@ -28,16 +20,8 @@ class InferRoute(DirectRoute):
     """Its endpoint gets a body in which each binary input's `data` is a view of its bytes."""
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
-        stated = header(request, _JSON_LENGTH_KEY)
-        if not stated:  # no form can set that header
-            refuse_cross_site_forms(request)
-        coding = header(request, b"content-encoding").strip().lower()
-        if coding not in ("", "identity"):
-            limit = service_of(request).settings.max_body_bytes
-            content = await by_size(len(content) * MOST_EXPANSION, inflate, content, coding, limit)
-            note_body_size(request, len(content))
-        length = _json_length(stated.strip(), len(content))
-        body = await by_size(length, flat_json.parse, content[:length])
+        length = _json_length(header(request, _JSON_LENGTH_KEY).strip(), len(content))
+        body = await by_size(length, json_body.parse, content[:length], InferRequest)
         _share_out(memoryview(content)[length:], body)
         return body
 

@@ -11,13 +11,12 @@ from tcn_service.api.v2.inputs import read_batch
 from tcn_service.api.v2.outputs import write_output
 from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_model
 from tcn_service.api.v2.schemas import InferReply, InferRequest
-from tcn_service.limits import MOST_PROBABILITIES, require_at_most
+from tcn_service.api.visit import make_room
 from tcn_service.predictor import classify
 from tcn_service.replies import Reply
+from tcn_service.tally import count_batch
 
 router = make_router(TAG, InferRoute)
-
-_BYTES_A_PROBABILITY = 50  # as a classification
 
 
 @router.post(f"{MODEL}/infer", response_model=InferReply)
@@ -42,8 +41,7 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
     service, model = service_of(request), find_model(request, name, version)
     sequences, time = await by_size(body_size(request), read_batch, model, body.inputs)
     rows = len(sequences) * (time if model.spec.readout == "per_step" else 1)
-    probabilities = rows * len(model.classes)
-    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+    size = make_room(request, sum(map(len, sequences)), rows * len(model.classes))
 
     reply: Reply = {"model_name": name, "model_version": model.version}
     if body.id is not None:
@@ -56,7 +54,7 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
         answers = await classify(
             service.scheduler, model, sequences, locate, request.is_disconnected
         )
-    size = probabilities * _BYTES_A_PROBABILITY
+        count_batch(name, model, answers)
     return await by_size(size, _respond, request, model, body, reply, answers, time)
 
 

@@ -10,6 +10,7 @@ from fastapi.types import DecoratedCallable
 from tcn_model import Model
 from tcn_model.spec import ModelSpec
 from tcn_service.api.routing import ModelName, make_router, service_of
+from tcn_service.api.status import require_ready
 from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, ROOT, TAG, Version, find_model
 from tcn_service.api.v2.schemas import (
     ConfigParameter,
@@ -63,8 +64,9 @@ async def server_live() -> ServerLive:
 
 
 @router.get(f"{ROOT}/health/ready")
-async def server_ready() -> ServerReady:
-    """Every model has loaded and passed its check. The server listens only once they have."""
+async def server_ready(request: Request) -> ServerReady:
+    """Every model has loaded and passed its check, and the server has not been told to stop."""
+    require_ready(request)
     return ServerReady(ready=True)
 
 

@@ -10,6 +10,7 @@ from tcn_service.replies import Reply
 from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
 from tcn_service.streams.opening import Opening
+from tcn_service.tally import count_append
 
 
 async def append(
@@ -32,6 +33,7 @@ async def append(
             f"sequence {stream!r} is not open: it has expired, has ended or never began; "
             "begin it with sequence_start"
         ) from None
+    count_append(name, reply)
     by_class = (reply["trace"] if per_step else reply)["probabilities"]
     values = np.array(list(by_class.values()), np.float32).T
     return values, {"start": reply["start"], "offset": reply["offset"]}

@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from tcn_service.api.routing import body_too_large
+from tcn_service.limits import body_too_large
 from tcn_service.problems import Problem, UnsupportedMediaType
 
 MOST_EXPANSION = 1032  # the most bytes that deflate packs into one
@@ -13,6 +13,8 @@ _ACCEPTED = re.compile(r"\s*(gzip|deflate)\s*(?:;\s*q=([01](?:\.\d*)?)\s*)?")
 
 def inflate(content: bytes, coding: str, limit: int) -> bytes:
     """It stops at `limit` bytes, however many more there would be."""
+    if coding in ("", "identity"):
+        return content
     if coding not in _WINDOW_BITS:
         raise UnsupportedMediaType(
             f"Content-Encoding: expected gzip or deflate, got {coding!r:.60}"

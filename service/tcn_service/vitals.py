@@ -1,0 +1,13 @@
+"""What one worker knows of its own condition."""
+
+from dataclasses import dataclass
+
+from tcn_service.budget import Budget
+from tcn_service.exposition import Exposition
+
+
+@dataclass
+class Vitals:
+    budget: Budget
+    exposition: Exposition
+    is_stopping: bool = False
