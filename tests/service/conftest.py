@@ -1,16 +1,48 @@
 import httpx
 import pytest
 
+from benchmarks.cluster import Store
 from tests.architectures import FORMS
-from tests.processes import serving
+from tests.processes import serving, system_program
 
 
 @pytest.fixture(scope="session")
-def server(case_named, model_folder, touchy_model, heavy_model):
+def served_folder(case_named, model_folder, touchy_model, heavy_model):
     for name in FORMS:
         case_named(name)
-    with serving("serve", model_folder) as running:
+    return model_folder
+
+
+@pytest.fixture(scope="session")
+def server_in_memory(served_folder):
+    with serving("serve", served_folder) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def server_with_store(served_folder, tmp_path_factory):
+    with (
+        Store(tmp_path_factory.mktemp("store"), program=system_program("redis-server")) as store,
+        serving("serve", served_folder, "--state-url", store.ready().url) as running,
+    ):
+        yield running
+
+
+@pytest.fixture(scope="session")
+def server(server_in_memory):
+    return server_in_memory
+
+
+@pytest.fixture(params=["in_memory", "with_store"])
+def either_server(request):
+    """A module on streams makes this its `server`, and so covers both stores."""
+    return request.getfixturevalue(f"server_{request.param}")
+
+
+@pytest.fixture
+def empty_store(tmp_path):
+    with Store(tmp_path, program=system_program("redis-server")) as store:
+        yield store.ready()
 
 
 @pytest.fixture

@@ -14,6 +14,11 @@ STEP = json.dumps({"steps": [[1, 2, 3]]})
 
 
 @pytest.fixture
+def server(either_server):
+    return either_server
+
+
+@pytest.fixture
 def attach(server):
     base = f"{server.url.replace('http', 'ws')}/v1/models"
     return lambda path, **options: connect(f"{base}{path}/ws", **options)

@@ -10,6 +10,11 @@ from tests.service.checks import assert_answer, assert_problem, id_of, open_stre
 STEP = [[1, 2, 3]]
 
 
+@pytest.fixture
+def server(either_server):
+    return either_server
+
+
 def test_a_stream_gives_the_batch_answer_and_resumes_under_another_id(client, case):
     random = np.random.default_rng(0)
     steps, name = case.signal(random, 400), case.path.stem

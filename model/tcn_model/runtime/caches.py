@@ -1,13 +1,14 @@
 """Runs the stream plans on slots that hold streams' activations."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from copy import copy
+from functools import lru_cache, partial
 
 import numpy as np
 
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.graph.model_file import ModelParts
-from tcn_model.graph.stream_plans import banks_of_rings, write_chunk_plan, write_step_plan
+from tcn_model.graph.stream_plans import Ring, banks_of_rings, write_chunk_plan, write_step_plan
 from tcn_model.runtime.pooling import RunningPool
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.rings import RingBank
@@ -21,12 +22,17 @@ class Caches:
         self._chunk_plan = provider.open(write_chunk_plan(program))
         self._head = provider.open(parts.head)
         self._head_input = parts.head.graph.input[0].name
-        banks = banks_of_rings(program)
-        self._banks = [RingBank(rings, slots) for rings in banks]
-        self._pool = RunningPool(program, slots) if parts.spec.readout == "pooled" else None
-        self._layers = {ring.taps_name: ring.layer for rings in banks for ring in rings}
-        self._taps = lru_cache(32)(self._list_taps)
+        self._rings = banks_of_rings(program)
+        self._pooled_program = program if parts.spec.readout == "pooled" else None
+        self._taps = lru_cache(32)(partial(_list_taps, self._rings))
+        self._allocate(slots)
         self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
+
+    def emptied(self, slots: int) -> "Caches":
+        """The same plans, on new slots."""
+        caches = copy(self)
+        caches._allocate(slots)
+        return caches
 
     def clear(self, slot: int) -> None:
         for bank in self._banks:
@@ -82,9 +88,15 @@ class Caches:
             return self.no_answers
         return np.asarray(self._head.run(None, {self._head_input: features})[0])
 
-    def _list_taps(self, steps: int, streams: int) -> dict[str, Array]:
-        rows = np.arange(steps * streams)[:, None]
-        return {
-            name: rows + np.arange(layer.kernel) * (min(layer.dilation, steps) * streams)
-            for name, layer in self._layers.items()
-        }
+    def _allocate(self, slots: int) -> None:
+        self._banks = [RingBank(rings, slots) for rings in self._rings]
+        self._pool = RunningPool(self._pooled_program, slots) if self._pooled_program else None
+
+
+def _list_taps(banks: list[list[Ring]], steps: int, streams: int) -> dict[str, Array]:
+    rows = np.arange(steps * streams)[:, None]
+    layers = {ring.taps_name: ring.layer for rings in banks for ring in rings}
+    return {
+        name: rows + np.arange(layer.kernel) * (min(layer.dilation, steps) * streams)
+        for name, layer in layers.items()
+    }

@@ -68,6 +68,19 @@ class Engine:
         """Drop a stream's cache. If the stream goes on, its history rebuilds it."""
         self._stepper.slots.forget(key)
 
+    def shrink_caches(self) -> bool:
+        """Give every cache's memory back, and leave room for half as many. Say if that helped."""
+        smaller = self._stepper.emptied(len(self._stepper.slots) // 2)
+        if helps := smaller.capacity < self._stepper.capacity:
+            self._stepper = smaller
+        return helps
+
+    def regrow_caches(self) -> None:
+        """After shrinking, double the room once it is nearly all taken."""
+        old = self._stepper
+        if old.capacity < old.full_capacity and len(old.slots) > 0.75 * old.capacity:
+            self._stepper = old.emptied(2 * old.capacity)
+
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""
         if self._readout == "last":

@@ -8,12 +8,12 @@ from tcn_model.arrays import Steps
 class History:
     """Keeps a copy of the last `window` steps, at a constant cost for each new one."""
 
-    __slots__ = ("_bytes", "_most_bytes", "_step_type", "window")
+    __slots__ = ("_bytes", "_step_type", "most_bytes", "window")
 
     def __init__(self, window: int, steps: Steps) -> None:
         self.window = window
         self._step_type = np.dtype((steps.dtype, steps.shape[1:]))
-        self._most_bytes = window * self._step_type.itemsize
+        self.most_bytes = window * self._step_type.itemsize
         self._bytes = bytearray()
         self.extend(steps)
 
@@ -22,7 +22,7 @@ class History:
 
     def extend(self, steps: Steps) -> None:
         self._bytes += steps.tobytes()
-        del self._bytes[: -self._most_bytes]  # a bytearray drops its front without moving the rest
+        del self._bytes[: -self.most_bytes]  # a bytearray drops its front without moving the rest
 
     def steps(self) -> Steps:
         return np.frombuffer(bytes(self._bytes), self._step_type)

@@ -72,6 +72,7 @@ class Model:
         self.spec = parts.spec
         self.classes = parts.spec.classes
         self.thresholds = parts.spec.thresholds
+        self.content = content
         self.version = hashlib.sha256(content).hexdigest()[:8]
         self.provider = provider
         self.multiply_adds = parts.program.multiply_adds

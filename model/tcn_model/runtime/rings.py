@@ -1,7 +1,7 @@
 """The past activations of every cached stream, and their moves to and from the stream plans."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +29,13 @@ class RingBank:
         width = rings[0].layer.sources[0].width
         self._rings = rings
         self._names = [ring.name for ring in rings]
-        self._sizes = np.array([ring.layer.reach for ring in rings])
-        self._slot_rows = int(self._sizes.sum())
+        self._slot_rows = sum(ring.layer.reach for ring in rings)
         # The system backs these pages only as slots come into use.
         self._values = np.zeros((slots * self._slot_rows, width), np.float32)
         self._whole_rows = self._values.view(f"V{4 * width}").ravel()  # copied faster than floats
-        self._reads = lru_cache(64)(self._list_reads)
-        self._writes = lru_cache(64)(self._list_writes)
+        # Not methods: a cycle through them would keep the values after the bank is dropped.
+        self._reads = lru_cache(64)(partial(_list_reads, rings))
+        self._writes = lru_cache(64)(partial(_list_writes, rings))
         self._step_reads, _ = self._reads(1)
 
     def clear(self, slot: int) -> None:
@@ -78,18 +78,22 @@ class RingBank:
         places += slots * self._slot_rows
         return places
 
-    def _list_reads(self, steps: int) -> tuple[_Rows, list[tuple[str, int, int]]]:
-        lags = []
-        for ring in self._rings:
-            taps = np.arange(ring.layer.reach, 0, -ring.layer.dilation)
-            lags.append((taps[:, None] - np.arange(min(ring.layer.dilation, steps))).ravel())
-        ends = np.cumsum([len(lag) for lag in lags]).tolist()
-        return self._list(lags), list(zip(self._names, [0, *ends], ends, strict=False))
 
-    def _list_writes(self, steps: int) -> _Rows:
-        return self._list([np.arange(min(size, steps), 0, -1) for size in self._sizes])
+def _list_reads(rings: list[Ring], steps: int) -> tuple[_Rows, list[tuple[str, int, int]]]:
+    lags = []
+    for ring in rings:
+        taps = np.arange(ring.layer.reach, 0, -ring.layer.dilation)
+        lags.append((taps[:, None] - np.arange(min(ring.layer.dilation, steps))).ravel())
+    names, ends = [ring.name for ring in rings], np.cumsum([len(lag) for lag in lags]).tolist()
+    return _list(rings, lags), list(zip(names, [0, *ends], ends, strict=False))
 
-    def _list(self, lags: list[Indices]) -> _Rows:
-        ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])[:, None]
-        starts = np.cumsum(self._sizes) - self._sizes
-        return _Rows(ring, starts[ring], self._sizes[ring], np.concatenate(lags)[:, None])
+
+def _list_writes(rings: list[Ring], steps: int) -> _Rows:
+    return _list(rings, [np.arange(min(ring.layer.reach, steps), 0, -1) for ring in rings])
+
+
+def _list(rings: list[Ring], lags: list[Indices]) -> _Rows:
+    sizes = np.array([ring.layer.reach for ring in rings])
+    ring = np.repeat(np.arange(len(lags)), [len(lag) for lag in lags])[:, None]
+    starts = np.cumsum(sizes) - sizes
+    return _Rows(ring, starts[ring], sizes[ring], np.concatenate(lags)[:, None])

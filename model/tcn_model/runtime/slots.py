@@ -18,6 +18,9 @@ class Slots:
         self._free = list(reversed(range(capacity)))
         self._held: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # longest unused first
 
+    def __len__(self) -> int:
+        return len(self._held)
+
     def borrow(self, keys: Iterable[Hashable]) -> list[tuple[int, int]]:
         """For each stream, a slot and the offset up to which it holds that stream."""
         take = self._held.pop

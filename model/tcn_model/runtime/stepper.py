@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from operator import add
@@ -42,27 +43,36 @@ class Stepper:
         self._field = program.receptive_field
         slot_bytes = 4 * sum(layer.reach * layer.sources[0].width for layer in program.convolutions)
         capacity = max(_MOST_CALLERS, min(cache_bytes // (slot_bytes + 1), _MOST_SLOTS))
+        self.capacity = self.full_capacity = capacity
         self.slots = Slots(capacity)
         self._caches = Caches(parts, provider, capacity)
 
         rows = max(1, min(provider.tile_values // program.widest, 4 * _LONGEST_PIECE))
         self._tiling = Tiling(rows, provider.run_overhead // (program.multiply_adds + 1))
         self._piece = min(rows, _LONGEST_PIECE)
-        self._group = min(rows, capacity // _MOST_CALLERS)
+        self._rows = rows
         self._turns: SimpleQueue[None] = SimpleQueue()  # a semaphore, without its overhead
         for _ in range(_MOST_CALLERS):
             self._turns.put(None)
 
     def advance(self, advances: Sequence[Advance]) -> list[Floats]:
         """[wanted, classes] for each stream. A pooled one must still fit in its window."""
-        answers = []
+        answers, group = [], min(self._rows, self.capacity // _MOST_CALLERS)
         self._turns.get()
         try:
-            for start in range(0, len(advances), self._group):
-                answers += self._advance_group(advances[start : start + self._group])
+            for start in range(0, len(advances), group):
+                answers += self._advance_group(advances[start : start + group])
         finally:
             self._turns.put(None)
         return answers
+
+    def emptied(self, capacity: int) -> "Stepper":
+        """One with no caches and room for about this many. Calls under way finish on the old."""
+        stepper = copy(self)
+        stepper.capacity = max(_MOST_CALLERS, min(capacity, self.full_capacity))
+        stepper.slots = Slots(stepper.capacity)
+        stepper._caches = self._caches.emptied(stepper.capacity)
+        return stepper
 
     def _advance_group(self, advances: Sequence[Advance]) -> list[Floats]:
         keys = [advance.key for advance in advances]

@@ -1,6 +1,5 @@
 """The FastAPI application."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -37,9 +36,8 @@ Clients written for Triton or KServe use the Open Inference Protocol, under `/v2
 def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
-        expiry = asyncio.create_task(service.streams.expire_forever())
-        yield {"service": service, "vitals": vitals}
-        expiry.cancel()
+        async with service.running():
+            yield {"service": service, "vitals": vitals}
 
     app = FastAPIOffline(
         title="tcn-service",

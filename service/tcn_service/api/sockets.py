@@ -18,7 +18,7 @@ from tcn_service.api.schemas import AppendRequest
 from tcn_service.api.streams import STREAM, make_room_for
 from tcn_service.api.visit import visit_of
 from tcn_service.metrics import FRAMES
-from tcn_service.problems import NotFound, Problem
+from tcn_service.problems import NotFound, Overloaded, Problem
 from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
 from tcn_service.tally import count_append
@@ -61,8 +61,7 @@ async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Prob
 
 async def _converse(socket: WebSocket, name: str, stream: str) -> None:
     service, visit = service_of(socket), visit_of(socket)
-    model = service.registry.get(name)
-    reply, epoch = await service.streams.attach(name, stream)
+    reply, epoch, model = await service.streams.attach(name, stream)
     while True:
         await socket.send_text(encode(reply).decode())
         visit.release()
@@ -76,7 +75,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
             visit.grow(size)
             chunk = await by_size(size, _read_frame, model, frame, stream, reply["offset"])
             chunk.epoch = epoch
-            make_room_for(socket, model, [chunk])
+            make_room_for(socket, [chunk])
             reply = await service.streams.append(name, chunk)
         except (Problem, InputError) as error:
             # Closing keeps the frames that were sent behind this one from shifting into its place.
@@ -92,15 +91,16 @@ async def _watch_for_expiry(service: Service, name: str, stream: str) -> None:
     """Raises once the stream is gone. A timeout on each frame would slow every one of them."""
     while True:
         await asyncio.sleep(min(service.settings.stream_ttl, _LONGEST_CHECK_INTERVAL))
-        await service.streams.attach(name, stream)
+        with suppress(Overloaded):  # a socket that is idle can sit out an outage of the store
+            await service.streams.attach(name, stream)
 
 
 def _read_frame(model: Model, frame: Message, stream: str, offset: int) -> Chunk:
     if frame.get("text") is None:
-        return Chunk(stream, _read_floats(model, frame["bytes"]), offset)
+        return Chunk(stream, model, _read_floats(model, frame["bytes"]), offset)
     body = json_body.parse(frame["text"], AppendRequest)
     stated = offset if body.offset is None else body.offset
-    return Chunk(stream, model.reader.read(body.steps), stated, body.every)
+    return Chunk(stream, model, model.reader.read(body.steps), stated, body.every)
 
 
 def _read_floats(model: Model, content: bytes) -> Steps:

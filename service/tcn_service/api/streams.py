@@ -1,6 +1,7 @@
 """The stream routes over HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 
@@ -51,10 +52,10 @@ async def append(
     The same frames can go over a WebSocket, at this path with `/ws` added.
     """
     service = service_of(request)
-    model = service.registry.get(name)
+    model = await service.streams.model_of(name, stream)
     steps = await by_size(body_size(request), model.reader.read, body.steps)
-    chunk = Chunk(stream, steps, body.offset, body.every)
-    make_room_for(request, model, [chunk])
+    chunk = Chunk(stream, model, steps, body.offset, body.every)
+    make_room_for(request, [chunk])
     reply = await service.streams.append(name, chunk)
     count_append(name, reply)
     return json_response(reply)
@@ -64,9 +65,11 @@ async def append(
 async def append_to_many(request: Request, name: ModelName, body: AppendManyRequest) -> Response:
     """Append to many streams in one run. Each chunk succeeds or fails on its own."""
     service = service_of(request)
-    model = service.registry.get(name)
-    chunks = await by_size(body_size(request), _read_chunks, model, body.chunks)
-    make_room_for(request, model, chunks)
+    envelopes = await by_size(body_size(request), _read_envelopes, body.chunks)
+    named = [one.stream for one in envelopes if not isinstance(one, Unreadable)]
+    models = await service.streams.models_of(name, named)
+    chunks = await by_size(body_size(request), _read_chunks, envelopes, iter(models))
+    make_room_for(request, chunks)
     outcomes = await service.streams.append_many(name, chunks)
     results = [
         {"stream": chunk.stream, **outcome.document()} if isinstance(outcome, Problem) else outcome
@@ -87,17 +90,10 @@ async def open_stream(
     request: Request, name: ModelName, stream: StreamName, body: OpenRequest | None = None
 ) -> Response:
     """Open a stream under your own id, or resume one from its last steps."""
-    service = service_of(request)
-    reader = service.registry.get(name).reader
     validate({"stream": stream}, NamedStream)
     body = body or OpenRequest()
-    history = None
-    if body.history is not None:
-        history = reader.no_steps
-        if not isinstance(body.history, list) or body.history:
-            history = await by_size(body_size(request), reader.read, body.history, "history")
-    opening = Opening(body.window, body.hop, body.version, body.offset, history)
-    reply, created = await service.streams.open(name, stream, opening)
+    read = partial(by_size, body_size(request), _read_opening, body)
+    reply, created = await service_of(request).streams.open(name, stream, body.version, read)
     return json_response(reply, HTTPStatus.CREATED if created else HTTPStatus.OK)
 
 
@@ -125,31 +121,59 @@ async def close_stream(request: Request, name: ModelName, stream: StreamName) ->
     return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
 
 
-def make_room_for(
-    connection: HTTPConnection, model: Model, chunks: Sequence[Chunk | Unreadable]
-) -> None:
+def make_room_for(connection: HTTPConnection, chunks: Sequence[Chunk | Unreadable]) -> None:
     """Before any is applied, since the reply to a stored chunk can't be refused."""
-    classes, steps, answers = len(model.classes), 0, len(chunks)
+    steps = probabilities = 0
     for chunk in chunks:
         if isinstance(chunk, Chunk):
-            steps += len(chunk.steps)
+            classes, answers = len(chunk.model.classes), 1
             if chunk.every:  # a trace that is too long by itself is refused later, with advice
                 points = min(len(chunk.steps) // chunk.every, MOST_TRACE_POINTS)
                 answers += min(points, MOST_PROBABILITIES // classes - 1)
-    make_room(connection, steps, answers * classes)
+            steps += len(chunk.steps)
+            probabilities += answers * classes
+    make_room(connection, steps, probabilities)
 
 
-def _read_chunks(model: Model, sent: list[Any]) -> list[Chunk | Unreadable]:
-    chunks: list[Chunk | Unreadable] = []
+def _read_opening(body: OpenRequest, model: Model) -> Opening:
+    history = None
+    if body.history is not None:
+        history = model.reader.no_steps
+        if not isinstance(body.history, list) or body.history:
+            history = model.reader.read(body.history, "history")
+    return Opening(body.window, body.hop, body.version, body.offset, history)
+
+
+def _read_envelopes(sent: list[Any]) -> list[StreamChunk | Unreadable]:
+    """All but the steps, which each stream's own version of the model must read."""
+    envelopes: list[StreamChunk | Unreadable] = []
     for index, fields in enumerate(sent):
         try:
-            body = validate(fields, StreamChunk, f"chunks[{index}]")
-            place = f"chunks[{index}].steps"
-            steps = model.reader.read(body.steps, place)
-            chunks.append(Chunk(body.stream, steps, body.offset, body.every, place=place))
-        except (Problem, InputError) as error:
-            chunks.append(Unreadable(_stream_named_in(fields), Problem(str(error))))
-    return chunks
+            envelopes.append(validate(fields, StreamChunk, f"chunks[{index}]"))
+        except Problem as problem:
+            envelopes.append(Unreadable(_stream_named_in(fields), problem))
+    return envelopes
+
+
+def _read_chunks(
+    envelopes: list[StreamChunk | Unreadable], models: Iterator[Model | Problem]
+) -> list[Chunk | Unreadable]:
+    return [
+        one
+        if isinstance(one, Unreadable)
+        else _read_chunk(one, next(models), f"chunks[{at}].steps")
+        for at, one in enumerate(envelopes)
+    ]
+
+
+def _read_chunk(body: StreamChunk, model: Model | Problem, place: str) -> Chunk | Unreadable:
+    if isinstance(model, Problem):
+        return Unreadable(body.stream, model)
+    try:
+        steps = model.reader.read(body.steps, place)
+    except InputError as error:
+        return Unreadable(body.stream, Problem(str(error)))
+    return Chunk(body.stream, model, steps, body.offset, body.every, place=place)
 
 
 def _stream_named_in(fields: Any) -> str | None:

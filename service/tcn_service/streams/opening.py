@@ -10,7 +10,7 @@ from tcn_model import Model
 from tcn_model.arrays import Steps
 from tcn_model.runtime.history import History
 from tcn_service.problems import Conflict, Problem
-from tcn_service.streams.store import StreamState
+from tcn_service.streams.state import StreamState
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,6 @@ class Opening:
     history: Steps | None = None
 
     def new_state(self, model: Model, max_window: int) -> StreamState:
-        if self.version not in (None, model.version):
-            raise Conflict(
-                f"version: {self.version!r} is not served; leave `version` out to go on with the "
-                f"current one, {model.version}"
-            )
         window = model.choose_window(self.window)
         if window > max(max_window, model.spec.window):
             raise Problem(f"window: expected at most {max_window} steps, got {window}")
@@ -39,9 +34,9 @@ class Opening:
                 f"history: expected the last {min(offset, window)} steps, for offset {offset} "
                 f"and window {window}, got {len(history)}"
             )
-        return StreamState(
-            secrets.token_hex(12), model.version, self.hop or 1, offset, History(window, history)
-        )
+        epoch, kept = secrets.token_hex(12), History(window, history)
+        reserved = kept.most_bytes + len(model.classes) * np.dtype(np.float32).itemsize
+        return StreamState(epoch, model.version, self.hop or 1, offset, kept, reserved)
 
     def require_agreement(self, stream: str, live: StreamState) -> None:
         facts: list[tuple[str, Any, Any]] = [

@@ -4,76 +4,131 @@ An append goes: check, compute, check that the result is finite, compare-and-app
 answer. Nothing is stored before the last of these, and a failure drops the stream's cache.
 """
 
-import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 
+import numpy as np
+
 from tcn_model import InputError, Model
-from tcn_model.arrays import Steps
 from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_service.predictor import classify
 from tcn_service.problems import Conflict, Overloaded, Problem
 from tcn_service.registry import Registry
 from tcn_service.replies import Reply, answer, answer_fields
 from tcn_service.scheduler import Scheduler
-from tcn_service.streams.appends import Append, Chunk, Unreadable, admit, not_open, position
+from tcn_service.streams.appends import (
+    Append,
+    Chunk,
+    Unreadable,
+    admit,
+    not_open,
+    position,
+    reply_to,
+)
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.store import Commit, StreamState, StreamStore
+from tcn_service.streams.state import Commit, StreamState
+from tcn_service.streams.store import StreamStore
 from tcn_service.streams.turns import Turns
+from tcn_service.streams.versions import Versions
 
-_SWEEP_INTERVAL = 1.0  # seconds
+_ATTEMPTS = 8  # for a chunk whose stream other replicas keep moving
 
 
 class Streams:
     def __init__(
-        self, registry: Registry, scheduler: Scheduler, store: StreamStore, max_window: int
+        self,
+        registry: Registry,
+        versions: Versions,
+        scheduler: Scheduler,
+        store: StreamStore,
+        max_window: int,
     ) -> None:
         self._registry = registry
+        self._versions = versions
         self._scheduler = scheduler
         self._store = store
         self._max_window = max_window
         self._turns = Turns()
 
-    async def open(self, name: str, stream: str, opening: Opening) -> tuple[Reply, bool]:
-        """The stream's state, and whether this call created it."""
-        model, key = self._registry.get(name), (name, stream)
+    async def model_of(self, name: str, stream: str) -> Model:
+        """The version that must read a stream's chunks; the current one, if it is not open."""
+        current, [state] = self._registry.find(name), self._store.recall([(name, stream)])
+        if current and state and state.version == current.version:
+            return current
+        [model] = await self.models_of(name, [stream])
+        if isinstance(model, Problem):
+            raise model
+        return model
+
+    async def models_of(self, name: str, streams: Sequence[str]) -> list[Model | Problem]:
+        keys, current = [(name, stream) for stream in streams], self._registry.find(name)
+        states = self._store.recall(keys)
+        if current and all(state and state.version == current.version for state in states):
+            return [current] * len(keys)
+        versions = [state.version if state else None for state in await self._store.read(keys)]
+        if not any(versions):  # so that an unknown name refuses the whole request
+            return [self._registry.get(name)] * len(keys)
+        models: dict[str | None, Model | Problem] = {}
+        for version in set(versions):
+            try:
+                models[version] = await self._model(name, version)
+            except Problem as problem:
+                models[version] = problem
+        return [models[version] for version in versions]
+
+    async def open(
+        self,
+        name: str,
+        stream: str,
+        version: str | None,
+        read_opening: Callable[[Model], Awaitable[Opening]],
+    ) -> tuple[Reply, bool]:
+        """The stream's state, and whether this call created it.
+
+        Only the stream's own version of the model can read the history in an opening.
+        """
+        key = name, stream
         async with self._turns.take([key]):
             [live] = await self._store.read([key])
+            model = await self._model(name, live.version if live else version)
+            opening = await read_opening(model)
             if live is None:
                 state = opening.new_state(model, self._max_window)
                 latest = await self._latest_answer(model, stream, state)  # may refuse the history
-                live = await self._store.create(key, state)
-                if live.epoch == state.epoch:
+                live = await self._store.create(key, state, model.content)
+                if live is state:
                     return latest | _terms(live), True
+                model = await self._model(name, live.version)
             opening.require_agreement(stream, live)
             return await self._latest_answer(model, stream, live) | _terms(live), False
 
     async def describe(self, name: str, stream: str, with_history: bool) -> Reply:
-        model = self._registry.get(name)
         async with self._turns.take([(name, stream)]):
             state = await self._require(name, stream)
+            model = await self._model(name, state.version)
             reply = await self._latest_answer(model, stream, state) | _terms(state)
             if with_history:
                 reply["history"] = model.reader.to_wire(state.history.steps())
             return reply
 
-    async def attach(self, name: str, stream: str) -> tuple[Reply, str]:
-        """Where the stream stands, and its epoch."""
+    async def attach(self, name: str, stream: str) -> tuple[Reply, str, Model]:
+        """Where the stream stands, its epoch, and its version of the model."""
         async with self._turns.take([(name, stream)]):
             state = await self._require(name, stream)
-            return position(stream, state, state.offset), state.epoch
+            return position(stream, state), state.epoch, await self._model(name, state.version)
 
     async def close(self, name: str, stream: str) -> Reply | None:
-        model = self._registry.get(name)
         async with self._turns.take([(name, stream)]):
-            state = await self._remove(name, stream)
+            state = await self._store.delete((name, stream))
             if state is None:
+                self._registry.get(name)
                 return None
             try:
+                model = await self._model(name, state.version)
                 return await self._latest_answer(model, stream, state)
-            except (InputError, Overloaded):  # it is closed, with or without an answer
-                return position(stream, state, state.offset)
+            except (InputError, Problem):  # it is closed, with or without an answer
+                return position(stream, state)
 
     async def append(self, name: str, chunk: Chunk) -> Reply:
         [result] = await self.append_many(name, [chunk])
@@ -93,7 +148,7 @@ class Streams:
             if isinstance(result, Problem):
                 raise result
             if close:
-                await self._remove(name, chunk.stream)
+                await self._store.delete((name, chunk.stream))
             return result
 
     async def append_many(
@@ -105,13 +160,6 @@ class Streams:
             if len(keys) == len(chunks):
                 return await self._append_distinct(name, readable)
             return await self._append_in_rounds(name, chunks)
-
-    async def expire_forever(self) -> None:
-        while True:
-            expired = await self._store.sweep()
-            for (name, _), state in expired:
-                self._registry.get(name).engine.forget(state.epoch)
-            await asyncio.sleep(0 if expired else _SWEEP_INTERVAL)
 
     async def _append_in_rounds(
         self, name: str, chunks: Sequence[Chunk | Unreadable]
@@ -131,110 +179,115 @@ class Streams:
                     )
                 else:
                     ready[index] = chunk
-            try:
-                replies = await self._append_distinct(name, list(ready.values()))
-            except Overloaded as refusal:  # earlier rounds are stored, and must be reported
-                replies = [refusal] * len(ready)
+            replies = await self._append_or_refuse(name, list(ready.values()))
             results.update(zip(ready, replies, strict=True))
             interrupted |= {chunks[at].stream for at in indices if isinstance(results[at], Problem)}
         return [results[index] for index in range(len(chunks))]
 
-    async def _append_distinct(self, name: str, chunks: Sequence[Chunk]) -> list[Reply | Problem]:
-        model = self._registry.get(name)
-        states = await self._store.read([(name, chunk.stream) for chunk in chunks])
-        admitted = [admit(model, chunk, state) for chunk, state in zip(chunks, states, strict=True)]
+    async def _append_distinct(
+        self, name: str, chunks: Sequence[Chunk], attempts: int = _ATTEMPTS
+    ) -> list[Reply | Problem]:
+        admitted = await self._admit(name, chunks)
         appends = [outcome for outcome in admitted if isinstance(outcome, Append)]
-        try:
-            outcomes = await self._compute(name, model, appends) if appends else []
-            made = iter(await self._commit(name, model, appends, outcomes))
-        except BaseException:
-            for append in appends:
-                model.engine.forget(append.advance.key)
-            raise
+        computed = await self._compute(name, appends)
+        made = iter(await self._commit(name, appends, computed, attempts))
         return [next(made) if isinstance(outcome, Append) else outcome for outcome in admitted]
+
+    async def _admit(self, name: str, chunks: Sequence[Chunk]) -> list[Append | Reply | Problem]:
+        """A recalled state is good enough to append to, since the store checks, but no more."""
+        keys = [(name, chunk.stream) for chunk in chunks]
+        admitted = list(map(admit, chunks, self._store.recall(keys)))
+        if doubtful := [at for at, one in enumerate(admitted) if not isinstance(one, Append)]:
+            states = await self._store.read([keys[at] for at in doubtful])
+            for at, state in zip(doubtful, states, strict=True):
+                admitted[at] = admit(chunks[at], state)
+        return admitted
+
+    async def _compute(self, name: str, appends: list[Append]) -> list[Commit | Problem]:
+        outcomes: dict[Append, Commit | Problem] = {}
+        for model in {append.chunk.model for append in appends}:
+            own = [append for append in appends if append.chunk.model is model]
+            engine, advances = model.engine, [append.advance for append in own]
+            cost = engine.advance_cost(advances)
+            answers = await self._scheduler.submit(engine.advance, advances, cost)
+            for append, values in zip(own, answers, strict=True):
+                outcomes[append] = append.commit(name, values)
+            for index in overflowed(answers):
+                outcomes[own[index]] = Problem(str(overflow_error(own[index].chunk.place)))
+        return [outcomes[append] for append in appends]
+
+    async def _commit(
+        self, name: str, appends: list[Append], computed: list[Commit | Problem], attempts: int
+    ) -> list[Reply | Problem]:
+        commits = [outcome for outcome in computed if isinstance(outcome, Commit)]
+        stored = iter(await self._store.append(commits) if commits else ())
+        results: list[Reply | Problem] = []
+        overtaken: dict[int, Chunk] = {}
+        for append, outcome in zip(appends, computed, strict=True):
+            verdict = next(stored) if isinstance(outcome, Commit) else outcome
+            if verdict is True:
+                results.append(reply_to(append.chunk, append.state))
+            elif verdict is False:
+                overtaken[len(results)] = append.chunk
+                results.append(_contended(append.chunk.stream))
+            else:
+                results.append(verdict)
+        if overtaken and attempts > 1:
+            again = await self._append_or_refuse(name, list(overtaken.values()), attempts - 1)
+            for index, result in zip(overtaken, again, strict=True):
+                results[index] = result
+        return results
+
+    async def _append_or_refuse(
+        self, name: str, chunks: Sequence[Chunk], attempts: int = _ATTEMPTS
+    ) -> Sequence[Reply | Problem]:
+        """For when other chunks of the request are stored already, and must be reported."""
+        try:
+            return await self._append_distinct(name, chunks, attempts)
+        except Overloaded as refusal:
+            return [refusal] * len(chunks)
 
     async def _start_with(self, name: str, opening: Opening, chunk: Chunk) -> Reply | Problem:
         """An open stream of that id gives way only once the chunk has its answer."""
-        model = self._registry.get(name)
-        state = opening.new_state(model, self._max_window)
-        append = admit(model, chunk, state)
+        state = opening.new_state(chunk.model, self._max_window)
+        append = admit(chunk, state)
         if not isinstance(append, Append):
             return append
-        try:
-            [outcome] = await self._compute(name, model, [append])
-            if isinstance(outcome, Commit):
-                await self._remove(name, chunk.stream)
-                await self._store.create(outcome.key, state)
-            [result] = await self._commit(name, model, [append], [outcome])
-        except BaseException:
-            model.engine.forget(state.epoch)
-            raise
-        return result
+        [commit] = await self._compute(name, [append])
+        if isinstance(commit, Problem):
+            return commit
+        commit.apply()
+        await self._store.create(commit.key, state, chunk.model.content, replace=True)
+        return reply_to(chunk, state)
 
-    async def _compute(
-        self, name: str, model: Model, appends: list[Append]
-    ) -> list[Commit | Problem]:
-        engine = model.engine
-        advances = [append.advance for append in appends]
-        answers = await self._scheduler.submit(
-            engine.advance, advances, engine.advance_cost(advances)
-        )
-        refused = set(overflowed(answers))
-        return [
-            Problem(str(overflow_error(append.chunk.place)))
-            if index in refused
-            else append.commit(name, model, answers[index])
-            for index, append in enumerate(appends)
-        ]
-
-    async def _commit(
-        self, name: str, model: Model, appends: list[Append], outcomes: list[Commit | Problem]
-    ) -> list[Reply | Problem]:
-        commits = [outcome for outcome in outcomes if isinstance(outcome, Commit)]
-        stored = iter(await self._store.append(commits))
-        results: list[Reply | Problem] = []
-        for append, outcome in zip(appends, outcomes, strict=True):
-            if isinstance(outcome, Commit):
-                if next(stored):
-                    results.append(outcome.reply)
-                    continue
-                outcome = await self._why_not_stored(name, append)
-            model.engine.forget(append.advance.key)
-            results.append(outcome)
-        return results
-
-    async def _remove(self, name: str, stream: str) -> StreamState | None:
-        state = await self._store.delete((name, stream))
-        if state:
-            self._registry.get(name).engine.forget(state.epoch)
-        return state
-
-    async def _why_not_stored(self, name: str, append: Append) -> Problem:
-        stream = append.chunk.stream
-        [state] = await self._store.read([(name, stream)])
-        if state is None or state.epoch != append.advance.key:
-            return not_open(stream)
-        return Conflict(
-            f"stream {stream!r} moved to offset {state.offset} while this chunk was being computed",
-            expected_offset=state.offset,
-        )
+    async def _model(self, name: str, version: str | None) -> Model:
+        if version is None:
+            return self._registry.get(name)
+        return await self._versions.get(name, version)
 
     async def _require(self, name: str, stream: str) -> StreamState:
         [state] = await self._store.read([(name, stream)])
         if state is None:
+            self._registry.get(name)  # an unknown name is the more useful thing to say
             raise not_open(stream)
         return state
 
     async def _latest_answer(self, model: Model, stream: str, state: StreamState) -> Reply:
         """The answer at the current offset, even after a resume or between hops."""
-        reply = position(stream, state, state.offset)
+        reply = position(stream, state)
         if state.offset == 0:
             return reply | dict.fromkeys(answer_fields(model))
-        if state.last_reply and "probabilities" in state.last_reply:
-            return reply | {field: state.last_reply[field] for field in answer_fields(model)}
-        window: Steps = state.history.steps()
+        if state.last.answer:
+            return reply | answer(model, np.frombuffer(state.last.answer, np.float32))
+        window = state.history.steps()
         [values] = await classify(self._scheduler, model, [window], lambda _: "history")
         return reply | answer(model, values.reshape(-1, len(model.classes))[-1])
+
+
+def _contended(stream: str) -> Overloaded:
+    return Overloaded(
+        f"other writers kept moving stream {stream!r}, and this chunk was not stored; send it again"
+    )
 
 
 def _terms(state: StreamState) -> Reply:

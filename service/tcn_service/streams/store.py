@@ -1,55 +1,68 @@
-"""What is stored for a stream, and what a store must do.
-
-A stream is its options, its offset, its last raw steps and its last append. Activations are not
-stored: whichever process has the stream next rebuilds them from those steps.
-"""
+"""What a store of streams must do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tcn_model.arrays import Steps
-from tcn_model.runtime.history import History
-from tcn_service.replies import Reply
+from tcn_service.problems import TooManyStreams
+from tcn_service.streams.state import Commit, StreamKey, StreamState
 
-StreamKey = tuple[str, str]  # the model's name, and the client's id for the stream
-
-
-@dataclass(slots=True)
-class StreamState:
-    epoch: str  # drawn at each open, since an id can be closed and opened again
-    version: str
-    hop: int
-    offset: int
-    history: History
-    last_digest: bytes = b""
-    last_reply: Reply | None = None
-    expires_at: float = 0  # seconds since 1970; the store sets it
+SWEEP_SIZE = 500  # streams; few enough not to stall the others
 
 
-class Commit(NamedTuple):
-    """Steps to append, if the stream is still at this epoch and offset."""
+@dataclass(frozen=True)
+class StoreLimits:
+    ttl: float  # seconds from a stream's last append to its expiry
+    streams: int
+    bytes: int  # the sum of the streams' sizes
 
-    key: StreamKey
-    epoch: str
-    offset: int
-    steps: Steps
-    digest: bytes
-    reply: Reply
+    def too_many_streams(self) -> TooManyStreams:
+        return TooManyStreams(
+            f"the limit of {self.streams} open streams is reached; "
+            "close some, or raise --max-streams"
+        )
+
+    def too_many_bytes(self, wanted: int) -> TooManyStreams:
+        return TooManyStreams(
+            f"{wanted:,} more bytes would take the open streams past their limit of "
+            f"{self.bytes:,}; close some, shorten the window or trace, or raise --max-stream-bytes"
+        )
+
+
+class Sweep(NamedTuple):
+    expired: int  # streams that this sweep removed
+    open: int  # streams that remain
+    is_complete: bool
 
 
 class StreamStore(Protocol):
-    """A store owns expiry: an expired stream is the same as one that never was."""
+    """A store owns expiry: an expired stream is the same as one that never was.
 
-    async def create(self, key: StreamKey, state: StreamState) -> StreamState:
+    A call that raises `Overloaded` may have taken effect, or may yet.
+    """
+
+    async def create(
+        self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
+    ) -> StreamState:
         """Store `state` unless the key is live, and return the state that is live now."""
+
+    def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
+        """What this process last saw, at no cost. Another may have moved on since."""
 
     async def read(self, keys: Sequence[StreamKey]) -> list[StreamState | None]: ...
 
-    async def append(self, commits: Sequence[Commit]) -> list[bool]:
-        """Apply each commit whole, renewing its stream's expiry, or not at all; say which."""
+    async def append(self, commits: Sequence[Commit]) -> list[bool | TooManyStreams]:
+        """Apply each commit whole, to the store and to its own state, and renew the expiry.
+
+        False is for a stream that is no longer where the commit found it.
+        """
 
     async def delete(self, key: StreamKey) -> StreamState | None: ...
 
-    async def sweep(self) -> list[tuple[StreamKey, StreamState]]:
-        """Remove some expired streams, few enough not to stall, and return them."""
+    async def model_file(self, name: str, version: str) -> bytes | None:
+        """A file is kept for as long as a stream that was opened on it could be live."""
+
+    async def sweep(self) -> Sweep:
+        """Remove some of what has expired."""
+
+    async def aclose(self) -> None: ...

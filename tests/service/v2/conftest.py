@@ -10,7 +10,7 @@ def triton(server):
         yield opened
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def raw(server):
     with httpx.Client(base_url=f"{server.url}/v2/models", timeout=60) as opened:
         yield opened

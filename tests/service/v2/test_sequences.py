@@ -16,6 +16,11 @@ NOT_OPEN = "is not open: it has expired, has ended or never began; begin it with
 
 
 @pytest.fixture
+def server(either_server):
+    return either_server
+
+
+@pytest.fixture
 def id_():
     return str(uuid4())
 

@@ -13,6 +13,7 @@ from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_mo
 from tcn_service.api.v2.schemas import InferReply, InferRequest
 from tcn_service.api.visit import make_room
 from tcn_service.predictor import classify
+from tcn_service.problems import NotFound
 from tcn_service.replies import Reply
 from tcn_service.tally import count_batch
 
@@ -38,7 +39,7 @@ async def infer_with_version(
 
 
 async def _infer(request: Request, name: str, version: str | None, body: InferRequest) -> Response:
-    service, model = service_of(request), find_model(request, name, version)
+    service, model = service_of(request), await _model_for(request, name, version, body)
     sequences, time = await by_size(body_size(request), read_batch, model, body.inputs)
     rows = len(sequences) * (time if model.spec.readout == "per_step" else 1)
     size = make_room(request, sum(map(len, sequences)), rows * len(model.classes))
@@ -47,7 +48,9 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
     if body.id is not None:
         reply["id"] = body.id
     if body.parameters and (stream := body.parameters.sequence_id):
-        values, position = await streams.append(service, name, stream, sequences, body.parameters)
+        values, position = await streams.append(
+            service, name, stream, model, sequences, body.parameters
+        )
         answers, reply["parameters"] = [values], position
     else:
         locate = "sequences[{}]".format
@@ -56,6 +59,20 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
         )
         count_batch(name, model, answers)
     return await by_size(size, _respond, request, model, body, reply, answers, time)
+
+
+async def _model_for(request: Request, name: str, version: str | None, body: InferRequest) -> Model:
+    """A sequence that is under way keeps the version that it began on."""
+    stated = body.parameters
+    if stated and stated.sequence_id and not stated.sequence_start:
+        model = await service_of(request).streams.model_of(name, stated.sequence_id)
+        if version not in (None, model.version):
+            raise NotFound(
+                f"sequence {stated.sequence_id!r} has no version {version!r:.80}; leave the "
+                f"version out, or ask for {model.version!r}"
+            )
+        return model
+    return find_model(request, name, version)
 
 
 def _respond(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
 from tcn_service.api.v2.schemas import RequestParameters
 from tcn_service.limits import MOST_TRACE_POINTS, require_at_most
@@ -14,17 +15,24 @@ from tcn_service.tally import count_append
 
 
 async def append(
-    service: Service, name: str, stream: str, sequences: list[Steps], parameters: RequestParameters
+    service: Service,
+    name: str,
+    stream: str,
+    model: Model,
+    sequences: list[Steps],
+    parameters: RequestParameters,
 ) -> tuple[Floats, Reply]:
     """The answer, which from a per-step model is [steps, classes], and the stream's position."""
     if len(sequences) != 1:
         raise Problem(f"sequences: expected a batch of 1 with a sequence_id, got {len(sequences)}")
     [steps] = sequences
-    per_step = service.registry.get(name).spec.readout == "per_step"
+    per_step = model.spec.readout == "per_step"
     if per_step:
         require_at_most(MOST_TRACE_POINTS, len(steps), "steps in a chunk for this model")
     every = 1 if per_step else None
-    chunk = Chunk(stream, steps, parameters.offset, every, place="sequences[0]", heeds_hop=False)
+    chunk = Chunk(
+        stream, model, steps, parameters.offset, every, place="sequences[0]", heeds_hop=False
+    )
     opening = Opening(parameters.window) if parameters.sequence_start else None
     try:
         reply = await service.streams.append_between(name, opening, chunk, parameters.sequence_end)

@@ -1,0 +1,29 @@
+"""Gives up stream caches when the container is short of memory. Streams themselves always stay."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from tcn_model import Model
+
+_SHORT, _AMPLE = 0.85, 0.6  # shares of the limit
+
+log = logging.getLogger(__name__)
+
+
+def memory_in_use(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
+    """The share of the control group's limit that the kernel can't reclaim; 0 without a limit."""
+    try:
+        limit = int((cgroup / "memory.max").read_text())
+        counts = dict(line.split() for line in (cgroup / "memory.stat").read_text().splitlines())
+    except (OSError, ValueError):  # the limit may be "max"
+        return 0
+    return (int(counts["anon"]) + int(counts["shmem"])) / limit
+
+
+def fit_caches(models: Iterable[Model], in_use: float) -> None:
+    for model in models:
+        if in_use > _SHORT and model.engine.shrink_caches():
+            log.warning("Memory is %.0f%% used; dropped caches of %s.", 100 * in_use, model.version)
+        elif in_use < _AMPLE:
+            model.engine.regrow_caches()

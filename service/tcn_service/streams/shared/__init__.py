@@ -1,0 +1,1 @@
+"""Streams in Valkey or Redis, where any replica can go on with them."""

@@ -1,0 +1,127 @@
+-- Every change to the store. A script runs alone and is logged whole, so each is atomic.
+--
+--   tcn:stream:ID   hash: terms, position, answer, trace, model, size, expiry
+--   tcn:steps:ID    the mark "s", then a ring in which step t lies at place t % window
+--   tcn:streams     ids, each scored by a time before which its stream can't expire
+--   tcn:bytes       the sum of the streams' sizes
+--   tcn:model:ID    a model file
+--   tcn:models      their ids, each scored by the last expiry of any stream on it
+--
+-- No key has a time to live, which keeps them all from the volatile-* eviction policies.
+-- ARGV is three limits, then a fixed number of arguments for each item. `link.py` adds a last line
+-- that names the operation.
+
+local ttl, most_streams, most_bytes = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local renewed = string.format('%d', now + ttl)
+local models_in_use = {}
+
+-- As in layout.Outcome.
+local MISSING, DONE, TOO_MANY_STREAMS, TOO_MANY_BYTES, NEEDS_MODEL = 0, 1, 2, 3, 4
+
+local function fits(growth)
+  return growth <= 0 or (redis.call('GET', 'tcn:bytes') or 0) + growth <= most_bytes
+end
+
+local function size_of(id)
+  return tonumber(redis.call('HGET', 'tcn:stream:' .. id, 'size') or 0)
+end
+
+local function remove(id)
+  redis.call('DECRBY', 'tcn:bytes', size_of(id))
+  redis.call('UNLINK', 'tcn:stream:' .. id, 'tcn:steps:' .. id)
+  redis.call('ZREM', 'tcn:streams', id)
+end
+
+-- A live stream's record; or just its expiry, if the caller knows its position already.
+local function read(id, known)
+  local expiry, position, terms, answer, trace = unpack(
+    redis.call('HMGET', 'tcn:stream:' .. id, 'expiry', 'position', 'terms', 'answer', 'trace'))
+  if not expiry or tonumber(expiry) <= now then return MISSING end
+  if position == known then return {expiry} end
+  local ring = redis.call('GET', 'tcn:steps:' .. id)
+  -- Writing to a ring that was evicted pads it with zeros, which must not pass for steps.
+  if not ring or ring:sub(1, 1) ~= 's' then return MISSING end
+  return {expiry, terms, position, answer, trace, ring}
+end
+
+local function create(id, replace, terms, position, answer, trace, ring, size, model, file)
+  local live = replace == '0' and read(id) or MISSING
+  if live ~= MISSING then return live end
+  local is_new = not redis.call('ZSCORE', 'tcn:streams', id)
+  if is_new and redis.call('ZCARD', 'tcn:streams') >= most_streams then return TOO_MANY_STREAMS end
+  if not fits(size - size_of(id)) then return TOO_MANY_BYTES end
+  if redis.call('EXISTS', 'tcn:model:' .. model) == 0 then
+    if file == '' then return NEEDS_MODEL end
+    redis.call('SET', 'tcn:model:' .. model, file)
+  end
+  remove(id)
+  redis.call('HSET', 'tcn:stream:' .. id, 'terms', terms, 'position', position, 'answer', answer,
+    'trace', trace, 'model', model, 'size', size, 'expiry', renewed)
+  redis.call('SET', 'tcn:steps:' .. id, ring)
+  redis.call('ZADD', 'tcn:streams', renewed, id)
+  redis.call('INCRBY', 'tcn:bytes', size)
+  models_in_use[model] = true
+  return DONE
+end
+
+local function append(id, expected, position, answer, trace, growth, place, steps, wrapped)
+  local stream = 'tcn:stream:' .. id
+  local held = redis.call('HMGET', stream, 'position', 'expiry', 'model')
+  if held[1] ~= expected or tonumber(held[2]) <= now then return MISSING end
+  if growth ~= '0' then
+    if not fits(tonumber(growth)) then return TOO_MANY_BYTES end
+    redis.call('INCRBY', 'tcn:bytes', growth)
+    redis.call('HINCRBY', stream, 'size', growth)
+  end
+  redis.call('SETRANGE', 'tcn:steps:' .. id, place, steps)
+  if wrapped ~= '' then redis.call('SETRANGE', 'tcn:steps:' .. id, 1, wrapped) end
+  redis.call('HSET', stream, 'position', position, 'answer', answer, 'trace', trace,
+    'expiry', renewed)
+  models_in_use[held[3]] = true
+  return DONE
+end
+
+local function delete(id)
+  local live = read(id)
+  if live ~= MISSING then remove(id) end
+  return live
+end
+
+local function model_file(model)
+  return redis.call('GET', 'tcn:model:' .. model) or MISSING
+end
+
+-- Appends leave `tcn:streams` alone, to save time, so a stream that is due may have been renewed.
+local function sweep(most)
+  local due = redis.call('ZRANGE', 'tcn:streams', '-inf', now, 'BYSCORE', 'LIMIT', 0, most)
+  local expired = 0
+  for _, id in ipairs(due) do
+    local expiry = redis.call('HGET', 'tcn:stream:' .. id, 'expiry')
+    if expiry and tonumber(expiry) > now then
+      redis.call('ZADD', 'tcn:streams', expiry, id)
+    else
+      remove(id)
+      expired = expired + 1
+    end
+  end
+  for _, model in ipairs(redis.call('ZRANGE', 'tcn:models', '-inf', now, 'BYSCORE')) do
+    redis.call('UNLINK', 'tcn:model:' .. model)
+    redis.call('ZREM', 'tcn:models', model)
+  end
+  local open = redis.call('ZCARD', 'tcn:streams')
+  if open == 0 then redis.call('DEL', 'tcn:bytes') end
+  return {expired, open, #due}
+end
+
+local function for_each_item(operation, width)
+  local results = {}
+  for first = 4, #ARGV, width do
+    results[#results + 1] = operation(unpack(ARGV, first, first + width - 1))
+  end
+  for model in pairs(models_in_use) do
+    redis.call('ZADD', 'tcn:models', 'GT', renewed, model)
+  end
+  return {renewed, results}
+end
