@@ -45,7 +45,8 @@ def test_training_reports_each_epoch_and_the_files_own_test_accuracy(folder, tra
     assert len(epochs) == 12
     scores = tcn_json("evaluate", model, folder / "test.tsv")
     assert scores["accuracy"] > 0.9
-    assert training.stdout == f"Test accuracy: {scores['accuracy']:.2%} of 48\n"
+    assert f"\nTest accuracy: {scores['accuracy']:.2%} of 48\n" in training.stdout
+    assert training.stdout.count("linear baseline: accuracy") == 2
     assert "[bold]" in tcn("evaluate", model, folder / "test.tsv").stdout
 
 
@@ -55,7 +56,8 @@ def test_the_seed_decides_the_file_and_test_data_does_not(folder, model, tmp_pat
     tcn(*again, "--test", shifted)
     assert (tmp_path / "again.onnx").read_bytes() == model.read_bytes()
     tcn(*again, "--seed", 1)
-    assert tcn("predict", tmp_path / "again.onnx", shifted) != tcn("predict", model, shifted)
+    test = folder / "test.tsv"
+    assert tcn("predict", tmp_path / "again.onnx", test) != tcn("predict", model, test)
 
 
 def test_predictions_are_csv_whose_names_stay_text(folder, model):
@@ -83,11 +85,15 @@ def test_mistakes_are_refused_before_any_training(folder, tmp_path):
         ([tmp_path / "one.tsv", *output], "at least two classes"),
         ([data, "-o", data], "ending in .onnx"),
         ([data, *output, "--levels", 0], "--levels: Input should be greater"),
+        ([data, *output, "--max-time", "soon"], "expected a time such as"),
+        ([data, *output, "--tied-weights"], "add --next-token"),
+        ([data, *output, "--readout", "last", "--filters", 90], "--filters is for a pooled"),
+        ([data, *output, "--resume"], "no " + str(tmp_path / "model.checkpoint")),
         ([data, *output, "--test", tmp_path / "gap.tsv"], "gap.tsv, line 2, column '3'"),
     ]:
         message = refusal("train", *arguments)
         assert words in message
-        assert "epoch" not in message
+        assert " loss " not in message
 
 
 def test_a_model_and_its_data_in_the_wrong_order_are_refused(folder, model):

@@ -15,15 +15,16 @@ Augmentation = Callable[[Batch], Batch]
 _WARP_SEGMENTS = 4
 _WARP_SPREAD = 0.2
 _GAIN_SPREAD = 0.1
-_DRIFT_STEPS = 256
-_DRIFT_MARGIN = 1.5  # the future drifts further than the training data did
+_DRIFT_STEPS = 128
+_MEDIAN_TO_SPREAD = 1.48  # for a normal distribution
+_DRIFT_MARGIN = 2.5  # the future drifts further than the training data did
 
 
 def choose_augmentation(examples: Examples, description: Description) -> Augmentation:
     if description.statistics is None:
         return ForgetTokens(examples, description)
     if examples.labels.per_step:
-        return Drift(examples)
+        return Drift(examples, description.statistics)
     return WarpAndGain(description.statistics, share=0.5)
 
 
@@ -60,30 +61,26 @@ def _interpolate(steps: Tensor, times: Tensor) -> Tensor:
 
 
 class Drift:
-    """Moves each channel's level by about as much as it wanders while the label stays the same.
+    """Moves each channel's level, the more so the more it wanders while nothing is happening.
 
     A steady channel keeps its level, and with it all that the level says about the label.
     """
 
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, examples: Examples, statistics: ChannelStatistics) -> None:
         codes = examples.labels.codes
         if examples.labels.multi_label:
             codes = np.unique(np.packbits(codes, axis=1), axis=0, return_inverse=True)[1]
-        steps = torch.from_numpy(np.concatenate(examples.sequences)).double()
-        kinds = torch.from_numpy(codes.astype(np.int64))
-        unexplained = steps - _group_means(steps, kinds)[kinds]
-        slow = _group_means(unexplained, torch.arange(len(steps)) // _DRIFT_STEPS)
-        self._spread = _DRIFT_MARGIN * slow.square().nanmean(dim=0).sqrt().nan_to_num().float()
+        is_usual = codes == np.bincount(codes).argmax()
+        usual = torch.from_numpy(np.concatenate(examples.sequences)[is_usual])
+        levels = torch.stack([part.nanmedian(dim=0).values for part in usual.split(_DRIFT_STEPS)])
+        spread = torch.tensor(statistics.spread)
+        deviations = (levels - levels.nanmedian(dim=0).values).abs() / spread
+        wander = _MEDIAN_TO_SPREAD * deviations.nanmedian(dim=0).values.nan_to_num()
+        self._spread = _DRIFT_MARGIN * wander.clamp(max=1).square() * spread
 
     def __call__(self, batch: Batch) -> Batch:
         offsets = self._spread * torch.randn(len(batch.sequences), 1, len(self._spread))
         return batch._replace(sequences=batch.sequences + offsets)
-
-
-def _group_means(values: Tensor, groups: Tensor) -> Tensor:
-    empty = values.new_zeros(int(groups.max()) + 1, values.shape[1])
-    counts = empty.index_add(0, groups, values.isfinite().to(values.dtype))
-    return empty.index_add(0, groups, values.nan_to_num()) / counts
 
 
 class ForgetTokens:

@@ -1,5 +1,6 @@
 """The linear model that a TCN has to beat."""
 
+import copy
 import warnings
 from collections.abc import Sequence
 
@@ -17,12 +18,24 @@ from tcn_model.data.labels import Labels
 from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory
 from tcn_model.spec import Description
 from tcn_model.training.examples import Examples
-from tcn_model.training.network import Scaling
+from tcn_model.training.inference import as_probabilities
+from tcn_model.training.network import Classifier, Scaling
 
 _MOST_ROWS, _MOST_VALUES = 100_000, 2**22
 _SEQUENCES_AT_ONCE = 256
 _OUTLINE = 16  # points along a sequence
 _NEVER = 20.0  # the logit of a class that has no example, negated
+
+
+class _EachStep(nn.Module):
+    """A trunk that only scales."""
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.scaling = scaling
+
+    def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
+        return [self.scaling(sequences)]
 
 
 class Baseline:
@@ -45,7 +58,13 @@ class Baseline:
             features = self._features(examples.sequences)[rows]
         else:
             features = self._features([examples.sequences[row] for row in rows])
-        self.linear = _fit_logistic(features, labels.select(rows))
+        self._linear = _fit_logistic(features, labels.select(rows))
+
+    def as_classifier(self) -> Classifier:
+        """For numeric steps that each have a label, in the form that a model file can hold."""
+        assert self._description.statistics is not None
+        scaling = Scaling(self._description.statistics, self._description.gaps)
+        return Classifier(_EachStep(scaling), [(0, "none")], copy.deepcopy(self._linear))
 
     def score(self, dataset: Dataset) -> Scores:
         examples = Examples.of(dataset, self._description, self._per_step)
@@ -64,8 +83,8 @@ class Baseline:
             tokens = np.concatenate(sequences)
             seen = self._counts[tokens].toarray() + self._usual
             return np.asarray(seen / (self._totals[tokens, None] + 1), np.float32)
-        logits: Tensor = self.linear(torch.from_numpy(self._features(sequences))).detach()
-        return (logits.sigmoid() if self._multi_label else logits.softmax(dim=1)).numpy()
+        logits = self._linear(torch.from_numpy(self._features(sequences)))
+        return as_probabilities(logits, self._multi_label)
 
     def _count(self, tokens: Array, labels: Labels) -> None:
         rows, classes = np.nonzero(labels.codes) if labels.multi_label else (..., labels.codes)

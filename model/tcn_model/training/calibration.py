@@ -1,4 +1,4 @@
-"""Turns the heads' scores into probabilities that mean what they say, and those into decisions."""
+"""Turns scores into probabilities that mean what they say, and those into decisions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ _FEWEST_POSITIVES = 3
 
 @dataclass(frozen=True)
 class Blend:
-    """The logits are the weighted sum of the heads' scores, plus the bias."""
+    """The logits are the weighted sum of the members' scores, plus the bias."""
 
-    weights: Tensor  # [heads]
+    weights: Tensor  # [members]
     bias: Tensor  # [classes]
 
     def logits(self, scores: Sequence[Tensor]) -> Tensor:
@@ -29,16 +29,23 @@ class Blend:
         return sum(weighted, self.bias)
 
 
-def fit_blend(scores: Sequence[Tensor], targets: Tensor, usual: Blend, evidence: float) -> Blend:
-    """Minimise the loss on rows that the heads never saw, which count as `evidence` separate ones.
+def fit_blend(
+    scores: Sequence[Tensor],
+    targets: Tensor,
+    usual: Blend,
+    evidence: float,
+    keep_ratio: bool = False,
+) -> Blend:
+    """Minimise the loss on rows that no member saw, which count as `evidence` separate ones.
 
     With few rows the blend stays near the usual one, and so it can't chase them to certainty.
     """
     common, own, bias = (
         torch.zeros(size, requires_grad=True) for size in (1, len(scores), len(usual.bias))
     )
-    # With one label, a bias would only learn which classes these rows happen to hold.
-    free = [common, own, bias] if targets.ndim == 2 else [common, own]
+    free = [common] if keep_ratio else [common, own]
+    if targets.ndim == 2:  # with one label, a bias would only learn which classes these rows hold
+        free.append(bias)
     optimizer = torch.optim.LBFGS(free, max_iter=40, line_search_fn="strong_wolfe")
 
     def blend() -> Blend:

@@ -67,7 +67,9 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         dataset = replace(_read_sequences(X), labels=labels)
         if groups is not None:
             dataset = replace(dataset, groups=np.unique(groups, return_inverse=True)[1])
-        self.outcome_ = TrainingRun(dataset, options).fit(seconds=seconds)
+        outcome = TrainingRun(dataset, options).fit(seconds=seconds)
+        self.validation_scores_ = outcome.validation and outcome.validation.scores
+        self.outcome_ = replace(outcome, validation=None)  # which holds data, and can't be pickled
         return self
 
     def predict_proba(self, X: Any) -> Array:

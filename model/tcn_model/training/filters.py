@@ -6,20 +6,21 @@ each threshold is a steep ramp: at a hard one, rounding would flip answers on a 
 
 from collections import Counter
 from collections.abc import Iterator
+from math import ceil, log2
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from tcn_model.training.network import as_planes, as_rows, convolve_causally, real_steps
+from tcn_model.training.network import Scaling, as_planes, as_rows, convolve_causally, real_steps
 
 View = Literal["signal", "change", "average"]
 
-TAPS = 9
 _VIEWS: tuple[View, ...] = ("change", "average", "signal")
-_DILATIONS = 6  # for each view
+_TAPS = (17, 9, 5)
+_SLOTS = 18  # equal shares of the filters
 _SPAN = 1.5  # the longest filter, in typical sequences
-_LONGEST_DILATION = 512
+_LONGEST_SPAN = 4096  # steps
 _MOST_CHANNELS = 9  # that one filter mixes
 _BALANCED_SHARE = 0.8  # of filters ignore the level, as their taps add up to zero
 _RAMP = 0.2  # its width, in typical distances from the threshold
@@ -28,39 +29,33 @@ _SAMPLED_STEPS = 256
 
 
 class FilterBank(nn.Module):
-    """Filters on the signal, on its change from step to step, and on its moving averages."""
+    """A trunk of filters on the signal, on its change at each step, and on its moving averages."""
 
-    def __init__(self, channels: int, count: int, typical_length: int) -> None:
+    def __init__(self, scaling: Scaling, count: int, typical_length: int) -> None:
         super().__init__()
-        widest = min(max(1, _SPAN * (typical_length - 1) / (TAPS - 1)), _LONGEST_DILATION)
-        # The views take turns, so that between them they cover many dilations.
-        slots = _DILATIONS * len(_VIEWS)
-        groups = Counter(
-            (_VIEWS[slot % len(_VIEWS)], int(widest ** (slot / (slots - 1))))
-            for slot in range(slots)
-        )
-        self._views = [view for view, _ in groups]
+        self.scaling, channels = scaling, scaling.width
+        groups = Counter(_group(slot, typical_length) for slot in range(_SLOTS))
+        self._views = [view for view, _, _ in groups]
         self._filters = [
-            _random_filters(channels, share * max(1, count // slots), dilation)
-            for (_, dilation), share in groups.items()
+            _random_filters(channels, slots * ceil(count / _SLOTS), taps, dilation)
+            for (_, taps, dilation), slots in groups.items()
         ]
         self._change = _two_taps(channels, -1, 1, dilation=1)
-        halvings = max(dilation for view, dilation in groups if view == "average").bit_length() - 1
-        self._averages = [_two_taps(channels, 0.5, 0.5, 2**level) for level in range(halvings)]
+        widest = max(dilation for view, _, dilation in groups if view == "average")
+        self._averages = [_two_taps(channels, 0.5, 0.5, 2**at) for at in range(int(log2(widest)))]
         self.layers = nn.ModuleList([*self._filters, self._change, *self._averages])
         self.widths = [filters.out_channels for filters in self._filters]
         self.requires_grad_(False)
 
-    def forward(self, steps: Tensor) -> list[Tensor]:  # [batch, time, channels], scaled
-        return [as_rows(response.clamp_(0, 1)) for response in self._responses(steps)]
+    def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
+        return [as_rows(response.clamp_(0, 1)) for response in self._responses(sequences)]
 
-    def place_thresholds(self, steps: Tensor, lengths: Tensor) -> None:
+    def place_thresholds(self, sequences: Tensor, lengths: Tensor) -> None:
         """Put each filter's ramp at a value that the filter takes somewhere in these sequences."""
-        real = real_steps(lengths, steps.shape[1]).flatten().nonzero()[:, 0]
-        for filters, response in zip(self._filters, self._responses(steps), strict=True):
-            values = as_rows(response).flatten(0, 1)[
-                real[torch.randint(len(real), [_SAMPLED_STEPS])]
-            ]
+        real = real_steps(lengths, sequences.shape[1]).flatten().nonzero()[:, 0]
+        for filters, response in zip(self._filters, self._responses(sequences), strict=True):
+            sampled = real[torch.randint(len(real), [_SAMPLED_STEPS])]
+            values = as_rows(response).flatten(0, 1)[sampled]  # [steps, filters]
             columns = torch.arange(filters.out_channels)
             thresholds = values[torch.randint(_SAMPLED_STEPS, columns.shape), columns]
             ramps = _RAMP * (values - thresholds).abs().median(dim=0).values
@@ -68,19 +63,27 @@ class FilterBank(nn.Module):
             filters.weight.div_(ramps[:, None, None])
             filters.bias = nn.Parameter(0.5 - thresholds / ramps, requires_grad=False)
 
-    def _responses(self, steps: Tensor) -> Iterator[Tensor]:
-        averages = [as_planes(steps)]  # over 1, 2, 4... steps
+    def _responses(self, sequences: Tensor) -> Iterator[Tensor]:
+        averages = [as_planes(self.scaling(sequences))]  # over 1, 2, 4... steps
         for pairs in self._averages:
             averages.append(convolve_causally(pairs, averages[-1]))
         change = convolve_causally(self._change, averages[0])
         for view, filters in zip(self._views, self._filters, strict=True):
             # An average fills the space between two taps.
-            level = filters.dilation[0].bit_length() - 1 if view == "average" else 0
+            level = int(log2(filters.dilation[0])) if view == "average" else 0
             yield convolve_causally(filters, change if view == "change" else averages[level])
 
 
-def _random_filters(channels: int, count: int, dilation: int) -> nn.Conv1d:
-    weight = torch.randn(count, channels, TAPS)
+def _group(slot: int, typical_length: int) -> tuple[View, int, int]:
+    """A view, taps and a dilation. Views and taps take turns as the dilation grows."""
+    turn, view = divmod(slot, len(_VIEWS))
+    taps = _TAPS[(turn + view) % len(_TAPS)]
+    widest = min(_SPAN * typical_length, _LONGEST_SPAN) / (taps - 1)
+    return _VIEWS[view], taps, max(1, int(widest ** (slot / (_SLOTS - 1))))
+
+
+def _random_filters(channels: int, count: int, taps: int, dilation: int) -> nn.Conv1d:
+    weight = torch.randn(count, channels, taps)
     weight -= weight.mean(dim=2, keepdim=True) * (torch.rand(count, 1, 1) < _BALANCED_SHARE)
     mixed = (min(channels, _MOST_CHANNELS) + 1) ** torch.rand(count, 1)  # mostly few
     weight *= (torch.rand(count, channels).argsort(dim=1) < mixed.floor())[..., None]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tcn_model.arrays import Steps
+from tcn_model.arrays import Floats, Steps
 from tcn_model.runtime.tiles import Tiling
 from tcn_model.training.examples import padded
 from tcn_model.training.network import Classifier
@@ -46,6 +46,10 @@ def losses(logits: Tensor, targets: Tensor, smoothing: float = 0) -> Tensor:
             logits, targets, reduction="none", label_smoothing=smoothing
         )
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1)
+
+
+def as_probabilities(logits: Tensor, multi_label: bool) -> Floats:
+    return (logits.sigmoid() if multi_label else logits.softmax(dim=1)).detach().numpy()
 
 
 def count_right(logits: Tensor, targets: Tensor) -> int:

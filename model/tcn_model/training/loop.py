@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from math import inf, isfinite, log
+from math import inf, log
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from tcn_model.training.recipes import Recipe
 from tcn_model.training.sampling import Sampler
 from tcn_model.training.stopping import Best
 
-_BLOWN_UP = 5  # times the loss of even odds
+_BLOWN_UP, _RUINED = 5, 10_000  # times the loss of even odds
 
 
 @dataclass
@@ -58,6 +58,8 @@ class Stage:
         self._examples, self._validation, self._augmentation = examples, validation, augmentation
         self._sampler = Sampler(examples, recipe)
         self._optimizers = Optimizers(network, recipe)
+        classes = len(examples.labels.names)
+        self._even_odds = classes * log(2) if examples.labels.multi_label else log(classes)
         self._updates = 0
         self._totals = _Totals()
 
@@ -123,7 +125,7 @@ class Stage:
         logits = self.network.head(features)
         shifted = logits + self._sampler.logit_shift.to(device)
         loss = losses(shifted, targets, self._recipe.label_smoothing).mean()
-        self._require_finite(loss.item(), epoch)
+        self._require_below(_RUINED * self._even_odds, loss.item(), epoch)
         self._optimizers.update(loss, self.progress)
 
         self._updates += 1
@@ -142,7 +144,7 @@ class Stage:
             )
             row_losses = losses(logits, targets)
             loss, accuracy = row_losses.mean().item(), count_right(logits, targets) / len(targets)
-            self._require_finite(loss, number)
+            self._require_below(inf, loss, number)
             self.best.consider(self.network, number, row_losses)
             if self.best.is_time_to_stop:
                 self.progress = 1
@@ -150,25 +152,20 @@ class Stage:
         self.history.append(Epoch(number, mean_loss, mean_right, loss, accuracy, totals.seconds))
         return self.history[-1]
 
-    def _require_finite(self, loss: float, epoch: int) -> None:
-        if not isfinite(loss):
-            raise self._divergence(f"the loss stopped being finite in epoch {epoch}")
+    def _require_below(self, limit: float, loss: float, epoch: int) -> None:
+        if not loss < limit:
+            raise TrainingError(
+                f"training diverged: the loss reached {loss:.3g} in epoch {epoch}, so no model was "
+                f"written; try a --learning-rate below {self._recipe.learning_rate:g}"
+            )
 
     def _require_recovery(self) -> None:
-        """A loss can blow up and stay finite, and leave a network that only guesses."""
+        """A loss can blow up for a while, and leave a network that only guesses."""
         labels = self._examples.labels
-        counts, classes = np.array(list(labels.counts().values())), len(labels.names)
-        shares = counts / len(labels.codes)
+        shares = np.array(list(labels.counts().values())) / len(labels.codes)
         guessing = (entr(shares) + labels.multi_label * entr(1 - shares)).sum()
-        even_odds = classes * log(2) if labels.multi_label else log(classes)
-        worst = max(self.history, key=lambda epoch: epoch.loss)
         last = self.best.epoch if self.best.is_lost else self.history[-1].number
         [*_, kept] = (epoch for epoch in self.history if epoch.number == last)
-        if worst.loss > _BLOWN_UP * even_odds and kept.loss > 0.9 * guessing:
-            raise self._divergence(f"the loss rose to {worst.loss:.3g} in epoch {worst.number}")
-
-    def _divergence(self, sign: str) -> TrainingError:
-        return TrainingError(
-            f"training diverged: {sign}, so no model was written; "
-            f"try a --learning-rate below {self._recipe.learning_rate:g}"
-        )
+        if kept.loss > 0.9 * guessing:
+            worst = max(self.history, key=lambda epoch: epoch.loss)
+            self._require_below(_BLOWN_UP * self._even_odds, worst.loss, worst.number)

@@ -140,15 +140,10 @@ class Trunk(nn.Module):
         self._mixed_precision = mixed_precision
 
     def forward(self, sequences: Tensor, real: Tensor | None = None) -> list[Tensor]:
-        return self.levels(self.encoder(sequences), real)[-1:]
-
-    def levels(self, steps: Tensor, real: Tensor | None) -> list[Tensor]:
-        """Each block's output as [batch, time, width], from steps that are already encoded."""
-        x, outputs = as_planes(steps), []
+        x = as_planes(self.encoder(sequences))
         for block in self._blocks:
             x = self._narrowed(block(x, real))
-            outputs.append(as_rows(x))
-        return outputs
+        return [as_rows(x)]
 
     def last_step(self, sequences: Tensor, lengths: Tensor) -> Tensor:
         """The output at each sequence's last step, from only the steps that it depends on."""

@@ -11,7 +11,7 @@ from tcn_model.scores import Scores
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.export import export
-from tcn_model.training.inference import logits_of
+from tcn_model.training.inference import as_probabilities, logits_of
 from tcn_model.training.network import Classifier
 
 
@@ -26,7 +26,7 @@ class Fitted:
     def probabilities(self, sequences: Sequence[Steps]) -> Floats:
         """[rows, classes]."""
         logits = logits_of(self.classifier, sequences)
-        return (logits.sigmoid() if self.description.thresholds else logits.softmax(dim=1)).numpy()
+        return as_probabilities(logits, self.description.thresholds is not None)
 
 
 @dataclass(frozen=True)

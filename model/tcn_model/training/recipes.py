@@ -16,12 +16,12 @@ Schedule = Literal["one-cycle", "constant"]
 
 _MOST_LEVELS = 16
 # Pooling sees every step anyway. A longer field adds cost, and learns sequences by heart.
-_MOST_POOLED_LEVELS, _POOLED_FIELD = 6, 0.4
+_MOST_POOLED_LEVELS, _POOLED_FIELD = 5, 0.4
 _PER_STEP_FIELD = 50
 _MOST_CHECKS = 30
 _MOST_BATCH_STEPS = 2**16
 _MOST_FILTERED_SEQUENCES = 20_000  # with more to learn from, the network needs no help
-_MOST_FILTER_WEIGHTS = 2**20
+_MOST_FILTERS_BY_CHANNELS = 100_000  # each pair costs about ten multiply-adds a step
 
 
 class Options(Frozen):
@@ -57,6 +57,7 @@ class Recipe(Frozen):
     readout: Readout
     norm: Norm
     filters: int = 0
+    linear_fallback: bool = False
     tied_weights: bool
     epochs: int
     final_epochs: int = 0  # the last of `epochs`, in which the validation data is trained on too
@@ -171,7 +172,8 @@ def _for_the_kind_of_labels(name: RecipeName, task: Task) -> dict[str, Any]:
         return {"readout": "per_step"}
     if task.next_token:  # the probabilities are the answer, so nothing may flatten them
         return {"readout": "per_step", "label_smoothing": 0, "dropout": 0.1}
-    return {"readout": "per_step", "width": 32 if name == "default" else 16}
+    width = 32 if name == "default" else 16
+    return {"readout": "per_step", "width": width, "linear_fallback": task.channels > 0}
 
 
 def _levels(task: Task, readout: Readout, kernel_size: int) -> int:
@@ -193,7 +195,7 @@ def _filters(task: Task, chosen: dict[str, Any]) -> int:
         return 0
     if task.sequences > _MOST_FILTERED_SEQUENCES:
         return 0
-    return int(min(chosen.get("filters", 0), _MOST_FILTER_WEIGHTS // (9 * task.channels)))
+    return int(min(chosen.get("filters", 0), _MOST_FILTERS_BY_CHANNELS // task.channels))
 
 
 def _batch_size(examples: int, longest: int) -> int:
@@ -203,7 +205,6 @@ def _batch_size(examples: int, longest: int) -> int:
 
 def _epochs(examples: int, length: float, effort: float, per_step: bool) -> int:
     """Effort grows with the root of the data's size, and in proportion once that is 12 epochs."""
-    seen = 20_000 * sqrt(max(1, examples / 400)) * min(max(sqrt(200 / length), 0.4), 1.5)
-    if per_step:
-        seen /= 3
-    return ceil(effort * min(max(seen / examples, 12), 250))
+    seen = 20_000 * sqrt(max(1, examples / 400)) * min((200 / length) ** 0.75, 1.5)
+    epochs = min(seen / examples, 250) / (2.5 if per_step else 1)  # there, each step is a lesson
+    return ceil(effort * max(epochs, 12))

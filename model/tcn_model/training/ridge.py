@@ -1,4 +1,4 @@
-"""A second head, solved in closed form from the fixed filters and every level of the network."""
+"""A classifier on the fixed filters, whose head is solved in closed form."""
 
 from math import sqrt
 
@@ -8,72 +8,45 @@ from sklearn.linear_model import RidgeCV
 from torch import Tensor, nn
 
 from tcn_model.arrays import Array, Indices, Steps
-from tcn_model.spec import ChannelStatistics, Reduction
+from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.augmentation import WarpAndGain
 from tcn_model.training.examples import Batch, Examples, padded
 from tcn_model.training.filters import FilterBank
 from tcn_model.training.inference import features_of
-from tcn_model.training.network import Classifier, Trunk
+from tcn_model.training.network import Classifier, Scaling
 
 _PENALTIES = np.logspace(-3, 1, 9)
-_LEVELS_WEIGHT = 0.3  # against the filters': the levels have already fitted these labels
-_INVARIANCE = 1500
+_LEAST_SPREAD = 2e-3  # keeps the weight of a nearly constant feature small
+_INVARIANCE = 1000  # the price of responding to a warp, against that of a weight
 _MOST_ROWS, _MOST_STEPS = 4000, 1_500_000
 _MOST_COPIES, _MOST_COPIED_STEPS = 800, 300_000
-_THRESHOLD_SOURCES = 32  # sequences
-
-
-class LevelsAndFilters(nn.Module):
-    """A trunk's last level, then its other levels, then the filters."""
-
-    def __init__(self, network: Trunk, filters: FilterBank) -> None:
-        super().__init__()
-        self.network = network
-        self.filters = filters
-
-    def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
-        steps = self.network.encoder(sequences)
-        return [*reversed(self.network.levels(steps, real)), *self.filters(steps)]
-
-
-def draw_filters(trunk: Trunk, examples: Examples, count: int) -> FilterBank:
-    chosen = _sample(examples, _THRESHOLD_SOURCES, _MOST_COPIED_STEPS // 8)
-    sequences, lengths = padded([examples.sequences[index] for index in chosen])
-    device = next(trunk.parameters()).device
-    steps = trunk.encoder(sequences.to(device))
-    filters = FilterBank(steps.shape[2], count, int(np.median(examples.lengths))).to(device)
-    filters.place_thresholds(steps, lengths.to(device))
-    return filters
+_THRESHOLD_SOURCES, _THRESHOLD_STEPS = 32, 40_000
 
 
 def fit_ridge(
-    network: Classifier, count: int, examples: Examples, statistics: ChannelStatistics
+    examples: Examples, description: Description, count: int, device: torch.device
 ) -> Classifier:
-    """A classifier that shares `network`'s trunk, and whose first features are `network`'s."""
-    trunk = network.trunk
-    assert isinstance(trunk, Trunk)
-    filters = draw_filters(trunk, examples, count)
-    levels, learned = len(trunk.blocks), len(trunk.blocks) * network.head.in_features
-    reductions: list[tuple[int, Reduction]] = [
-        *((level, kind) for level in range(levels) for _, kind in network.reductions),
-        *((levels + group, "mean") for group in range(len(filters.widths))),
-    ]
-    head = nn.Linear(learned + sum(filters.widths), network.head.out_features)
-    ridge = Classifier(LevelsAndFilters(trunk, filters), reductions, head)
-    ridge.to(network.head.weight.device)
+    """Draw `count` filters to suit the examples, and solve for a head on their means over time."""
+    statistics = description.statistics
+    assert statistics is not None
+    typical_length = int(np.median(examples.lengths))
+    filters = FilterBank(Scaling(statistics, description.gaps), count, typical_length)
+    sources = _sample(examples, _THRESHOLD_SOURCES, _THRESHOLD_STEPS)
+    filters.place_thresholds(*padded([examples.sequences[index] for index in sources]))
+    head = nn.Linear(sum(filters.widths), len(description.classes))
+    ridge = Classifier(filters, [(at, "mean") for at in range(len(filters.widths))], head).to(
+        device
+    )
 
     rows = _sample(examples, _MOST_ROWS, _MOST_STEPS)
     sequences = [examples.sequences[index] for index in rows]
     features = features_of(ridge, sequences)
     originals, copies = _altered_copies(sequences, statistics)
     changes = features_of(ridge, copies) - features[originals]
-    scale = torch.cat(
-        [_scale(features[:, :learned]) * _LEVELS_WEIGHT**0.5, _scale(features[:, learned:])]
-    )
-    centre = features.mean(dim=0)
+    centre, spread = features.mean(dim=0), features.std(dim=0, correction=0) + _LEAST_SPREAD
     targets = examples.labels.select(rows).indicators() - 0.5
-    weight, bias = _solve((features - centre) * scale, changes * scale, targets)
-    head.load_state_dict({"weight": weight * scale, "bias": bias - (weight * scale) @ centre})
+    weight, bias = _solve((features - centre) / spread, changes / spread, targets)
+    head.load_state_dict({"weight": weight / spread, "bias": bias - (weight / spread) @ centre})
     return ridge
 
 
@@ -97,12 +70,6 @@ def _solve(features: Tensor, changes: Tensor, targets: Array) -> tuple[Tensor, T
     return shrunk(torch.tensor(fitted.coef_).float()) / size, torch.tensor(
         fitted.intercept_
     ).float()
-
-
-def _scale(features: Tensor) -> Tensor:
-    """To a total variance of about 1. The floor keeps a nearly constant feature's weight small."""
-    spread = features.std(dim=0, correction=0)
-    return (spread + 0.02 * spread.mean() + 1e-3).reciprocal() / sqrt(features.shape[1])
 
 
 def _altered_copies(

@@ -18,10 +18,10 @@ from tcn_model.errors import TrainingError
 from tcn_model.scores import score
 from tcn_model.spec import Description, Readout, Reduction
 from tcn_model.training.augmentation import choose_augmentation
-from tcn_model.training.calibration import Blend, choose_thresholds, fit_blend
+from tcn_model.training.calibration import Blend, choose_thresholds
 from tcn_model.training.checkpoint import Checkpoint
+from tcn_model.training.ensemble import Ensemble
 from tcn_model.training.examples import Examples, describe
-from tcn_model.training.heads import Heads
 from tcn_model.training.loop import Stage
 from tcn_model.training.network import Classifier, Scaling, Trunk
 from tcn_model.training.outcome import Fitted, Outcome, Validation
@@ -30,7 +30,7 @@ from tcn_model.training.splits import hold_out
 from tcn_model.training.supervisor import Observer, Supervisor
 
 _CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
-_TIME_FOR_UPDATES = 0.7  # of a time limit; the heads and the scores need the rest
+_TIME_FOR_UPDATES = 0.7  # of a time limit; the partner and the scores need the rest
 _REDUCTIONS: dict[Readout, list[Reduction]] = {
     "pooled": ["mean", "max"],
     "last": ["last"],
@@ -96,18 +96,18 @@ class TrainingRun:
         supervisor.complete(first, supervisor.seconds_left * _TIME_FOR_UPDATES * cut / len(epochs))
 
         started = time.perf_counter()
-        heads = Heads(network, self._kept, self.description, recipe)
-        blend = self._calibrate(heads)
-        model, validation = self._validate(self._finish(heads, blend, self.description))
-        seconds_for_heads = time.perf_counter() - started
+        ensemble = Ensemble(network, self._kept, self.description, recipe)
+        blend = ensemble.calibrate(self._held)
+        model, validation = self._validate(self._finish(ensemble, blend, self.description))
+        seconds_to_finish = time.perf_counter() - started
 
         if recipe.final_epochs and not supervisor.was_stopped:
             if not first.best.is_lost:  # a network that has begun to overfit is best left alone
                 second = self._stage(copy.deepcopy(network), epochs[cut:], self._all)
-                supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_for_heads)
+                supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_to_finish)
                 network = network if supervisor.was_stopped else second.network
-            heads = Heads(network, self._all, self.description, recipe)
-            model = self._finish(heads, blend, model.description)
+            ensemble = Ensemble(network, self._all, self.description, recipe)
+            model = self._finish(ensemble, blend, model.description)
         return Outcome(
             model=model,
             validation=validation,
@@ -124,18 +124,11 @@ class TrainingRun:
         augment = choose_augmentation(examples, self.description) if self.recipe.augment else None
         return Stage(network, self.recipe, epochs, examples, held, augment)
 
-    def _calibrate(self, heads: Heads) -> Blend:
-        if not self._held:
-            return heads.usual_blend
-        targets = self._held.targets
-        evidence = len(targets) / (self.recipe.receptive_field if self.task.per_step else 1)
-        return fit_blend(heads.scores(self._held), targets, heads.usual_blend, evidence)
-
-    def _finish(self, heads: Heads, blend: Blend, description: Description) -> Fitted:
+    def _finish(self, ensemble: Ensemble, blend: Blend, description: Description) -> Fitted:
         if self.recipe.balance:  # Bayes' rule, for classes that are all as common
             counts = torch.tensor(list(self._all.labels.counts().values())).clamp(min=1)
             blend = replace(blend, bias=blend.bias - counts.log())
-        return Fitted(heads.blended(blend), description, heads.baseline)
+        return Fitted(ensemble.blended(blend), description, ensemble.baseline)
 
     def _validate(self, model: Fitted) -> tuple[Fitted, Validation | None]:
         """The model with its thresholds and its scores recorded, and those scores in full."""

@@ -28,7 +28,7 @@ class Best:
             self.losses, self.epoch, self.checks_since, self.is_lost = losses, epoch, 0, False
             return
         self.checks_since += 1
-        # A few validation rows are noisy, so unless the user set a patience, the loss must be clear.
+        # A few rows are noisy, so unless the user set a patience, the rise must be clear.
         rise = losses - self.losses
         self.is_lost = self.patience is not None or (
             len(rise) > 1 and bool(rise.mean() > _STANDARD_ERRORS * rise.std() / len(rise) ** 0.5)

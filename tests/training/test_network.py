@@ -79,3 +79,22 @@ def test_padding_reaches_neither_pooling_nor_statistics():
         answer.square().sum().backward()
     gradients = [[weights.grad for weights in one.parameters()] for one in (tight, loose)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("norm", ["weight", "batch"])
+@pytest.mark.parametrize("kernel_size", [1, 2, 3, 4])
+@pytest.mark.parametrize("lengths", [[1], [8, 8], [13, 13], [50, 49, 22, 3, 1]])
+def test_the_last_step_alone_has_the_whole_networks_value_and_gradient(norm, kernel_size, lengths):
+    trunk = make_trunk([5, 6, 6], kernel_size, norm).double().eval()
+    for weights in trunk.parameters():
+        weights.data.normal_(0, 0.5)
+    sequences = torch.randn(len(lengths), max(lengths), 2, dtype=torch.float64)
+    whole = torch.stack(
+        [trunk(steps[None, :n])[0][0, -1] for steps, n in zip(sequences, lengths, strict=True)]
+    )
+    pruned = trunk.last_step(sequences, torch.tensor(lengths))
+    torch.testing.assert_close(pruned, whole)
+    gradients = [
+        torch.autograd.grad(one.square().sum(), list(trunk.parameters())) for one in (pruned, whole)
+    ]
+    torch.testing.assert_close(*gradients)
