@@ -82,7 +82,7 @@ def _tell(trial: Trial, run: TrainingRun) -> None:
     results.print(f"  linear baseline: {_figures(trial.baseline, next_token)}")
     if not next_token:
         recalls = sorted((row.recall, name) for name, row in scores.per_class.items() if row.count)
-        listed = ", ".join(f"{name} {recall:.0%}" for recall, name in recalls[:_MOST_RECALLS])
+        listed = ", ".join(f"{name}: {recall:.0%}" for recall, name in recalls[:_MOST_RECALLS])
         results.print(f"  recall by class, lowest first: {listed}")
 
 

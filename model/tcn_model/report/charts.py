@@ -26,7 +26,7 @@ class Axis:
     title: str
     low: float
     high: float
-    style: str = "g"  # of the ticks' numbers
+    style: str | None = "g"  # of the ticks' numbers, if it has ticks
 
     def share(self, value: float) -> float:
         return (value - self.low) / (self.high - self.low)
@@ -34,6 +34,8 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """About five round values, each with how far along the axis it lies."""
+        if self.style is None:
+            return []
         rough = (self.high - self.low) / 6
         power = 10.0 ** floor(log10(rough))
         gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

@@ -10,13 +10,13 @@ from tcn_model.atomic import write_atomically
 from tcn_model.data.dataset import Dataset
 from tcn_model.history import Epoch
 from tcn_model.report import charts
-from tcn_model.report.charts import Chart, Points, chart, shares, spanning
+from tcn_model.report.charts import Axis, Chart, Points, chart, shares, spanning
 from tcn_model.report.findings import Findings, Mistake, Predict
 from tcn_model.scores import Scores
 from tcn_model.spec import Description
 
 _MOST_CLASSES = 40
-_MOST_CHANNELS = 6
+_MOST_CHANNELS = 8
 _MISTAKES = 6
 
 
@@ -108,15 +108,17 @@ def _draw(mistake: Mistake, description: Description) -> Chart | list[tuple[str,
     if description.statistics is None:
         vocabulary = description.vocabulary or ()
         return [(vocabulary[id_], bad) for id_, bad in zip(steps[:300], wrong, strict=False)]
-    scaled = ((steps - description.statistics.mean) / description.statistics.spread).T
-    scaled, times = scaled[:_MOST_CHANNELS], np.arange(len(steps))
+    # A lane for each channel, which it fills from its lowest value to its highest.
+    values = np.ma.masked_invalid(steps.T[:_MOST_CHANNELS].astype(float))
+    heights = (values - values.min(axis=1)[:, None]) / (values.ptp(axis=1)[:, None] + 1e-30)
+    lanes = 0.9 * heights.filled(np.nan) - np.arange(len(values))[:, None]
     edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False)).reshape(-1, 2)
     return chart(
         spanning("step", [0, len(steps)]),
-        spanning("standardised value", scaled.ravel()),
+        Axis("", 0.95 - len(lanes), 0.95, style=None),
         {
-            name: np.column_stack([times, values])
-            for name, values in zip(description.channels or (), scaled, strict=False)
+            name: np.column_stack([np.arange(len(steps)), lane])
+            for name, lane in zip(description.channels or (), lanes, strict=False)
         },
         bands=[(start, end) for start, end in edges],
     )

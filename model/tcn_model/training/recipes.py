@@ -166,14 +166,14 @@ def _refuse_what_does_not_apply(options: Options, task: Task) -> None:
 
 
 def _for_the_kind_of_labels(name: RecipeName, task: Task) -> dict[str, Any]:
-    if not task.per_step:
-        return {}
-    if name == "paper":
-        return {"readout": "per_step"}
-    if task.next_token:  # the probabilities are the answer, so nothing may flatten them
-        return {"readout": "per_step", "label_smoothing": 0, "dropout": 0.1}
-    width = 32 if name == "default" else 16
-    return {"readout": "per_step", "width": width, "linear_fallback": task.channels > 0}
+    changes: dict[str, Any] = {"readout": "per_step"} if task.per_step else {}
+    if task.multi_label or task.next_token:  # smoothing would drown the rare classes
+        changes["label_smoothing"] = 0
+    if name != "paper" and task.next_token:
+        changes["dropout"] = 0.1
+    elif name != "paper" and task.per_step:
+        changes |= {"width": _RECIPES[name]["width"] // 2, "linear_fallback": task.channels > 0}
+    return changes
 
 
 def _levels(task: Task, readout: Readout, kernel_size: int) -> int:
@@ -206,5 +206,7 @@ def _batch_size(examples: int, longest: int) -> int:
 def _epochs(examples: int, length: float, effort: float, per_step: bool) -> int:
     """Effort grows with the root of the data's size, and in proportion once that is 12 epochs."""
     seen = 20_000 * sqrt(max(1, examples / 400)) * min((200 / length) ** 0.75, 1.5)
-    epochs = min(seen / examples, 250) / (2.5 if per_step else 1)  # there, each step is a lesson
+    epochs = min(seen / examples, 250)
+    if per_step:  # each step is a lesson, and so there is less to spare
+        epochs, effort = epochs / 2.5, sqrt(effort)
     return ceil(effort * max(epochs, 12))

@@ -91,6 +91,9 @@ class TrainingRun:
         recipe = self.recipe
         torch.manual_seed(recipe.seed)
         network = build_network(self.description, recipe).to(self.device)
+        if self.task.multi_label:  # start from each class's odds, which may be far from even
+            shares = self._all.targets.mean(dim=0).clamp(1e-3, 1 - 1e-3)
+            network.head.bias.data.copy_(shares.logit())
         epochs, cut = range(1, recipe.epochs + 1), recipe.epochs - recipe.final_epochs
         first = self._stage(network, epochs[:cut], self._kept, self._held)
         supervisor.complete(first, supervisor.seconds_left * _TIME_FOR_UPDATES * cut / len(epochs))
@@ -101,11 +104,12 @@ class TrainingRun:
         model, validation = self._validate(self._finish(ensemble, blend, self.description))
         seconds_to_finish = time.perf_counter() - started
 
-        if recipe.final_epochs and not supervisor.was_stopped:
-            if not first.best.is_lost:  # a network that has begun to overfit is best left alone
-                second = self._stage(copy.deepcopy(network), epochs[cut:], self._all)
-                supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_to_finish)
-                network = network if supervisor.was_stopped else second.network
+        # A network that has begun to overfit is best left alone.
+        if recipe.final_epochs and not (supervisor.was_stopped or first.best.is_lost):
+            second = self._stage(copy.deepcopy(network), epochs[cut:], self._all)
+            supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_to_finish)
+            network = network if supervisor.was_stopped else second.network
+        if validation and (recipe.final_epochs or recipe.filters or recipe.linear_fallback):
             ensemble = Ensemble(network, self._all, self.description, recipe)
             model = self._finish(ensemble, blend, model.description)
         return Outcome(
