@@ -91,22 +91,25 @@ def _serve(path: Path, settings: Settings, example: object = None) -> None:
         announce = partial(_announce, url_of(listener), path, settings, example)
         workers.run(partial(_load, path), settings, listener, announce)
     else:
-        service, listener = _load(path, settings), listen(settings)
-        _announce(url_of(listener), path, settings, example)
+        service, summary = _load(path, settings)
+        listener = listen(settings)
+        _announce(url_of(listener), path, settings, example, summary)
         server.run(service, listener)
 
 
-def _load(path: Path, settings: Settings) -> "Service":
+def _load(path: Path, settings: Settings) -> tuple["Service", str]:
     from tcn_service.service import Service
 
     registry = Registry.load(path, settings)
-    for name, model in registry:
-        provider = model.provider
-        messages.print(f"Loaded {name} {model.version} on {provider.name} ({provider.reason}).")
-    return Service(registry, settings)
+    summary = "\n".join(
+        f"Loaded {name} {model.version} on {model.provider.name} ({model.provider.reason})."
+        for name, model in registry
+    )
+    return Service(registry, settings), summary
 
 
-def _announce(url: str, path: Path, settings: Settings, example: object) -> None:
+def _announce(url: str, path: Path, settings: Settings, example: object, summary: str) -> None:
+    messages.print(summary)
     messages.print(f"Serving on {url}, with the API's documentation at {url}/docs")
     if example:
         route = f"{url}/v1/models/{quote(path.stem)}/predict"

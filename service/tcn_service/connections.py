@@ -11,6 +11,7 @@ from typing import Any
 from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.exceptions import InvalidState
 from websockets.frames import CloseCode, Frame
 
 from tcn_service.api.errors import refusal
@@ -141,12 +142,14 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
         if self.disconnected:
             return
         self._received += len(data)
-        WebSocketsSansIOProtocol.data_received(self, data)
-        if (unfinished := self._unfinished_bytes()) > SMALL:
-            try:
+        try:
+            WebSocketsSansIOProtocol.data_received(self, data)
+            if (unfinished := self._unfinished_bytes()) > SMALL:
                 self._arriving.grow(unfinished)
-            except Overloaded as problem:
-                self._refuse(problem)
+        except Overloaded as problem:
+            self._refuse(problem)
+        except InvalidState:  # uvicorn refuses a frame by closing, but the client closed behind it
+            self.transport.close()
 
     def handle_cont(self, event: Frame) -> None:
         self._fragment_bytes += len(event.data) + _FRAGMENT_OVERHEAD

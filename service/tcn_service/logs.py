@@ -16,7 +16,7 @@ refusals = logging.getLogger("tcn_service.refusals")
 
 def configure(every_request: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines())
+    handler.setFormatter(JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("tcn_service").setLevel(logging.INFO)
@@ -33,7 +33,7 @@ def without_message(error: BaseException) -> str:
     return f"Traceback (most recent call last):\n{frames}{type(error).__qualname__}"
 
 
-class _JsonLines(logging.Formatter):
+class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),

@@ -17,7 +17,7 @@ from tcn_service import logs, server
 from tcn_service.service import Service
 from tcn_service.settings import Settings
 
-Load = Callable[[Settings], Service]
+Load = Callable[[Settings], tuple[Service, str]]  # and what it has to say about that
 
 _SPAWN = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
 _CHECK_INTERVAL = 0.2  # seconds
@@ -30,7 +30,9 @@ class WorkerError(TCNError):
     """A worker couldn't start."""
 
 
-def run(load: Load, settings: Settings, listener: socket.socket, ready: Callable[[], None]) -> None:
+def run(
+    load: Load, settings: Settings, listener: socket.socket, ready: Callable[[str], None]
+) -> None:
     """Call `ready` once every worker has loaded. Replace any that dies, until a signal comes."""
     threads = settings.threads or max(1, usable_cores() // settings.workers)
     settings = replace(settings, threads=threads)
@@ -40,9 +42,8 @@ def run(load: Load, settings: Settings, listener: socket.socket, ready: Callable
         try:
             for worker in workers:
                 worker.start()
-            for worker in workers:
-                worker.wait_until_loaded()
-            ready()
+            summaries = [worker.wait_until_loaded() for worker in workers]
+            ready(summaries[0])
             logs.configure(settings.access_log)
             while True:
                 time.sleep(_CHECK_INTERVAL)
@@ -70,13 +71,14 @@ class _Worker:
         self._started = time.monotonic()
         theirs.close()
 
-    def wait_until_loaded(self) -> None:
+    def wait_until_loaded(self) -> str:
         try:
-            failure = self._report.recv()
+            report: str | WorkerError = self._report.recv()
         except EOFError:
-            failure = "a worker died while it was loading"
-        if failure:
-            raise WorkerError(failure)
+            report = WorkerError("a worker died while it was loading")
+        if isinstance(report, WorkerError):
+            raise report
+        return report
 
     def restart_if_dead(self) -> None:
         if self._process.is_alive() or time.monotonic() - self._started < _RESTART_INTERVAL:
@@ -87,6 +89,8 @@ class _Worker:
             self.wait_until_loaded()
         except WorkerError as error:
             _log.error("its replacement couldn't start: %s", error)
+        else:
+            _log.info("worker %s took its place", self._process.pid)
 
 
 def _work(
@@ -94,9 +98,9 @@ def _work(
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would end it with a traceback
     try:
-        service = load(settings)
+        service, summary = load(settings)
     except (TCNError, OSError) as error:
-        report.send(str(error))
+        report.send(WorkerError(str(error)))
     else:
-        report.send(None)
+        report.send(summary)
         server.run(service, listener, folder)

@@ -53,7 +53,7 @@ def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     direct = [predict.router, streams.direct, infer.router]
     routers = [*direct, streams.ordinary, status.router, metadata.router]
     pages = [
-        Route("/", lambda _: RedirectResponse("docs"), name="home"),
+        Route("/", lambda _: RedirectResponse("docs")),
         Route("/docs", docs_page),
         Route("/openapi.json", description),
     ]

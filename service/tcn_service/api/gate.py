@@ -24,6 +24,7 @@ from tcn_service.settings import Settings
 REQUEST_ID = b"x-request-id"
 REFUSAL = "refusal"  # in a request's state: what is wrong with its connection
 _SAFE_ID = re.compile(rb"[\w.:-]{1,64}").fullmatch
+_OTHER_ROUTES = {"http": "other", "websocket": "socket"}  # FastAPI names only its own
 _FIRST_REFUSAL = HTTPStatus.BAD_REQUEST.value
 
 
@@ -70,11 +71,11 @@ class Gate:
     def _record(
         self, scope: Scope, id_: bytes, status: int, seconds: float, fault: Exception | None
     ) -> None:
-        route = scope["route"].name if "route" in scope else "none"
+        route = scope["route"].name if "route" in scope else _OTHER_ROUTES[scope["type"]]
         REQUESTS.values[route, f"{status:d}"] += 1
         refused = status >= _FIRST_REFUSAL
         # Only a success shows that the name is a model's, and no client's invention.
-        model = "" if refused or route == "none" else scope["path_params"].get("name", "")
+        model = scope["path_params"].get("name", "") if "route" in scope and not refused else ""
         if not refused and scope["type"] == "http":
             LATENCY.observe((route, model), seconds)
         if not (refused or fault or self._settings.access_log):

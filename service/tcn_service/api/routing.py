@@ -20,6 +20,7 @@ from tcn_service.api.visit import VISIT, visit_of
 from tcn_service.limits import body_too_large
 from tcn_service.problems import UnsupportedMediaType
 from tcn_service.service import Service
+from tcn_service.streams.service import Streams
 from tcn_service.vitals import Vitals
 
 Result = TypeVar("Result")
@@ -95,6 +96,11 @@ def make_router(tag: str, route_class: type[APIRoute] = APIRoute) -> APIRouter:
 def service_of(connection: HTTPConnection) -> Service:
     service: Service = connection.scope["state"]["service"]
     return service
+
+
+def streams_of(connection: HTTPConnection) -> Streams:
+    """The caller's own."""
+    return service_of(connection).streams.of(connection.scope[VISIT].owner)
 
 
 def vitals_of(connection: HTTPConnection) -> Vitals:

@@ -13,13 +13,12 @@ from tcn_model import InputError, Model
 from tcn_model.arrays import Steps
 from tcn_service.api import json_body
 from tcn_service.api.errors import as_problem
-from tcn_service.api.routing import by_size, encode, service_of
+from tcn_service.api.routing import by_size, encode, service_of, streams_of
 from tcn_service.api.schemas import AppendRequest
 from tcn_service.api.streams import STREAM, make_room_for
 from tcn_service.api.visit import visit_of
 from tcn_service.metrics import FRAMES
 from tcn_service.problems import NotFound, Overloaded, Problem
-from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
 from tcn_service.tally import count_append
 
@@ -46,7 +45,7 @@ def closing_for(problem: Problem) -> tuple[int, str]:
 async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Problem | None:
     tasks = [
         asyncio.create_task(_converse(socket, name, stream)),
-        asyncio.create_task(_watch_for_expiry(service_of(socket), name, stream)),
+        asyncio.create_task(_watch_for_expiry(socket, name, stream)),
     ]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -60,8 +59,8 @@ async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Prob
 
 
 async def _converse(socket: WebSocket, name: str, stream: str) -> None:
-    service, visit = service_of(socket), visit_of(socket)
-    reply, epoch, model = await service.streams.attach(name, stream)
+    streams, visit = streams_of(socket), visit_of(socket)
+    reply, epoch, model = await streams.attach(name, stream)
     while True:
         await socket.send_text(encode(reply).decode())
         visit.release()
@@ -76,7 +75,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
             chunk = await by_size(size, _read_frame, model, frame, stream, reply["offset"])
             chunk.epoch = epoch
             make_room_for(socket, [chunk])
-            reply = await service.streams.append(name, chunk)
+            reply = await streams.append(name, chunk)
         except (Problem, InputError) as error:
             # Closing keeps the frames that were sent behind this one from shifting into its place.
             problem = as_problem(error)
@@ -87,12 +86,12 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
         count_append(name, reply)
 
 
-async def _watch_for_expiry(service: Service, name: str, stream: str) -> None:
+async def _watch_for_expiry(socket: WebSocket, name: str, stream: str) -> None:
     """Raises once the stream is gone. A timeout on each frame would slow every one of them."""
     while True:
-        await asyncio.sleep(min(service.settings.stream_ttl, _LONGEST_CHECK_INTERVAL))
+        await asyncio.sleep(min(service_of(socket).settings.stream_ttl, _LONGEST_CHECK_INTERVAL))
         with suppress(Overloaded):  # a socket that is idle can sit out an outage of the store
-            await service.streams.attach(name, stream)
+            await streams_of(socket).attach(name, stream)
 
 
 def _read_frame(model: Model, frame: Message, stream: str, offset: int) -> Chunk:
@@ -120,6 +119,6 @@ async def _no_such_socket(_: WebSocket) -> None:
 
 
 routes = [
-    WebSocketRoute(f"{STREAM}/ws", stream_socket, name="socket"),
-    WebSocketRoute("/{path:path}", _no_such_socket, name="none"),
+    WebSocketRoute(f"{STREAM}/ws", stream_socket),
+    WebSocketRoute("/{path:path}", _no_such_socket),
 ]

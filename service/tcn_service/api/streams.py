@@ -17,7 +17,7 @@ from tcn_service.api.routing import (
     by_size,
     json_response,
     make_router,
-    service_of,
+    streams_of,
 )
 from tcn_service.api.schemas import (
     AppendManyReply,
@@ -51,12 +51,12 @@ async def append(
 
     The same frames can go over a WebSocket, at this path with `/ws` added.
     """
-    service = service_of(request)
-    model = await service.streams.model_of(name, stream)
+    streams = streams_of(request)
+    model = await streams.model_of(name, stream)
     steps = await by_size(body_size(request), model.reader.read, body.steps)
     chunk = Chunk(stream, model, steps, body.offset, body.every)
     make_room_for(request, [chunk])
-    reply = await service.streams.append(name, chunk)
+    reply = await streams.append(name, chunk)
     count_append(name, reply)
     return json_response(reply)
 
@@ -64,13 +64,13 @@ async def append(
 @direct.post("/v1/models/{name}/streams", response_model=AppendManyReply)
 async def append_to_many(request: Request, name: ModelName, body: AppendManyRequest) -> Response:
     """Append to many streams in one run. Each chunk succeeds or fails on its own."""
-    service = service_of(request)
+    streams = streams_of(request)
     envelopes = await by_size(body_size(request), _read_envelopes, body.chunks)
     named = [one.stream for one in envelopes if not isinstance(one, Unreadable)]
-    models = await service.streams.models_of(name, named)
+    models = await streams.models_of(name, named)
     chunks = await by_size(body_size(request), _read_chunks, envelopes, iter(models))
     make_room_for(request, chunks)
-    outcomes = await service.streams.append_many(name, chunks)
+    outcomes = await streams.append_many(name, chunks)
     results = [
         {"stream": chunk.stream, **outcome.document()} if isinstance(outcome, Problem) else outcome
         for outcome, chunk in zip(outcomes, chunks, strict=True)
@@ -93,7 +93,7 @@ async def open_stream(
     validate({"stream": stream}, NamedStream)
     body = body or OpenRequest()
     read = partial(by_size, body_size(request), _read_opening, body)
-    reply, created = await service_of(request).streams.open(name, stream, body.version, read)
+    reply, created = await streams_of(request).open(name, stream, body.version, read)
     return json_response(reply, HTTPStatus.CREATED if created else HTTPStatus.OK)
 
 
@@ -107,7 +107,7 @@ async def read_stream(
     ] = False,
 ) -> Response:
     """The stream's latest answer, and when it will expire."""
-    response = json_response(await service_of(request).streams.describe(name, stream, history))
+    response = json_response(await streams_of(request).describe(name, stream, history))
     visit_of(request).grow(len(response.body))
     return response
 
@@ -117,7 +117,7 @@ async def read_stream(
 )
 async def close_stream(request: Request, name: ModelName, stream: StreamName) -> Response:
     """Close a stream, and return its last answer."""
-    reply = await service_of(request).streams.close(name, stream)
+    reply = await streams_of(request).close(name, stream)
     return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
 
 

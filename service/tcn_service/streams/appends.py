@@ -12,7 +12,7 @@ from tcn_model.runtime.stepper import Advance
 from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS, MOST_TRACE_POINTS
 from tcn_service.problems import Conflict, NotFound, Overloaded, Problem
 from tcn_service.replies import Reply, answer, answer_by_step
-from tcn_service.streams.state import Commit, LastAppend, StreamState
+from tcn_service.streams.state import Commit, LastAppend, StreamKey, StreamState
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class Append:
             wanted = traced if end in traced else [*traced, *wanted]
         self.advance = Advance(self._cache.key, start, state.history, chunk.steps, wanted)
 
-    def commit(self, name: str, values: Floats) -> Commit:
+    def commit(self, key: StreamKey, values: Floats) -> Commit:
         """`values` is the model's answer to `advance`."""
         chunk, state = self.chunk, self.state
         last = LastAppend(
@@ -62,7 +62,7 @@ class Append:
             values[-1].tobytes() if self._answered else b"",
             values[: self._points].tobytes() if self._points else b"",
         )
-        return Commit((name, chunk.stream), state, chunk.steps, last, self._cache)
+        return Commit(key, state, chunk.steps, last, self._cache)
 
 
 def admit(chunk: Chunk, state: StreamState | None) -> Append | Reply | Problem:

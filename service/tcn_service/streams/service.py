@@ -4,6 +4,7 @@ An append goes: check, compute, check that the result is finite, compare-and-app
 answer. Nothing is stored before the last of these, and a failure drops the stream's cache.
 """
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
@@ -27,7 +28,7 @@ from tcn_service.streams.appends import (
     reply_to,
 )
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.state import Commit, StreamState
+from tcn_service.streams.state import Commit, StreamKey, StreamState
 from tcn_service.streams.store import StreamStore
 from tcn_service.streams.turns import Turns
 from tcn_service.streams.versions import Versions
@@ -50,10 +51,19 @@ class Streams:
         self._store = store
         self._max_window = max_window
         self._turns = Turns()
+        self._prefix = ""
+        self._by_owner = {"": self}
+
+    def of(self, owner: str) -> "Streams":
+        """One owner's streams. No id has a slash, so none can name another owner's."""
+        if owner not in self._by_owner:
+            self._by_owner[owner] = view = copy.copy(self)
+            view._prefix = f"{owner}/"
+        return self._by_owner[owner]
 
     async def model_of(self, name: str, stream: str) -> Model:
         """The version that must read a stream's chunks; the current one, if it is not open."""
-        current, [state] = self._registry.find(name), self._store.recall([(name, stream)])
+        current, [state] = self._registry.find(name), self._store.recall([self._key(name, stream)])
         if current and state and state.version == current.version:
             return current
         [model] = await self.models_of(name, [stream])
@@ -62,7 +72,7 @@ class Streams:
         return model
 
     async def models_of(self, name: str, streams: Sequence[str]) -> list[Model | Problem]:
-        keys, current = [(name, stream) for stream in streams], self._registry.find(name)
+        keys, current = [self._key(name, stream) for stream in streams], self._registry.find(name)
         states = self._store.recall(keys)
         if current and all(state and state.version == current.version for state in states):
             return [current] * len(keys)
@@ -88,7 +98,7 @@ class Streams:
 
         Only the stream's own version of the model can read the history in an opening.
         """
-        key = name, stream
+        key = self._key(name, stream)
         async with self._turns.take([key]):
             [live] = await self._store.read([key])
             model = await self._model(name, live.version if live else version)
@@ -104,7 +114,7 @@ class Streams:
             return await self._latest_answer(model, stream, live) | _terms(live), False
 
     async def describe(self, name: str, stream: str, with_history: bool) -> Reply:
-        async with self._turns.take([(name, stream)]):
+        async with self._turns.take([self._key(name, stream)]):
             state = await self._require(name, stream)
             model = await self._model(name, state.version)
             reply = await self._latest_answer(model, stream, state) | _terms(state)
@@ -114,13 +124,13 @@ class Streams:
 
     async def attach(self, name: str, stream: str) -> tuple[Reply, str, Model]:
         """Where the stream stands, its epoch, and its version of the model."""
-        async with self._turns.take([(name, stream)]):
+        async with self._turns.take([self._key(name, stream)]):
             state = await self._require(name, stream)
             return position(stream, state), state.epoch, await self._model(name, state.version)
 
     async def close(self, name: str, stream: str) -> Reply | None:
-        async with self._turns.take([(name, stream)]):
-            state = await self._store.delete((name, stream))
+        async with self._turns.take([self._key(name, stream)]):
+            state = await self._store.delete(self._key(name, stream))
             if state is None:
                 self._registry.get(name)
                 return None
@@ -140,7 +150,7 @@ class Streams:
         self, name: str, opening: Opening | None, chunk: Chunk, close: bool
     ) -> Reply:
         """In one turn: open afresh if asked, append, and close if asked. A refusal does none."""
-        async with self._turns.take([(name, chunk.stream)]):
+        async with self._turns.take([self._key(name, chunk.stream)]):
             if opening:
                 result = await self._start_with(name, opening, chunk)
             else:
@@ -148,14 +158,14 @@ class Streams:
             if isinstance(result, Problem):
                 raise result
             if close:
-                await self._store.delete((name, chunk.stream))
+                await self._store.delete(self._key(name, chunk.stream))
             return result
 
     async def append_many(
         self, name: str, chunks: Sequence[Chunk | Unreadable]
     ) -> list[Reply | Problem]:
         readable = [chunk for chunk in chunks if isinstance(chunk, Chunk)]
-        keys = {(name, chunk.stream) for chunk in readable}
+        keys = {self._key(name, chunk.stream) for chunk in readable}
         async with self._turns.take(keys):
             if len(keys) == len(chunks):
                 return await self._append_distinct(name, readable)
@@ -195,7 +205,7 @@ class Streams:
 
     async def _admit(self, name: str, chunks: Sequence[Chunk]) -> list[Append | Reply | Problem]:
         """A recalled state is good enough to append to, since the store checks, but no more."""
-        keys = [(name, chunk.stream) for chunk in chunks]
+        keys = [self._key(name, chunk.stream) for chunk in chunks]
         admitted = list(map(admit, chunks, self._store.recall(keys)))
         if doubtful := [at for at, one in enumerate(admitted) if not isinstance(one, Append)]:
             states = await self._store.read([keys[at] for at in doubtful])
@@ -211,7 +221,7 @@ class Streams:
             cost = engine.advance_cost(advances)
             answers = await self._scheduler.submit(engine.advance, advances, cost)
             for append, values in zip(own, answers, strict=True):
-                outcomes[append] = append.commit(name, values)
+                outcomes[append] = append.commit(self._key(name, append.chunk.stream), values)
             for index in overflowed(answers):
                 outcomes[own[index]] = Problem(str(overflow_error(own[index].chunk.place)))
         return [outcomes[append] for append in appends]
@@ -260,13 +270,16 @@ class Streams:
         await self._store.create(commit.key, state, chunk.model.content, replace=True)
         return reply_to(chunk, state)
 
+    def _key(self, name: str, stream: str) -> StreamKey:
+        return name, self._prefix + stream
+
     async def _model(self, name: str, version: str | None) -> Model:
         if version is None:
             return self._registry.get(name)
         return await self._versions.get(name, version)
 
     async def _require(self, name: str, stream: str) -> StreamState:
-        [state] = await self._store.read([(name, stream)])
+        [state] = await self._store.read([self._key(name, stream)])
         if state is None:
             self._registry.get(name)  # an unknown name is the more useful thing to say
             raise not_open(stream)

@@ -12,7 +12,7 @@ from tcn_model.arrays import Steps
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
 
-StreamKey = tuple[str, str]  # the model's name, and the client's id for the stream
+StreamKey = tuple[str, str]  # the model's name, and the stream's id after any owner
 
 
 class LastAppend(NamedTuple):

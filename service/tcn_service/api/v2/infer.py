@@ -4,7 +4,14 @@ from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
-from tcn_service.api.routing import ModelName, body_size, by_size, make_router, service_of
+from tcn_service.api.routing import (
+    ModelName,
+    body_size,
+    by_size,
+    make_router,
+    service_of,
+    streams_of,
+)
 from tcn_service.api.v2 import streams
 from tcn_service.api.v2.framing import InferRoute, frame
 from tcn_service.api.v2.inputs import read_batch
@@ -49,7 +56,7 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
         reply["id"] = body.id
     if body.parameters and (stream := body.parameters.sequence_id):
         values, position = await streams.append(
-            service, name, stream, model, sequences, body.parameters
+            streams_of(request), name, stream, model, sequences, body.parameters
         )
         answers, reply["parameters"] = [values], position
     else:
@@ -65,7 +72,7 @@ async def _model_for(request: Request, name: str, version: str | None, body: Inf
     """A sequence that is under way keeps the version that it began on."""
     stated = body.parameters
     if stated and stated.sequence_id and not stated.sequence_start:
-        model = await service_of(request).streams.model_of(name, stated.sequence_id)
+        model = await streams_of(request).model_of(name, stated.sequence_id)
         if version not in (None, model.version):
             raise NotFound(
                 f"sequence {stated.sequence_id!r} has no version {version!r:.80}; leave the "

@@ -8,14 +8,14 @@ from tcn_service.api.v2.schemas import RequestParameters
 from tcn_service.limits import MOST_TRACE_POINTS, require_at_most
 from tcn_service.problems import NotFound, Problem
 from tcn_service.replies import Reply
-from tcn_service.service import Service
 from tcn_service.streams.appends import Chunk
 from tcn_service.streams.opening import Opening
+from tcn_service.streams.service import Streams
 from tcn_service.tally import count_append
 
 
 async def append(
-    service: Service,
+    streams: Streams,
     name: str,
     stream: str,
     model: Model,
@@ -35,7 +35,7 @@ async def append(
     )
     opening = Opening(parameters.window) if parameters.sequence_start else None
     try:
-        reply = await service.streams.append_between(name, opening, chunk, parameters.sequence_end)
+        reply = await streams.append_between(name, opening, chunk, parameters.sequence_end)
     except NotFound:
         raise NotFound(
             f"sequence {stream!r} is not open: it has expired, has ended or never began; "
