@@ -39,6 +39,10 @@ class Server:
     log: Path
     url: str = ""
 
+    @property
+    def port(self):
+        return int(self.url.rpartition(":")[2])
+
     def wait_for(self, pattern):
         deadline = time.monotonic() + 180
         while not (found := re.search(pattern, self.log.read_text())):

@@ -1,0 +1,214 @@
+"""Large, slow and numerous clients: each is refused or dropped, and the others go on."""
+
+import gzip
+import json
+import time
+import zlib
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed
+
+from tcn_service.limits import MOST_JSON_DEPTH, MOST_STEPS
+from tests.processes import serving
+from tests.service.checks import assert_problem
+from tests.service.operations.calls import (
+    BATCH,
+    CHUNK,
+    PREDICT,
+    STREAMS,
+    attach,
+    client_of,
+    eventually,
+    head,
+    metric,
+    plain_socket,
+    post,
+)
+
+MIB = 2**20
+PADDED = json.dumps(BATCH).encode().ljust(MIB)
+WIDE_STEPS = [[1.5, 1]] * 10_000  # whose answers are far more than a socket's buffers hold
+
+
+@pytest.fixture(scope="module")
+def server(light_models):
+    limits = ["--max-body-bytes", 2 * MIB, "--max-pending-bytes", 2 * MIB, "--client-timeout", 1]
+    with serving("serve", light_models, *limits) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def patient(light_models):
+    with serving("serve", light_models, "--max-pending-bytes", 2 * MIB) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    with client_of(server) as opened:
+        yield opened
+
+
+def close_code(socket):
+    with pytest.raises(ConnectionClosed) as closed:
+        socket.recv(timeout=30)
+    return closed.value.rcvd.code
+
+
+def frame_head(size):
+    """A binary frame's, with a mask that changes nothing."""
+    return b"\x82\xff" + size.to_bytes(8) + bytes(4)
+
+
+@pytest.mark.parametrize(("coding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_a_compressed_body_is_read_and_held_to_the_limit(client, coding, pack):
+    def send(content):
+        return client.post(PREDICT, content=content, headers={"Content-Encoding": coding})
+
+    assert send(pack(PADDED)).json() == client.post(PREDICT, json=BATCH).json()
+    assert_problem(send(pack(PADDED * 3)), 413, "the inflated body is larger")
+    assert_problem(send(PADDED), 422, f"not {coding} data")
+
+
+def test_a_body_is_refused_on_its_stated_length_before_it_is_sent(server):
+    with plain_socket(server) as link:
+        link.sendall(head(PREDICT, 3 * MIB))
+        assert link.recv(999).startswith(b"HTTP/1.1 413")
+
+
+def test_nesting_at_any_depth_is_a_422(client):
+    for depth in [300, *range(MOST_JSON_DEPTH - 90, MOST_JSON_DEPTH + 2, 7), 10**5]:
+        for opening, closing in ["[]", ('{"a":', "}")]:
+            nested = opening * depth + "1" + closing * depth
+            for field in ("sequences", "top_k"):
+                assert_problem(client.post(PREDICT, content=f'{{"{field}":{nested}}}'), 422)
+    assert_problem(client.post(PREDICT, content=nested), 422, f"{MOST_JSON_DEPTH:,} levels")
+
+
+def test_too_many_steps_are_refused(patient):
+    steps = np.zeros((MOST_STEPS + 1, 3), np.int8)
+    tensor = {"name": "sequences", "datatype": "INT8", "shape": [1, *steps.shape]}
+    text = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": steps.size}}]})
+    with client_of(patient) as client:
+        response = client.post(
+            "/v2/models/last/infer",
+            content=text.encode() + steps.tobytes(),
+            headers={"Inference-Header-Content-Length": str(len(text))},
+        )
+    assert (response.status_code, "10,000,000 steps" in response.text) == (413, True)
+
+
+def test_endless_headers_are_cut_short(server):
+    with plain_socket(server) as link:
+        link.sendall(b"GET /healthz HTTP/1.1\r\n" + b"a: b\r\n" * 11_000)
+        assert link.recv(999).startswith(b"HTTP/1.1 431")
+
+
+def test_large_requests_share_a_budget_that_leaves_room_for_small_ones(patient):
+    with client_of(patient) as client:
+        client.put(f"{STREAMS}/crowded")
+        with plain_socket(patient) as link:
+            link.sendall(head(PREDICT, 3 * MIB))
+            assert client.post(PREDICT, content=PADDED).is_success  # a promise holds nothing
+            link.sendall(PADDED * 2)
+            eventually(lambda: metric(client, "tcn_pending_bytes") >= 2 * MIB)
+            for refused in (
+                client.post(PREDICT, content=PADDED),
+                client.post(PREDICT, content=iter([PADDED])),
+                client.post(
+                    PREDICT, content=gzip.compress(PADDED), headers={"Content-Encoding": "gzip"}
+                ),
+                client.post("/v1/models/wide/predict", json={"sequences": [WIDE_STEPS[:99]]}),
+            ):
+                assert_problem(refused, 503, "--max-pending-bytes")
+                assert refused.headers["retry-after"] == "1"
+            with attach(patient, f"{STREAMS}/crowded") as socket:
+                socket.recv()
+                with suppress(ConnectionClosed):
+                    socket.send(bytes(12 * 10**5))
+                assert close_code(socket) == 4503
+            assert client.post(PREDICT, json=BATCH).is_success
+            assert client.post(f"{STREAMS}/crowded", json=CHUNK).json()["offset"] == 1
+        eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
+        assert client.post(PREDICT, content=PADDED.ljust(5 * MIB)).is_success  # alone, any fits
+
+
+def test_a_frame_past_the_limit_closes_its_socket(server, client):
+    client.put(f"{STREAMS}/large")
+    with attach(server, f"{STREAMS}/large") as socket:
+        socket.recv()
+        socket.send(bytes(12 * 10**5))
+        assert json.loads(socket.recv())["offset"] == 10**5
+        with suppress(ConnectionClosed):
+            socket.send(bytes(3 * MIB))
+        assert close_code(socket) == 1009
+
+
+def test_slow_senders_are_dropped_and_idle_ones_are_not(server, client):
+    for stream in ("slow", "idle"):
+        client.put(f"{STREAMS}/{stream}")
+    with ExitStack() as stack:
+        silent, in_headers, in_body, idle = (
+            stack.enter_context(plain_socket(server)) for _ in range(4)
+        )
+        in_frame = stack.enter_context(attach(server, f"{STREAMS}/slow"))
+        idle_socket = stack.enter_context(attach(server, f"{STREAMS}/idle"))
+        in_frame.recv(), idle_socket.recv()
+        post(idle, PREDICT, BATCH)
+        in_headers.sendall(b"GET /healthz HTTP/1.1\r\na: ")
+        in_body.sendall(head(PREDICT, 1000))
+        in_frame.socket.sendall(frame_head(MIB) + bytes(99))
+
+        def steady():
+            for start in range(0, MIB, 2**16):
+                time.sleep(0.2)
+                for link in (in_headers, in_body) if start < 2**18 else ():
+                    link.sendall(b"1")
+                yield PADDED[start : start + 2**16]
+
+        assert client.post(PREDICT, content=steady()).is_success
+        assert silent.recv(999) == b""
+        for link in (in_headers, in_body):
+            assert link.recv(999).startswith(b"HTTP/1.1 408")
+        assert close_code(in_frame) == 4408
+
+        idle_socket.send(json.dumps(CHUNK))
+        assert json.loads(idle_socket.recv())["offset"] == 1
+        idle.recv(9999)
+        post(idle, PREDICT, BATCH)
+        assert idle.recv(999).startswith(b"HTTP/1.1 200")
+
+
+def test_a_reply_that_is_not_read_counts_until_its_client_is_dropped(server, client):
+    dropped = metric(client, "tcn_stalled_connections_total")
+    with plain_socket(server) as link:
+        post(link, "/v1/models/wide/predict", {"sequences": [WIDE_STEPS]})
+        assert link.recv(12) == b"HTTP/1.1 200"
+        assert_problem(client.post(PREDICT, content=PADDED), 503)
+        eventually(lambda: metric(client, "tcn_stalled_connections_total") == dropped + 1)
+        assert client.post(PREDICT, content=PADDED).is_success
+
+
+def test_a_socket_that_is_not_read_stops_taking_frames_and_is_dropped(server, client):
+    path, dropped = "/v1/models/wide/streams/deaf", metric(client, "tcn_stalled_connections_total")
+    client.put(path)
+    with attach(server, path, sock=plain_socket(server), max_queue=1, close_timeout=0) as socket:
+        for _ in range(300):
+            socket.send(json.dumps({"steps": WIDE_STEPS[:100], "every": 1}))
+        eventually(lambda: metric(client, "tcn_stalled_connections_total") == dropped + 1)
+        assert 0 < client.get(path).json()["offset"] < 100 * 150
+        eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
+
+
+def test_past_the_limit_of_connections_only_health_is_answered(light_models):
+    with serving("serve", light_models, "--max-connections", 2) as server:
+        with client_of(server) as first, client_of(server) as second, client_of(server) as third:
+            assert first.get("/v1/models").is_success
+            assert second.get("/v1/models").is_success
+            assert_problem(third.get("/v1/models"), 503, "--max-connections")
+            assert third.get("/healthz").is_success
+            assert first.get("/v1/models").is_success
+        with client_of(server) as later:
+            eventually(lambda: later.get("/v1/models").is_success)

@@ -1,0 +1,89 @@
+"""Several processes behind one port."""
+
+import os
+import signal
+import socket
+from contextlib import ExitStack
+
+import pytest
+
+from tests.commands import refusal
+from tests.processes import TCN, run, serving
+from tests.service.operations.calls import (
+    BATCH,
+    CHUNK,
+    PREDICT,
+    STREAMS,
+    client_of,
+    eventually,
+    log_lines,
+    metric,
+)
+
+
+def test_they_need_a_shared_store(light_models):
+    said = refusal("serve", light_models, "--workers", 2)
+    assert "--state-url" in said
+
+
+def test_a_worker_that_cannot_load_stops_the_server_with_its_reason(tmp_path, empty_store):
+    options = ["--workers", 2, "--state-url", empty_store.url, "--port", 0]
+    said = run(TCN, "serve", tmp_path, *options, check=False).stderr
+    assert said.count("holds no .onnx file") == 1
+    assert "Serving" not in said
+
+
+def test_two_share_streams_and_counts_and_one_that_dies_is_replaced(light_models, empty_store):
+    def one_client_for_each_worker():
+        clients = {}
+        while len(clients) < 2:
+            client = stack.enter_context(client_of(server))
+            id_ = client.get("/healthz").headers["x-request-id"]
+            server.wait_for(f'"{id_}"')
+            [line] = [line for line in log_lines(server) if line.get("request_id") == id_]
+            clients[line["pid"]] = client
+        return clients
+
+    def predictions(client):
+        return metric(client, "tcn_requests_total", route="predict", status="200")
+
+    options = ["--workers", 2, "--state-url", empty_store.url, "--access-log"]
+    with serving("serve", light_models / "last.onnx", *options) as server, ExitStack() as stack:
+        (doomed, first), (_, second) = one_client_for_each_worker().items()
+        first.put(f"{STREAMS}/a")
+        totals = []
+        for offset, client in enumerate([first, second, second] * 5, 1):
+            assert client.post(f"{STREAMS}/a", json=CHUNK).json()["offset"] == offset
+            client.post(PREDICT, json=BATCH)
+            totals.append(predictions(client))
+        assert totals == sorted(totals)
+        for client in (first, second):
+            eventually(lambda client=client: predictions(client) == 15)
+            assert metric(client, "tcn_predictions_total") == 30
+            assert metric(client, "tcn_request_seconds_count", route="append") == 15
+            assert metric(client, "tcn_workers") == 2
+        eventually(lambda: metric(first, "tcn_open_streams") == 1)
+
+        os.kill(doomed, signal.SIGKILL)
+        server.wait_for("took its place")
+        survivors = one_client_for_each_worker()
+        assert [predictions(client) for client in survivors.values()] == [15, 15]
+        eventually(lambda: metric(second, "tcn_workers") == 2)
+
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+        for pid in survivors:
+            with pytest.raises(ProcessLookupError):
+                os.kill(pid, 0)
+
+
+def test_they_stop_when_their_supervisor_is_killed(light_models, empty_store, tmp_path):
+    def is_closed():
+        with socket.socket() as link:
+            return link.connect_ex(("127.0.0.1", server.port)) != 0
+
+    options = ["--workers", 2, "--state-url", empty_store.url]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with serving("serve", light_models / "last.onnx", *options, env=environment) as server:
+        server.process.kill()
+        eventually(is_closed)
