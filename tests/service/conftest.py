@@ -45,6 +45,11 @@ def empty_store(tmp_path):
         yield store.ready()
 
 
+@pytest.fixture(params=["in_memory", "with_store"])
+def state_url(request):
+    return request.getfixturevalue("empty_store").url if request.param == "with_store" else None
+
+
 @pytest.fixture
 def client(server):
     with httpx.Client(base_url=f"{server.url}/v1/models", timeout=60) as opened:

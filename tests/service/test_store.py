@@ -36,14 +36,13 @@ async def sweep_all(store):
     return sweeps
 
 
-@pytest.fixture(params=["memory", "shared"])
-def play(request):
+@pytest.fixture
+def play(state_url):
     """Runs a scenario on an empty store, with a second view of it, as another replica has."""
-    url = request.getfixturevalue("empty_store").url if request.param == "shared" else None
 
     async def run(scenario, limits):
-        here = SharedStore(url, limits) if url else MemoryStore(limits)
-        there = SharedStore(url, limits) if url else here
+        here = SharedStore(state_url, limits) if state_url else MemoryStore(limits)
+        there = SharedStore(state_url, limits) if state_url else here
         async with aclosing(here), aclosing(there):
             await scenario(here, there)
 

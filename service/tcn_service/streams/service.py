@@ -73,19 +73,22 @@ class Streams:
 
     async def models_of(self, name: str, streams: Sequence[str]) -> list[Model | Problem]:
         keys, current = [self._key(name, stream) for stream in streams], self._registry.find(name)
-        states = self._store.recall(keys)
-        if current and all(state and state.version == current.version for state in states):
-            return [current] * len(keys)
-        versions = [state.version if state else None for state in await self._store.read(keys)]
-        if not any(versions):  # so that an unknown name refuses the whole request
+        doubtful = {
+            key
+            for key, state in zip(keys, self._store.recall(keys), strict=True)
+            if not (current and state and state.version == current.version)
+        }
+        states = zip(doubtful, await self._store.read([*doubtful]) if doubtful else (), strict=True)
+        versions = {key: state.version for key, state in states if state}
+        if not versions:  # so that an unknown name refuses the whole request
             return [self._registry.get(name)] * len(keys)
         models: dict[str | None, Model | Problem] = {}
-        for version in set(versions):
+        for version in {None, *versions.values()}:
             try:
                 models[version] = await self._model(name, version)
             except Problem as problem:
                 models[version] = problem
-        return [models[version] for version in versions]
+        return [models[versions.get(key)] for key in keys]
 
     async def open(
         self,

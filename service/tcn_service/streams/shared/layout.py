@@ -16,7 +16,7 @@ from tcn_service.streams.state import Commit, LastAppend, StreamState
 FORMAT = 1
 _RING_MARK = b"s"
 
-Arguments = tuple[bytes | int, ...]
+Arguments = tuple[bytes, ...]
 
 
 class Outcome(IntEnum):
@@ -49,8 +49,8 @@ def write_state(state: StreamState) -> Arguments:
         "reserved": state.reserved,
     }
     ring = _RING_MARK + np.roll(steps, state.offset - len(steps), axis=0).tobytes()
-    last = state.last
-    return orjson.dumps(terms), position(state), last.answer, last.trace, ring, state.size
+    last, size = state.last, b"%d" % state.size
+    return orjson.dumps(terms), position(state), last.answer, last.trace, ring, size
 
 
 def write_commit(commit: Commit) -> Arguments:
@@ -68,8 +68,8 @@ def write_commit(commit: Commit) -> Arguments:
         _position(state.epoch, end, last),
         last.answer,
         last.trace,
-        commit.growth,
-        len(_RING_MARK) + place * step_bytes,
+        b"%d" % commit.growth,
+        b"%d" % (len(_RING_MARK) + place * step_bytes),
         content[:room],
         content[room:],
     )

@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import struct
 from collections import deque
 from collections.abc import Sequence
 from importlib.resources import files
 from itertools import chain, islice
 from time import monotonic
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.commands.core import AsyncScript
 from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from tcn_model import TCNError
@@ -45,6 +48,8 @@ class Results(NamedTuple):
 class Link:
     def __init__(self, url: str, limits: StoreLimits) -> None:
         try:
+            if "@" in url and "@" not in urlsplit(url).netloc:
+                raise ValueError("a part of the password would pass for the host, and be logged")
             self.client = Redis.from_url(
                 url,
                 protocol=2,
@@ -68,17 +73,21 @@ class Link:
         source = f"#!lua flags={flags}\n{_OPERATIONS}return for_each_item({name}, {width})\n"
         return Operation(self, name, self.client.register_script(source))
 
-    async def run(self, name: str, script: Any, items: Sequence[Arguments]) -> Results:
+    async def run(self, name: str, script: AsyncScript, items: Sequence[Arguments]) -> Results:
         if monotonic() < self._paused_until:
             raise Overloaded(_UNAVAILABLE)
+        # As two strings, since the client takes longer over each argument than the store does.
+        arguments = list(chain.from_iterable(items))
+        lengths = struct.pack(f"<{len(arguments)}I", *map(len, arguments))
         try:
-            results = Results(*await script(args=[*self._limits, *chain.from_iterable(items)]))
+            results = Results(*await script(args=[*self._limits, lengths, b"".join(arguments)]))
         except (RedisError, OSError) as error:
             if not isinstance(error, ResponseError):
                 self._paused_until = monotonic() + _PAUSE
-            if self._faults.get(name) != str(error):
-                self._faults[name] = str(error)
-                log.error("The store of streams failed to %s: %s", name, error)
+            fault = str(error).partition(", with args")[0]  # an unknown command is quoted back
+            if self._faults.get(name) != fault:
+                self._faults[name] = fault
+                log.error("The store of streams failed to %s: %s", name, fault)
             raise Overloaded(
                 _FULL if isinstance(error, OutOfMemoryError) else _UNAVAILABLE
             ) from None
@@ -95,7 +104,7 @@ class _Call(NamedTuple):
 class Operation:
     """As in the scheduler, a round trip takes whatever queued during the last one."""
 
-    def __init__(self, link: Link, name: str, script: Any) -> None:
+    def __init__(self, link: Link, name: str, script: AsyncScript) -> None:
         self._link = link
         self._name = name
         self._script = script
@@ -109,7 +118,7 @@ class Operation:
             self._draining = asyncio.create_task(self._drain())
         return call.done
 
-    async def one(self, *arguments: bytes | int) -> Any:
+    async def one(self, *arguments: bytes) -> Any:
         return (await self([arguments])).each[0]
 
     async def _drain(self) -> None:

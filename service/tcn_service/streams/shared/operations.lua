@@ -8,8 +8,8 @@
 --   tcn:models      their ids, each scored by the last expiry of any stream on it
 --
 -- No key has a time to live, which keeps them all from the volatile-* eviction policies.
--- ARGV is three limits, then a fixed number of arguments for each item. `link.py` adds a last line
--- that names the operation.
+-- `link.py` adds a last line that names the operation. ARGV is three limits, the lengths of all the
+-- items' arguments as uint32, and those arguments end to end.
 
 local ttl, most_streams, most_bytes = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local time = redis.call('TIME')
@@ -34,12 +34,12 @@ local function remove(id)
   redis.call('ZREM', 'tcn:streams', id)
 end
 
--- A live stream's record; or just its expiry, if the caller knows its position already.
+-- A live stream's record; or just DONE, if the caller knows its position already.
 local function read(id, known)
   local expiry, position, terms, answer, trace = unpack(
     redis.call('HMGET', 'tcn:stream:' .. id, 'expiry', 'position', 'terms', 'answer', 'trace'))
   if not expiry or tonumber(expiry) <= now then return MISSING end
-  if position == known then return {expiry} end
+  if position == known then return DONE end
   local ring = redis.call('GET', 'tcn:steps:' .. id)
   -- Writing to a ring that was evicted pads it with zeros, which must not pass for steps.
   if not ring or ring:sub(1, 1) ~= 's' then return MISSING end
@@ -116,9 +116,14 @@ local function sweep(most)
 end
 
 local function for_each_item(operation, width)
-  local results = {}
-  for first = 4, #ARGV, width do
-    results[#results + 1] = operation(unpack(ARGV, first, first + width - 1))
+  local lengths, content, form = ARGV[4], ARGV[5], '<' .. string.rep('I4', width)
+  local results, taken = {}, 0
+  for first = 1, #lengths, 4 * width do
+    local item = {struct.unpack(form, lengths, first)}
+    for index = 1, width do
+      item[index], taken = content:sub(taken + 1, taken + item[index]), taken + item[index]
+    end
+    results[#results + 1] = operation(unpack(item, 1, width))
   end
   for model in pairs(models_in_use) do
     redis.call('ZADD', 'tcn:models', 'GT', renewed, model)

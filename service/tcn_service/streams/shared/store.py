@@ -35,7 +35,7 @@ class SharedStore:
         self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
     ) -> StreamState:
         model = identifier(key[0], state.version)
-        item = identifier(*key), int(replace), *layout.write_state(state), model
+        item = identifier(*key), b"%d" % replace, *layout.write_state(state), model
         renewed, [outcome] = await self._create([(*item, b"")])
         if outcome == Outcome.NEEDS_MODEL:
             # Many streams may open at once on a new version; one of them sends its file.
@@ -92,17 +92,17 @@ class SharedStore:
 
     async def sweep(self) -> Sweep:
         dropped = self._copies.sweep(time.time())
-        expired, open_streams, examined = await self._sweep.one(SWEEP_SIZE)
+        expired, open_streams, examined = await self._sweep.one(b"%d" % SWEEP_SIZE)
         return Sweep(expired, open_streams, max(dropped, examined) < SWEEP_SIZE)
 
     async def aclose(self) -> None:
         await self._link.client.aclose()
 
     def _refresh(self, key: StreamKey, copy: StreamState | None, record: Any) -> StreamState | None:
-        if not record:
+        if record == Outcome.MISSING:
             self._copies.pop(key)
             return None
-        if len(record) == 1:  # it is where the copy says, so the copy's cache still holds
+        if record == Outcome.DONE:  # it is where the copy says, so the copy's cache holds
             return copy
         return self._keep(key, layout.read_state(record))
 
