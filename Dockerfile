@@ -1,27 +1,43 @@
+# Targets: serve (the default), cuda and train. docs/deployment.md describes them.
 ARG PYTHON_IMAGE=python:3.11-slim
 
-FROM ${PYTHON_IMAGE} AS base
-ENV PATH=/opt/tcn/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
-RUN python3 -m venv /opt/tcn \
-    && useradd --create-home --uid 10001 tcn \
-    && install -d -o tcn /models
+FROM ${PYTHON_IMAGE} AS install
+ENV PATH=/opt/tcn/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt
 COPY pyproject.toml constraints.txt README.md /source/
 COPY model /source/model
 COPY service /source/service
-RUN pip install --constraint /source/constraints.txt /source
+RUN python3 -m venv /opt/tcn && pip install /source
+
+FROM install AS install-cuda
+RUN pip install "/source[cuda]"
+
+FROM install AS install-train
+RUN pip install "/source[train]"
+
+FROM ${PYTHON_IMAGE} AS runtime
+ENV PATH=/opt/tcn/bin:$PATH PYTHONUNBUFFERED=1
+RUN useradd --create-home --uid 10001 tcn && install -d -o tcn -g tcn /models
+# By number, so that Kubernetes can tell that it is not root.
+USER 10001
 WORKDIR /models
 ENTRYPOINT ["tcn"]
 
-FROM base AS train
-RUN pip install --constraint /source/constraints.txt "/source[train]"
-USER tcn
+FROM runtime AS train
+COPY --from=install-train /opt/tcn /opt/tcn
 CMD ["train", "--help"]
 
-FROM base AS serve
-USER tcn
-# Inside the container only. Publish the port on the host's loopback, as docker-compose.yml does.
+FROM runtime AS server
+# On this address, it won't start without TCN_API_KEYS or TCN_ALLOW_ANONYMOUS.
 ENV TCN_HOST=0.0.0.0 TCN_PORT=8000
 EXPOSE 8000
-HEALTHCHECK --interval=10s --start-period=20s \
-    CMD ["python", "-c", "import os, urllib.request as web; web.urlopen(f'http://127.0.0.1:{os.environ[\"TCN_PORT\"]}/readyz')"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["python", "-c", "import os, urllib.request as web; web.build_opener(web.ProxyHandler({})).open(f'http://127.0.0.1:{os.environ[\"TCN_PORT\"]}/readyz')"]
 CMD ["serve", "/models"]
+
+FROM server AS cuda
+ENV TCN_PROVIDER=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY --from=install-cuda /opt/tcn /opt/tcn
+
+FROM server AS serve
+ENV TCN_PROVIDER=cpu
+COPY --from=install /opt/tcn /opt/tcn
