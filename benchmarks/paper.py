@@ -70,7 +70,8 @@ def mnist(folder: Path, permuted: bool, epochs: int) -> Result:
     if permuted:
         images = images[:, np.random.default_rng(0).permutation(784)]
     settings = (
-        f"--levels 8 --batch-size 64 --optimizer muon --learning-rate 0.004 --epochs {epochs}"
+        "--levels 8 --batch-size 64 --optimizer muon --weight-spread 0.06 "
+        f"--learning-rate 0.003 --epochs {epochs}"
     )
     model, method = train(folder, settings, X=images[:60_000], y=digits[:60_000])
     labels = []
@@ -101,9 +102,11 @@ def adding(folder: Path, length: int = 600, updates: int = 8000) -> Result:
         recipe="paper", width=24, kernel_size=8, optimizer="muon", schedule="one-cycle"
     )
     recipe = choose_recipe(options, Task(sequences=1, steps=length, longest=length, channels=2))
-    unscaled = Scaling(ChannelStatistics(mean=(0, 0), spread=(1, 1)), gaps=False)
-    trunk = Trunk(unscaled, [recipe.width] * 8, recipe.kernel_size, recipe.norm)
+    scaling = Scaling(ChannelStatistics(mean=(0.5, 0), spread=(0.29, 0.1)), gaps=False)
+    trunk = Trunk(scaling, [recipe.width] * 8, recipe.kernel_size, recipe.norm)
+    trunk.draw_weights(0.08)
     network = Classifier(trunk, [(0, "last")], torch.nn.Linear(recipe.width, 1))
+    torch.nn.init.ones_(network.head.bias)  # the mean sum
     optimizers = Optimizers(network, recipe)
     for update in range(updates):
         *inputs, sums = draw(32)
@@ -123,7 +126,7 @@ def copy_memory(folder: Path, wait: int = 1000) -> Result:
 
     settings = (
         "--levels 8 --width 10 --kernel-size 8 --clip 1 --batch-size 16 "
-        "--optimizer muon --learning-rate 0.003 --epochs 5 --shape continuous"
+        "--optimizer muon --weight-spread 0.12 --epochs 5 --shape continuous"
     )
     model, method = train(folder, settings, **draw(10_000, seed=0))
     return f"{score(model, **draw(1000, seed=1))['log_loss']:.1e}", method
@@ -147,7 +150,7 @@ def chorales(folder: Path) -> Result:
 
     settings = (
         "--levels 2 --width 150 --kernel-size 3 --dropout 0.5 --clip 0.4 --batch-size 2 "
-        "--epochs 40 --shape continuous"
+        "--optimizer muon --learning-rate 0.001 --epochs 40 --shape continuous"
     )
     model, method = train(folder, settings, **next_frames("train", "valid"))
     return f"{88 * score(model, **next_frames('test'))['log_loss']:.2f}", method
@@ -179,8 +182,8 @@ def speed(folder: Path, count: int = 640) -> Result:
 
 
 TASKS: dict[str, tuple[str, str, Callable[[Path], Result]]] = {
-    "mnist": ("Sequential MNIST, accuracy", "99.0%", partial(mnist, permuted=False, epochs=10)),
-    "permuted": ("Permuted MNIST, accuracy", "97.2%", partial(mnist, permuted=True, epochs=14)),
+    "mnist": ("Sequential MNIST, accuracy", "99.0%", partial(mnist, permuted=False, epochs=8)),
+    "permuted": ("Permuted MNIST, accuracy", "97.2%", partial(mnist, permuted=True, epochs=10)),
     "adding": ("Adding, T=600, squared error", "5.8e-5", adding),
     "copy": ("Copy memory, T=1000, loss", "3.5e-5", copy_memory),
     "chorales": ("JSB Chorales, loss a frame", "8.10", chorales),

@@ -41,7 +41,9 @@ def test_small_shapes_keep_their_steps_and_train(norm, kernel_size, batch, time)
 
 
 def test_weight_norm_keeps_the_papers_initialisation_through_a_copy():
-    trunk = copy.deepcopy(make_trunk([64, 64], 7, "weight"))
+    trunk = make_trunk([64, 64], 7, "weight")
+    trunk.draw_weights(0.01)
+    trunk = copy.deepcopy(trunk)
     assert trunk.blocks[1].first.convolution.weight.std().item() == pytest.approx(0.01, rel=0.05)
 
 

@@ -45,6 +45,9 @@ def make_options(
     tied_weights: Annotated[
         bool, _network("With --next-token: score tokens by their embeddings.", "--tied-weights")
     ] = False,
+    weight_spread: Annotated[
+        float | None, _network("The standard deviation that the weights start with.")
+    ] = None,
     epochs: Annotated[int | None, _fitting("Passes over the data.")] = None,
     batch_size: Annotated[int | None, _fitting("Sequences in each update.")] = None,
     optimizer: Annotated[OptimizerName | None, _fitting("How gradients become updates.")] = None,

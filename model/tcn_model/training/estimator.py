@@ -38,6 +38,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         kernel_size: int | None = None,
         readout: Literal["last", "pooled"] | None = None,
         filters: int | None = None,
+        weight_spread: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         optimizer: OptimizerName | None = None,

@@ -19,7 +19,7 @@ from tcn_model.spec import ChannelStatistics, Description
 UNKNOWN_TOKEN = "<unknown>"
 MOST_TOKENS = 20_000
 
-_FLAG_SPREAD = 0.5
+_LEAST_FLAG_SPREAD = 0.1
 
 
 class Batch(NamedTuple):
@@ -113,8 +113,8 @@ def _measure_channels(dataset: Dataset) -> ChannelStatistics:
         if not len(values):
             raise DataError(f"channel {name!r} has no values, only gaps")
         means.append(float(values.mean()))
-        if ((values == 0) | (values == 1)).all():  # scaled, a rare flag would be an outlier
-            spreads.append(_FLAG_SPREAD)
+        if ((values == 0) | (values == 1)).all():  # or a rare flag would be a wild outlier
+            spreads.append(max(float(values.std()), _LEAST_FLAG_SPREAD))
         else:  # a constant channel has no spread to divide by
             spreads.append(float(np.float32(values.std())) or max(abs(means[-1]), 1.0))
     return ChannelStatistics(mean=tuple(means), spread=tuple(spreads))

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
+from torch.nn.utils.parametrize import is_parametrized
 
 from tcn_model.spec import ChannelStatistics, Reduction
 from tcn_model.training.recipes import Norm, receptive_field
-
-PAPER_WEIGHT_SPREAD = 0.01
 
 
 class Scaling(nn.Module):
@@ -68,8 +67,6 @@ class CausalLayer(nn.Module):
         self.batch_norm = MaskedBatchNorm(width) if norm == "batch" else None
         self.dropout = dropout
         if norm == "weight":
-            # In this order: weight norm takes its scale and direction from the weights it finds.
-            nn.init.normal_(self.convolution.weight, std=PAPER_WEIGHT_SPREAD)
             weight_norm(self.convolution)
 
     def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
@@ -99,8 +96,6 @@ class ResidualBlock(nn.Module):
         self.shortcut: nn.Module = nn.Identity()
         if inputs != width:
             self.shortcut = nn.Conv1d(inputs, width, kernel_size=1)
-            if norm == "weight":
-                nn.init.normal_(self.shortcut.weight, std=PAPER_WEIGHT_SPREAD)
 
     def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
         return self._join(self.second(self.first(x, real), real), x)
@@ -144,6 +139,17 @@ class Trunk(nn.Module):
         for block in self._blocks:
             x = self._narrowed(block(x, real))
         return [as_rows(x)]
+
+    @torch.no_grad()
+    def draw_weights(self, spread: float) -> None:
+        """Start every convolution from N(0, spread), with no bias to drown so small a signal."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv1d):
+                drawn = spread * torch.randn_like(layer.weight)
+                # Assigned, because weight norm would compute over a change that is made in place.
+                layer.weight = drawn if is_parametrized(layer) else nn.Parameter(drawn)
+                if layer.bias is not None:
+                    layer.bias.zero_()
 
     def last_step(self, sequences: Tensor, lengths: Tensor) -> Tensor:
         """The output at each sequence's last step, from only the steps that it depends on."""

@@ -35,6 +35,7 @@ class Options(Frozen):
     readout: Literal["last", "pooled"] | None = None
     filters: int | None = Field(None, ge=0, le=20_000)
     tied_weights: bool = False
+    weight_spread: float | None = Field(None, gt=0, le=10)
     epochs: int | None = Field(None, ge=1)
     batch_size: int | None = Field(None, ge=1)
     optimizer: OptimizerName | None = None
@@ -59,6 +60,7 @@ class Recipe(Frozen):
     filters: int = 0
     linear_fallback: bool = False
     tied_weights: bool
+    weight_spread: float | None = None
     epochs: int
     final_epochs: int = 0  # the last of `epochs`, in which the validation data is trained on too
     check_every: int = 1  # epochs
@@ -115,6 +117,7 @@ _RECIPES: dict[RecipeName, dict[str, Any]] = {
         "kernel_size": 7,
         "readout": "last",
         "norm": "weight",
+        "weight_spread": 0.01,
         "optimizer": "adam",
         "learning_rate": 0.002,
         "schedule": "constant",

@@ -160,4 +160,6 @@ def build_network(description: Description, recipe: Recipe) -> Classifier:
             head.weight = encoder.weight
     widths, kernel_size = [recipe.width] * recipe.levels, recipe.kernel_size
     trunk = Trunk(encoder, widths, kernel_size, recipe.norm, recipe.dropout, recipe.mixed_precision)
+    if recipe.weight_spread:
+        trunk.draw_weights(recipe.weight_spread)
     return Classifier(trunk, [(0, reduction) for reduction in reductions], head)
