@@ -11,7 +11,7 @@ import pyarrow as pa
 from tcn_model.errors import DataError
 
 PARQUET = b"PAR1"
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Source:
         return cls(name, lambda: pa.BufferReader(copy), most_bytes=most_bytes)
 
     def unpacked(self) -> "Source":
-        if not self.starts_with(_GZIP):
+        if not self.starts_with(GZIP):
             return self
         unpacking = replace(self, open=lambda: pa.CompressedInputStream(self.open(), "gzip"))
         if self.most_bytes is None and not unpacking.starts_with(PARQUET):  # which must seek

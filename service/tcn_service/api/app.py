@@ -20,6 +20,7 @@ from tcn_service.api.openapi import description
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.framing import JSON_LENGTH
 from tcn_service.service import Service
+from tcn_service.uploads import Unpacker
 from tcn_service.vitals import Vitals
 
 _DESCRIPTION = """
@@ -37,7 +38,8 @@ def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
         async with service.running():
-            yield {"service": service, "vitals": vitals}
+            unpacker = Unpacker(service.settings.max_body_bytes)
+            yield {"service": service, "vitals": vitals, "unpacker": unpacker}
 
     app = FastAPIOffline(
         title="tcn-service",

@@ -1,15 +1,10 @@
 """The batch route."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from fastapi import Request, Response
 from numpy.lib.format import MAGIC_PREFIX
 
 from tcn_model import Model
-from tcn_model.arrays import Floats, Steps
-from tcn_model.data.files import read_content
-from tcn_model.data.guide import Guide
+from tcn_model.arrays import Floats
 from tcn_service.api.routing import (
     DataFile,
     DataFileRoute,
@@ -26,16 +21,9 @@ from tcn_service.limits import MOST_SEQUENCES, require_at_most
 from tcn_service.predictor import classify
 from tcn_service.replies import Reply, answer, answer_by_step
 from tcn_service.tally import count_batch
+from tcn_service.uploads import Batch, Unpacker, is_packed, read_file
 
 router = make_router("Batches", DataFileRoute)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    sequences: list[Steps]
-    locate: Callable[[int], str] = "sequences[{}]".format
-    ids: list[str] | None = None
-    warnings: tuple[str, ...] = ()
 
 
 @router.post("/v1/models/{name}/predict", response_model=PredictReply)
@@ -47,13 +35,10 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     service = service_of(request)
     model = service.registry.get(name)
     if isinstance(body, DataFile):
-        most_bytes = service.settings.max_body_bytes
-        # Only an array's size tells how long it will take; any other file may be packed.
-        size = len(body.content) if body.content.startswith(MAGIC_PREFIX) else most_bytes
-        batch = await by_size(size, _read_file, model, body.content, most_bytes)
+        batch = await _read_file(request, model, body.content)
         visit_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
     else:
-        batch = _Batch(
+        batch = Batch(
             await by_size(body_size(request), model.reader.read_sequences, body.sequences)
         )
 
@@ -68,15 +53,18 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     return await by_size(size, _respond, name, model, batch, answers, body.top_k)
 
 
-def _read_file(model: Model, content: bytes, most_bytes: int) -> _Batch:
-    guide = Guide(with_labels=False).for_model(model.spec)
-    dataset = read_content("the body", content, guide, most_bytes)
-    sequences = dataset.as_input_of(model.spec)
-    return _Batch(sequences, lambda index: dataset.locate(index, 0), dataset.ids, dataset.warnings)
+async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
+    if is_packed(content):
+        unpacker: Unpacker = request.scope["state"]["unpacker"]
+        return await unpacker.read(model.spec, content)
+    most_bytes = service_of(request).settings.max_body_bytes
+    # Only an array's size tells how long it will take.
+    size = len(content) if content.startswith(MAGIC_PREFIX) else most_bytes
+    return await by_size(size, read_file, model.spec, content, most_bytes)
 
 
 def _respond(
-    name: str, model: Model, batch: _Batch, answers: list[Floats], top_k: int | None
+    name: str, model: Model, batch: Batch, answers: list[Floats], top_k: int | None
 ) -> Response:
     word = answer_by_step if model.spec.readout == "per_step" else answer
     predictions = [word(model, values, top_k) for values in answers]

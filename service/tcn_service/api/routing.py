@@ -1,7 +1,7 @@
 """Routes that FastAPI documents, and that skip its work on each request."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from tcn_service.api import json_body
 from tcn_service.api.compression import MOST_EXPANSION, inflate
@@ -46,20 +47,23 @@ _THREADS = ThreadPoolExecutor(3)  # few, since each may unpack a body to many ti
 class DirectRoute(APIRoute):
     """Calls its endpoint with `request`, the path's parameters and a JSON `body`, and no more.
 
-    FastAPI's dependency resolution and JSON parsing would take longer than most predictions.
+    FastAPI's dependencies, exit stacks and JSON parsing would take longer than most predictions.
     """
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        endpoint: Callable[..., Awaitable[Response]] = self.endpoint
-        annotation = endpoint.__annotations__["body"]
-        schema, *optional = get_args(annotation) or [annotation]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        annotation = self.endpoint.__annotations__["body"]
+        self._schema, *alternatives = get_args(annotation) or [annotation]
+        self._is_optional = bool(alternatives)
+        self.app = self._answer
 
-        async def handle(request: Request) -> Response:
-            content = await _read_body(request)
-            body = await self.read(request, content, schema) if content or not optional else None
-            return await endpoint(request=request, body=body, **request.path_params)
-
-        return handle
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, body = Request(scope, receive), None
+        content = await _read_body(request)
+        if content or not self._is_optional:
+            body = await self.read(request, content, self._schema)
+        response = await self.endpoint(request=request, body=body, **scope["path_params"])
+        await response(scope, receive, send)
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
         return await by_size(len(content), json_body.parse, content, schema)

@@ -1,13 +1,18 @@
 """Large, slow and numerous clients: each is refused or dropped, and the others go on."""
 
 import gzip
+import io
 import json
+import re
 import time
 import zlib
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from websockets.exceptions import ConnectionClosed
 
 from tcn_service.limits import MOST_JSON_DEPTH, MOST_STEPS
@@ -98,6 +103,25 @@ def test_too_many_steps_are_refused(patient):
             headers={"Inference-Header-Content-Length": str(len(text))},
         )
     assert (response.status_code, "10,000,000 steps" in response.text) == (413, True)
+
+
+def test_a_parquet_file_with_one_huge_row_takes_none_of_the_server_s_memory(server, client):
+    def send(**columns):
+        file = io.BytesIO()
+        parquet.write_table(pa.table(columns), file, compression="zstd", store_schema=False)
+        assert file.tell() < 10_000
+        kind = {"Content-Type": "application/vnd.apache.parquet"}
+        return client.post(PREDICT, content=file.getvalue(), headers=kind)
+
+    def peak_megabytes():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+
+    before = peak_megabytes()
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(1000, np.int32), ["a" * MIB])
+    assert_problem(send(x=pa.ListArray.from_arrays([0, 1000], repeated)), 422, "or is damaged")
+    assert peak_megabytes() < before + 50
+    assert send(x=[0.5, 1], y=[1.5, 2], z=[2.5, 9]).json()["predictions"][0]["label"] == "c"
 
 
 def test_endless_headers_are_cut_short(server):
