@@ -82,7 +82,7 @@ class ClassCounter(Counter):
         ]
 
 
-REQUESTS = Counter("tcn_requests_total", "HTTP requests that have ended.", "route", "status")
+REQUESTS = Counter("tcn_requests_total", "Requests and sockets that ended.", "route", "status")
 LATENCY = Histogram(
     "tcn_request_seconds",
     "From a successful request's headers to its reply.",

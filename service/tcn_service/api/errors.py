@@ -24,7 +24,13 @@ _HEADERS = {
 
 
 def as_problem(error: Exception) -> Problem:
+    _let_go(error)
     return error if isinstance(error, Problem) else Problem(str(error))
+
+
+def _let_go(error: Exception) -> None:
+    """Its frames hold the body, and often the error too: a cycle that would keep both for long."""
+    error.__traceback__ = error.__context__ = None
 
 
 def handle_errors(app: FastAPI) -> None:
@@ -51,7 +57,8 @@ async def _refused(request: Request, error: Exception) -> Response:
     return refusal(request.scope["path"], as_problem(error))
 
 
-async def _abandoned(_: Request, __: Exception) -> Response:
+async def _abandoned(_: Request, error: Exception) -> Response:
+    _let_go(error)
     return Response(status_code=CLIENT_CLOSED_REQUEST)
 
 

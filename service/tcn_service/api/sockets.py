@@ -49,16 +49,15 @@ async def _talk_until_refused(socket: WebSocket, name: str, stream: str) -> Prob
     ]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.gather(*done)
+        return next(filter(None, await asyncio.gather(*done)), None)
     except Problem as problem:
         return problem
     finally:
         for task in tasks:
             task.cancel()
-    return None
 
 
-async def _converse(socket: WebSocket, name: str, stream: str) -> None:
+async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None:
     streams, visit = streams_of(socket), visit_of(socket)
     reply, epoch, model = await streams.attach(name, stream)
     while True:
@@ -68,7 +67,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
         if frame["type"] == "websocket.disconnect":
             if frame["code"] == CloseCode.SERVICE_RESTART:
                 await socket.close(frame["code"], "this server is stopping; connect again")
-            return
+            return None
         try:
             size = len(frame.get("text") or frame.get("bytes") or "")
             visit.grow(size)
@@ -80,7 +79,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> None:
             # Closing keeps the frames that were sent behind this one from shifting into its place.
             problem = as_problem(error)
             await socket.send_text(encode(problem.document()).decode())
-            raise problem from None
+            return problem
         del frame, chunk  # an idle socket must not keep them
         FRAMES.add()
         count_append(name, reply)

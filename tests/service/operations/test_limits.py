@@ -62,6 +62,11 @@ def close_code(socket):
     return closed.value.rcvd.code
 
 
+def megabytes(server, field="VmRSS"):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
 def frame_head(size):
     """A binary frame's, with a mask that changes nothing."""
     return b"\x82\xff" + size.to_bytes(8) + bytes(4)
@@ -105,6 +110,31 @@ def test_too_many_steps_are_refused(patient):
     assert (response.status_code, "10,000,000 steps" in response.text) == (413, True)
 
 
+@pytest.mark.parametrize("way", ["batch", "many", "socket"])
+def test_a_refused_body_is_let_go_at_once(server, client, way):
+    """An error that a cycle kept alive would hold its body until the next garbage collection."""
+    steps = "[" + "[1.25,2.5,3.75]," * 30_000 + "[1e30,0,0]]"
+    steps = steps.ljust(2 * MIB - 99)
+
+    def refuse():
+        if way == "socket":
+            with attach(server, f"{STREAMS}/refused") as socket:
+                socket.recv()
+                socket.send(f'{{"steps":{steps}}}')
+                return socket.recv()
+        if way == "many":
+            chunk = f'{{"stream":"refused","steps":{steps}}}'
+            return client.post(STREAMS, content=f'{{"chunks":[{chunk}]}}').text
+        return client.post(PREDICT, content=f'{{"sequences":[{steps}]}}').text
+
+    client.put(f"{STREAMS}/refused")
+    held = []
+    for _ in range(40):
+        assert "1e+30" in refuse()
+        held.append(megabytes(server))
+    assert min(held[-5:]) - max(held[:10]) < 25
+
+
 def test_a_parquet_file_with_one_huge_row_takes_none_of_the_server_s_memory(server, client):
     def send(**columns):
         file = io.BytesIO()
@@ -113,14 +143,10 @@ def test_a_parquet_file_with_one_huge_row_takes_none_of_the_server_s_memory(serv
         kind = {"Content-Type": "application/vnd.apache.parquet"}
         return client.post(PREDICT, content=file.getvalue(), headers=kind)
 
-    def peak_megabytes():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
-
-    before = peak_megabytes()
+    before = megabytes(server, "VmHWM")
     repeated = pa.DictionaryArray.from_arrays(np.zeros(1000, np.int32), ["a" * MIB])
     assert_problem(send(x=pa.ListArray.from_arrays([0, 1000], repeated)), 422, "or is damaged")
-    assert peak_megabytes() < before + 50
+    assert megabytes(server, "VmHWM") < before + 50
     assert send(x=[0.5, 1], y=[1.5, 2], z=[2.5, 9]).json()["predictions"][0]["label"] == "c"
 
 
