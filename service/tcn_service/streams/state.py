@@ -6,7 +6,6 @@ stored: whichever process has the stream next rebuilds them from those steps.
 
 import weakref
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tcn_model.arrays import Steps
 from tcn_model.runtime.engine import Engine
@@ -15,7 +14,8 @@ from tcn_model.runtime.history import History
 StreamKey = tuple[str, str]  # the model's name, and the stream's id after any owner
 
 
-class LastAppend(NamedTuple):
+@dataclass(slots=True)
+class LastAppend:
     """Enough to recognise a repeat, and to word its reply again."""
 
     digest: bytes = b""
