@@ -97,6 +97,7 @@ def test_a_bad_step_is_named(client, good_steps, bad, words):
         (json.dumps({"sequences": [np.ones((3, 200)).tolist()]}), "transpose"),
         (b'{"sequences": [[[1,2,3]]], "top_k": 0}', "top_k: Input should be greater"),
         (b'{"sequences": [[[1,2,3]]], "topk": 1}', "topk: Extra inputs"),
+        (b'{"a\\u0000": 1, "sequences": [[[1,2,3]]]}'.ljust(2000), "Extra inputs"),
         (b'{"sequences": [[[1,2,3]]], "\\ud800": 1}', ""),
     ],
     ids=lambda value: str(value[:30]),

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -85,3 +86,17 @@ async def test_a_full_queue_refuses_and_then_recovers(jobs, work):
         jobs.submit(work, ["a"], 1)
     await asyncio.gather(*waiting)
     assert await jobs.submit(work, ["b"], 1) == ["B"]
+
+
+def test_work_that_would_wait_too_long_is_refused_at_the_measured_pace():
+    def nap(items):
+        time.sleep(0.2)
+        return items
+
+    async def check():
+        jobs = Scheduler(longest_wait=0.3)
+        await asyncio.gather(*(jobs.submit(nap, ["a"], BATCH_COST) for _ in range(4)))
+        with pytest.raises(Overloaded, match="--max-queue-seconds"):
+            [jobs.submit(nap, ["a"], BATCH_COST) for _ in range(4)]
+
+    asyncio.run(check())

@@ -134,8 +134,11 @@ def _in_pieces(node: Any, depth: int = 4) -> Any:
 
 
 def _has_few_fields(node: Any) -> bool:
-    is_small = isinstance(node, simdjson.Object) and len(node) <= _MOST_FIELDS
-    return is_small and len(set(node)) == len(node)
+    """And each can be found by name: a search takes the first of two, and ends a name at a NUL."""
+    if not isinstance(node, simdjson.Object) or len(node) > _MOST_FIELDS:
+        return False
+    names = set(node)
+    return len(names) == len(node) and "\0" not in "".join(names)
 
 
 def _kind(value: Any) -> str:

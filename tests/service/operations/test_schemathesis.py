@@ -3,6 +3,7 @@
 import os
 
 from tests.processes import TCN, run, serving
+from tests.service.operations.calls import client_of
 
 CHECKS = [
     "not_a_server_error",
@@ -13,10 +14,14 @@ CHECKS = [
     "ignored_auth",
 ]
 KEY = "0123456789abcdef"
-# Left to itself it would seldom name a model, and so would see little but 404s.
+# Left to itself it would seldom name a model or a stream, and so would see little but 404s.
 CONFIG = """
 [parameters]
 "path.name" = "{}"
+
+[[operations]]
+include-operation-id = "append"
+parameters = {{ "path.stream" = "stays-open" }}
 """
 
 
@@ -26,6 +31,8 @@ def test_schemathesis_finds_nothing(light_models, tmp_path):
     with serving("serve", light_models, env=os.environ | {"TCN_API_KEYS": KEY}) as server:
         for model in ["last", "steps"] if examples else ["last"]:
             (tmp_path / "schemathesis.toml").write_text(CONFIG.format(model))
+            with client_of(server, KEY) as client:
+                client.put(f"/v1/models/{model}/streams/stays-open").raise_for_status()
             done = run(
                 *(TCN.with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
                 *("--header", f"Authorization: Bearer {KEY}", "--checks", ",".join(CHECKS)),
