@@ -28,6 +28,7 @@ OVERLOAD = 10
 STEPS = 1000  # in a sequence
 STREAMS = 16  # that are appended to
 MAX_STREAMS = 24
+CACHE_BYTES = 2**26  # the cap counts memory that is only reserved, as all of this is
 
 
 class Client:
@@ -154,7 +155,7 @@ def measure(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     command = [TCN, "serve", model, "--port", "0", "--threads", "1"]
-    command += ["--max-streams", str(MAX_STREAMS), *options]
+    command += ["--max-streams", str(MAX_STREAMS), "--cache-bytes", str(CACHE_BYTES), *options]
     with (
         tempfile.NamedTemporaryFile("w+") as log,
         subprocess.Popen(command, stderr=log, preexec_fn=cap) as server,

@@ -11,7 +11,7 @@ from starlette.routing import Match
 from tcn_model import DataError, InputError
 from tcn_service.api.routing import encode
 from tcn_service.api.v2.paths import is_in_protocol
-from tcn_service.problems import Problem
+from tcn_service.problems import Overloaded, Problem
 from tcn_service.scheduler import Abandoned
 
 MEDIA_TYPE = "application/problem+json"
@@ -25,6 +25,8 @@ _HEADERS = {
 
 def as_problem(error: Exception) -> Problem:
     _let_go(error)
+    if isinstance(error, MemoryError):
+        return Overloaded("the server has no memory for this request now; try again shortly")
     return error if isinstance(error, Problem) else Problem(str(error))
 
 
@@ -34,7 +36,7 @@ def _let_go(error: Exception) -> None:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Problem, InputError, DataError):
+    for kind in (Problem, InputError, DataError, MemoryError):
         app.add_exception_handler(kind, _refused)
     for gone in (Abandoned, ClientDisconnect):
         app.add_exception_handler(gone, _abandoned)

@@ -75,7 +75,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
             chunk.epoch = epoch
             make_room_for(socket, [chunk])
             reply = await streams.append(name, chunk)
-        except (Problem, InputError) as error:
+        except (Problem, InputError, MemoryError) as error:
             # Closing keeps the frames that were sent behind this one from shifting into its place.
             problem = as_problem(error)
             await socket.send_text(encode(problem.document()).decode())

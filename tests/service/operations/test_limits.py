@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import resource
 import time
 import zlib
 from contextlib import ExitStack, suppress
@@ -148,6 +149,18 @@ def test_a_parquet_file_with_one_huge_row_takes_none_of_the_server_s_memory(serv
     assert_problem(send(x=pa.ListArray.from_arrays([0, 1000], repeated)), 422, "or is damaged")
     assert megabytes(server, "VmHWM") < before + 50
     assert send(x=[0.5, 1], y=[1.5, 2], z=[2.5, 9]).json()["predictions"][0]["label"] == "c"
+
+
+def test_an_allocation_that_fails_is_a_503(patient):
+    pid, body = patient.process.pid, PADDED.ljust(60 * MIB)
+    before = resource.prlimit(pid, resource.RLIMIT_DATA)
+    cap = int(megabytes(patient, "VmData") + 250) * MIB  # for the body, but not for its parser
+    with client_of(patient) as client:
+        resource.prlimit(pid, resource.RLIMIT_DATA, (cap, before[1]))
+        refused = client.post(PREDICT, content=body)
+        resource.prlimit(pid, resource.RLIMIT_DATA, before)
+        assert_problem(refused, 503, "no memory")
+        assert client.post(PREDICT, content=body).is_success
 
 
 def test_endless_headers_are_cut_short(server):

@@ -31,7 +31,7 @@ HEAVY = "/v1/models/heavy"
 
 def test_ten_times_the_load_under_a_memory_cap_is_refused_and_it_recovers(heavy_model):
     limits = ["--max-queue-seconds", "0.5", "--max-pending-bytes", "2000000"]
-    for outcome in overload.measure(heavy_model, 1.5, 0.2, 768, limits).values():
+    for outcome in overload.measure(heavy_model, 1.5, 0.2, 512, limits).values():
         assert {200, 503} <= outcome.statuses.keys() <= {200, 429, 503}
         assert outcome.offered > 9 * outcome.capacity
         assert outcome.slowest_health < 2
