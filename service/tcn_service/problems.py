@@ -62,3 +62,7 @@ class HeadersTooLarge(Problem):
 
 class Overloaded(Problem):
     status = HTTPStatus.SERVICE_UNAVAILABLE
+
+
+class QueueFull(Overloaded):
+    pass

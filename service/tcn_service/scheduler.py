@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from tcn_service.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
-from tcn_service.problems import Overloaded
+from tcn_service.problems import QueueFull
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -90,9 +90,9 @@ class _Lane:
 
     def add(self, job: _Job) -> None:
         if len(self._waiting) >= MOST_WAITING:
-            raise Overloaded(f"{MOST_WAITING} requests are waiting already; try again shortly")
+            raise QueueFull(f"{MOST_WAITING} requests are waiting already; try again shortly")
         if (wait := self._waiting_cost * self._pace) > self._longest_wait:
-            raise Overloaded(
+            raise QueueFull(
                 f"about {wait:.3g} seconds of work are waiting already; try again shortly, "
                 "or raise --max-queue-seconds"
             )

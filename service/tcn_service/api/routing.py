@@ -17,9 +17,10 @@ from starlette.types import Receive, Scope, Send
 from tcn_service.api import json_body
 from tcn_service.api.compression import MOST_EXPANSION, inflate
 from tcn_service.api.schemas import DataFileQuery
+from tcn_service.api.shedding import Shedder
 from tcn_service.api.visit import VISIT, visit_of
 from tcn_service.limits import body_too_large
-from tcn_service.problems import UnsupportedMediaType
+from tcn_service.problems import QueueFull, UnsupportedMediaType
 from tcn_service.service import Service
 from tcn_service.streams.service import Streams
 from tcn_service.vitals import Vitals
@@ -55,14 +56,22 @@ class DirectRoute(APIRoute):
         annotation = self.endpoint.__annotations__["body"]
         self._schema, *alternatives = get_args(annotation) or [annotation]
         self._is_optional = bool(alternatives)
+        self._shedder = Shedder()
         self.app = self._answer
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, body = Request(scope, receive), None
-        content = await _read_body(request)
+        name = scope["path_params"]["name"]
+        promised = int(scope[VISIT].headers.get(b"content-length", 0))
+        self._shedder.check(name, promised)
+        content = await _read_body(request, promised)
         if content or not self._is_optional:
             body = await self.read(request, content, self._schema)
-        response = await self.endpoint(request=request, body=body, **scope["path_params"])
+        try:
+            response = await self.endpoint(request=request, body=body, **scope["path_params"])
+        except QueueFull as refusal:
+            self._shedder.note(name, promised, refusal)
+            raise
         await response(scope, receive, send)
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
@@ -112,10 +121,9 @@ def vitals_of(connection: HTTPConnection) -> Vitals:
     return vitals
 
 
-async def _read_body(request: Request) -> bytes:
+async def _read_body(request: Request, promised: int) -> bytes:
     """Room is claimed as bytes arrive, so a client can't hold any with a promise alone."""
     visit, limit = visit_of(request), service_of(request).settings.max_body_bytes
-    promised = int(visit.headers.get(b"content-length", 0))
     if promised > limit:
         raise body_too_large(limit)
     visit.require_room(promised)

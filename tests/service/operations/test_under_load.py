@@ -6,12 +6,15 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from unittest.mock import Mock
 
 import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks import overload
+from tcn_service.api import shedding
+from tcn_service.problems import QueueFull
 from tests.processes import serving
 from tests.service.checks import assert_problem
 from tests.service.operations.calls import (
@@ -35,6 +38,19 @@ def test_ten_times_the_load_under_a_memory_cap_is_refused_and_it_recovers(heavy_
         assert {200, 503} <= outcome.statuses.keys() <= {200, 429, 503}
         assert outcome.offered > 9 * outcome.capacity
         assert outcome.slowest_health < 2
+
+
+def test_a_full_queue_refuses_like_bodies_unread_and_no_others(monkeypatch):
+    clock = Mock(return_value=100)
+    monkeypatch.setattr(shedding, "monotonic", clock)
+    shedder = shedding.Shedder()
+    shedder.note("a", 100_000, QueueFull("full"))
+    with pytest.raises(QueueFull, match="full"):
+        shedder.check("a", 110_000)
+    for name, size in [("b", 100_000), ("a", 10_000), ("a", 1_000_000)]:
+        shedder.check(name, size)
+    clock.return_value += 1
+    shedder.check("a", 100_000)
 
 
 def test_requests_whose_clients_left_are_dropped_before_they_run(heavy_model):
