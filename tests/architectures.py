@@ -13,7 +13,8 @@ from tcn_model.graph.layouts import Rows
 from tcn_model.runtime.provider import Provider
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
-from tcn_model.training.network import Classifier, ResidualBlock, Scaling
+from tcn_model.training.network import Classifier, ResidualBlock
+from tcn_model.training.scaling import Scaling
 
 CLASSES = ("rest", "tap", "wave")
 VOCABULARY = ("<unknown>", "open", "read", "write", "close")

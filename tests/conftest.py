@@ -8,7 +8,8 @@ from torch import nn
 
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
-from tcn_model.training.network import Classifier, Scaling, Trunk
+from tcn_model.training.network import Classifier, Trunk
+from tcn_model.training.scaling import Scaling
 from tests.architectures import CLASSES, FORMS, random_case
 
 

@@ -17,11 +17,21 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Compression(Frozen):
+    """A channel that the graph also takes as sign(x) * log(1 + |x| / knee), standardised."""
+
+    channel: int
+    knee: float
+    mean: float
+    spread: float
+
+
 class ChannelStatistics(Frozen):
     """Each channel's mean and standard deviation in the training data."""
 
     mean: tuple[float, ...]
     spread: tuple[float, ...]
+    compressions: tuple[Compression, ...] | None = None
 
 
 class Reading(Frozen):

@@ -52,6 +52,19 @@ def test_scaling_and_gaps_are_inside_the_file(tmp_path):
     assert accuracy(tmp_path, awkward, width=16, epochs=30) >= 0.95
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_shape_is_learned_at_sizes_that_span_decades(tmp_path, gaps):
+    def appliances(random):
+        sequences, labels = ramps(random, 96)
+        for index, ramp in enumerate(sequences):
+            ramp[random.integers(11)] += np.nan if gaps else 0
+            sized = (1 + ramp) * 10 ** random.uniform(-5, 3)
+            sequences[index] = np.hstack([random.standard_normal((12, 1)), sized])
+        return sequences, labels
+
+    assert accuracy(tmp_path, appliances, recipe="fast", epochs=10) >= 0.9
+
+
 def test_lopsided_classes_train_and_the_rare_ones_are_learned():
     def lopsided(random, rare):
         sequences, _ = ramps(random, 196)

@@ -8,8 +8,9 @@ from torch.nn import functional
 from tcn_model.graph.interpreter import interpret
 from tcn_model.spec import ChannelStatistics
 from tcn_model.training.export import to_onnx
-from tcn_model.training.network import Classifier, Scaling, Trunk
+from tcn_model.training.network import Classifier, Trunk
 from tcn_model.training.recipes import receptive_field
+from tcn_model.training.scaling import Scaling
 
 
 def make_trunk(widths, kernel_size, norm, channels=2, dropout=0.0):

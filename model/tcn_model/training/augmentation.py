@@ -32,13 +32,13 @@ class WarpAndGain:
     """Plays a share of the sequences faster here and slower there, and louder or softer."""
 
     def __init__(self, statistics: ChannelStatistics, share: float) -> None:
-        self._mean = torch.tensor(statistics.mean)
+        self._centre = torch.tensor(statistics.mean) * _has_level(statistics)
         self._share = share
 
     def __call__(self, batch: Batch) -> Batch:
         steps = self._warped(batch.sequences, batch.lengths)
         gain = _GAIN_SPREAD * self._draws(len(steps), steps.shape[2])[:, None]
-        return batch._replace(sequences=steps + (steps - self._mean) * gain)
+        return batch._replace(sequences=steps + (steps - self._centre) * gain)
 
     def _warped(self, steps: Tensor, lengths: Tensor) -> Tensor:
         last = (lengths - 1)[:, None]
@@ -50,6 +50,12 @@ class WarpAndGain:
 
     def _draws(self, rows: int, columns: int) -> Tensor:
         return torch.randn(rows, columns) * (torch.rand(rows, 1) < self._share)
+
+
+def _has_level(statistics: ChannelStatistics) -> Tensor:
+    """A channel that spans decades is sized from zero: an offset would swamp its quiet parts."""
+    compressed = {one.channel for one in statistics.compressions or ()}
+    return torch.tensor([channel not in compressed for channel in range(len(statistics.mean))])
 
 
 def _interpolate(steps: Tensor, times: Tensor) -> Tensor:
@@ -76,7 +82,9 @@ class Drift:
         spread = torch.tensor(statistics.spread)
         deviations = (levels - levels.nanmedian(dim=0).values).abs() / spread
         wander = _MEDIAN_TO_SPREAD * deviations.nanmedian(dim=0).values.nan_to_num()
-        self._spread = _DRIFT_MARGIN * wander.clamp(max=1).square() * spread
+        self._spread = (
+            _DRIFT_MARGIN * wander.clamp(max=1).square() * spread * _has_level(statistics)
+        )
 
     def __call__(self, batch: Batch) -> Batch:
         offsets = self._spread * torch.randn(len(batch.sequences), 1, len(self._spread))

@@ -19,7 +19,8 @@ from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory
 from tcn_model.spec import Description
 from tcn_model.training.examples import Examples
 from tcn_model.training.inference import as_probabilities
-from tcn_model.training.network import Classifier, Scaling
+from tcn_model.training.network import Classifier
+from tcn_model.training.scaling import Scaling
 
 _MOST_ROWS, _MOST_VALUES = 100_000, 2**22
 _SEQUENCES_AT_ONCE = 256

@@ -14,12 +14,11 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
 from tcn_model.evaluation import labels_to_score
-from tcn_model.spec import ChannelStatistics, Description
+from tcn_model.spec import Description
+from tcn_model.training.scaling import measure_channels
 
 UNKNOWN_TOKEN = "<unknown>"
 MOST_TOKENS = 20_000
-
-_LEAST_FLAG_SPREAD = 0.1
 
 
 class Batch(NamedTuple):
@@ -93,7 +92,7 @@ def describe(dataset: Dataset) -> Description:
         vocabulary=vocabulary,
         channels=None if vocabulary else dataset.channels,
         gaps=not vocabulary and dataset.gap_count() > 0,
-        statistics=None if vocabulary else _measure_channels(dataset),
+        statistics=None if vocabulary else measure_channels(dataset),
         reading=dataset.reading,
     )
 
@@ -103,18 +102,3 @@ def _choose_vocabulary(dataset: Dataset) -> tuple[str, ...]:
     counts = np.bincount(np.concatenate(dataset.sequences), minlength=len(tokens))
     commonest = {tokens[index] for index in np.argsort(-counts, kind="stable")[:MOST_TOKENS]}
     return (UNKNOWN_TOKEN, *sorted(commonest - {UNKNOWN_TOKEN}))
-
-
-def _measure_channels(dataset: Dataset) -> ChannelStatistics:
-    means, spreads = [], []
-    for index, name in enumerate(dataset.channels):
-        values = np.concatenate([steps[:, index] for steps in dataset.sequences], dtype=np.float64)
-        values = values[~np.isnan(values)]
-        if not len(values):
-            raise DataError(f"channel {name!r} has no values, only gaps")
-        means.append(float(values.mean()))
-        if ((values == 0) | (values == 1)).all():  # or a rare flag would be a wild outlier
-            spreads.append(max(float(values.std()), _LEAST_FLAG_SPREAD))
-        else:  # a constant channel has no spread to divide by
-            spreads.append(float(np.float32(values.std())) or max(abs(means[-1]), 1.0))
-    return ChannelStatistics(mean=tuple(means), spread=tuple(spreads))

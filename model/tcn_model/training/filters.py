@@ -12,7 +12,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from tcn_model.training.network import Scaling, as_planes, as_rows, convolve_causally, real_steps
+from tcn_model.training.network import as_planes, as_rows, convolve_causally, real_steps
+from tcn_model.training.scaling import Scaling
 
 View = Literal["signal", "change", "average"]
 

@@ -12,29 +12,9 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.parametrize import is_parametrized
 
-from tcn_model.spec import ChannelStatistics, Reduction
+from tcn_model.spec import Reduction
 from tcn_model.training.recipes import Norm, receptive_field
-
-
-class Scaling(nn.Module):
-    """Standardises each channel. A gap becomes zero, and raises a flag channel of its own."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, statistics: ChannelStatistics, gaps: bool) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(statistics.mean))
-        self.register_buffer("spread", torch.tensor(statistics.spread))
-        self.gaps = gaps
-        self.width = len(statistics.mean) * (2 if gaps else 1)
-
-    def forward(self, steps: Tensor) -> Tensor:  # [batch, time, channels]
-        scaled = (steps - self.mean) / self.spread
-        if not self.gaps:
-            return scaled
-        missing = steps.isnan()
-        return torch.cat([torch.where(missing, 0.0, scaled), missing.to(scaled.dtype)], dim=2)
+from tcn_model.training.scaling import Scaling
 
 
 class MaskedBatchNorm(nn.BatchNorm1d):

@@ -13,7 +13,8 @@ from tcn_model.training.augmentation import WarpAndGain
 from tcn_model.training.examples import Batch, Examples, padded
 from tcn_model.training.filters import FilterBank
 from tcn_model.training.inference import features_of
-from tcn_model.training.network import Classifier, Scaling
+from tcn_model.training.network import Classifier
+from tcn_model.training.scaling import Scaling
 
 _PENALTIES = np.logspace(-3, 1, 9)
 _LEAST_SPREAD = 2e-3  # keeps the weight of a nearly constant feature small

@@ -23,9 +23,10 @@ from tcn_model.training.checkpoint import Checkpoint
 from tcn_model.training.ensemble import Ensemble
 from tcn_model.training.examples import Examples, describe
 from tcn_model.training.loop import Stage
-from tcn_model.training.network import Classifier, Scaling, Trunk
+from tcn_model.training.network import Classifier, Trunk
 from tcn_model.training.outcome import Fitted, Outcome, Validation
 from tcn_model.training.recipes import Options, Recipe, Task, choose_recipe
+from tcn_model.training.scaling import Scaling
 from tcn_model.training.splits import hold_out
 from tcn_model.training.supervisor import Observer, Supervisor
 
