@@ -86,9 +86,10 @@ def test_mistakes_are_refused_before_any_training(folder, tmp_path):
         ([data, "-o", data], "ending in .onnx"),
         ([data, *output, "--levels", 0], "--levels: Input should be greater"),
         ([data, *output, "--max-time", "soon"], "expected a time such as"),
+        ([data, *output, "--max-time", "4s"], "at least 10 seconds"),
         ([data, *output, "--tied-weights"], "add --next-token"),
         ([data, *output, "--readout", "last", "--filters", 90], "--filters is for a pooled"),
-        ([data, *output, "--resume"], "no " + str(tmp_path / "model.checkpoint")),
+        ([data, *output, "--resume"], "no " + str(tmp_path / "model.tcn-checkpoint")),
         ([data, *output, "--test", tmp_path / "gap.tsv"], "gap.tsv, line 2, column '3'"),
     ]:
         message = refusal("train", *arguments)

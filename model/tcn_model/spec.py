@@ -26,11 +26,20 @@ class Compression(Frozen):
     spread: float
 
 
+class Clamp(Frozen):
+    """A channel that had wild values in training, which the graph holds within these bounds."""
+
+    channel: int
+    low: float
+    high: float
+
+
 class ChannelStatistics(Frozen):
     """Each channel's mean and standard deviation in the training data."""
 
     mean: tuple[float, ...]
     spread: tuple[float, ...]
+    clamps: tuple[Clamp, ...] | None = None
     compressions: tuple[Compression, ...] | None = None
 
 

@@ -36,8 +36,9 @@ def test_a_grid_search_picks_the_setting_that_learns(data):
     assert (search.best_params_, search.score(*data)) == ({"learning_rate": 0.01}, 1)
 
 
-def test_its_pickle_and_its_model_file_answer_as_it_does(data, tmp_path):
-    fitted = TCNClassifier(**TINY).fit(*data)
+@pytest.mark.parametrize("options", [TINY, {"recipe": "paper", "epochs": 4}])
+def test_its_pickle_and_its_model_file_answer_as_it_does(data, tmp_path, options):
+    fitted = TCNClassifier(**options).fit(*data)
     fitted.save(tmp_path / "model.onnx")
     answers = tcn_model.load(tmp_path / "model.onnx").predict(data[0])
     assert [answer.label for answer in answers] == fitted.predict(data[0]).tolist()
@@ -47,7 +48,7 @@ def test_its_pickle_and_its_model_file_answer_as_it_does(data, tmp_path):
 
 def test_a_matrix_of_labels_gives_a_matrix(data):
     holds = np.column_stack([data[1] == "up", data[1] == "down", np.ones(48)]).astype(int)
-    assert np.array_equal(TCNClassifier(**TINY).fit(data[0], holds).predict(data[0]), holds)
+    assert np.array_equal(TCNClassifier(**TINY).fit(data[0], 2 * holds - 1).predict(data[0]), holds)
 
 
 def test_mistakes_are_named(data):

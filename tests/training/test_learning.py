@@ -65,6 +65,16 @@ def test_a_shape_is_learned_at_sizes_that_span_decades(tmp_path, gaps):
     assert accuracy(tmp_path, appliances, recipe="fast", epochs=10) >= 0.9
 
 
+@pytest.mark.parametrize("glitch", [-9999, 1e9])
+def test_one_wild_value_does_not_flatten_a_channel(tmp_path, glitch):
+    def glitched(random):
+        sequences, labels = ramps(random)
+        sequences[3][5] = glitch
+        return sequences, labels
+
+    assert accuracy(tmp_path, glitched, recipe="fast", epochs=10) >= 0.95
+
+
 def test_lopsided_classes_train_and_the_rare_ones_are_learned():
     def lopsided(random, rare):
         sequences, _ = ramps(random, 196)

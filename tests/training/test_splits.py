@@ -49,6 +49,26 @@ def test_no_group_is_on_both_sides_and_no_sequence_is_lost(seed):
     assert sorted([*kept, *held]) == list(range(80))
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_fault_that_comes_only_at_the_end_is_on_both_sides(multi_label):
+    faults = np.arange(1000) >= 850
+    labels = np.column_stack([faults, ~faults]) if multi_label else faults
+    kept, held = sides(hold_out(dataset_of(numbered([1000]), [labels], per_step=True), None, 0))
+    assert held.tolist() == [*range(680, 850), *range(970, 1000)]
+    assert kept.tolist() == [*range(680), *range(850, 970)]
+
+
+def test_a_group_that_holds_all_of_a_class_is_never_held_out():
+    def validation(labels):
+        groups = np.arange(len(labels)).repeat(2)
+        return hold_out(
+            dataset_of(numbered([1] * len(groups)), np.repeat(labels, 2), groups), None, 0
+        ).validation
+
+    assert validation([0, 1, 2]) is None
+    assert validation([0, 1, 1, 2]).labels.counts() == {"0": 0, "1": 2, "2": 0}
+
+
 def test_one_group_is_refused():
     with pytest.raises(TrainingError, match="at least two groups"):
         hold_out(dataset_of(numbered([1] * 4), [0, 1] * 2, np.zeros(4, int)), None, 0)

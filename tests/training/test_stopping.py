@@ -77,7 +77,7 @@ def test_resuming_with_other_data_or_options_or_a_damaged_file_is_refused(tmp_pa
 def test_a_time_limit_shortens_both_stages():
     outcome = tiny_run(epochs=10**6).fit(seconds=0)
     assert [epoch.number for epoch in outcome.history] == [1, 400_001]
-    assert not outcome.was_stopped
+    assert (outcome.was_hurried, outcome.was_stopped) == (True, False)
 
 
 @pytest.fixture
@@ -102,10 +102,11 @@ def test_ctrl_c_keeps_the_best_model_beside_a_good_file_and_resume_goes_on(tmp_p
     answers = tcn_model.load(tmp_path / "model.stopped.onnx").predict(sequences)
     assert [int(answer.label) for answer in answers] == labels.tolist()
 
-    told = tcn(*command, "--resume", "--max-time", "1s").stderr
+    told = tcn(*command, "--resume", "--max-time", "10s").stderr
     assert "epoch      1/" not in told
+    assert "--max-time cut training short" in told
     assert tcn_model.load(tmp_path / "model.onnx").classes == ("0", "1")
-    assert not (tmp_path / "model.checkpoint").exists()
+    assert not (tmp_path / "model.tcn-checkpoint").exists()
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -114,3 +115,24 @@ def test_a_diverged_run_leaves_the_good_file_alone(tmp_path, command, recipe, op
     wild = ["--recipe", recipe, "--optimizer", optimizer, "--learning-rate", 1e3, "--epochs", 10]
     assert "diverged" in refusal(*command, *wild)
     assert (tmp_path / "model.onnx").read_bytes() == b"a good model"
+
+
+def test_a_run_whose_model_could_not_be_written_resumes_without_training(command, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tcn_model.training.export.write_atomically", fail)
+        assert "No space" in refusal(*command, "--epochs", 3)
+    assert " loss " not in tcn(*command, "--epochs", 3, "--resume").stderr
+
+
+def test_only_its_own_report_is_replaced(tmp_path, command):
+    page = tmp_path / "model.html"
+    page.write_text("my notes")
+    assert "give --no-report" in refusal(*command)
+    assert page.read_text() == "my notes"
+    page.unlink()
+    tcn(*command, "--epochs", 1, "--filters", 0)
+    tcn(*command, "--epochs", 1, "--filters", 0, "--no-report")
+    assert not page.exists()

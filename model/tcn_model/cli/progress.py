@@ -49,7 +49,14 @@ def _tell_plan(run: TrainingRun) -> None:
         joining = f", until epoch {recipe.epochs - recipe.final_epochs}"
         messages.print(f"Holding out {run.split.method}{joining if recipe.final_epochs else ''}.")
     else:
-        messages.print("Nothing is held out, so there is no validation and no calibration.")
+        cause = "Nothing is held out" if recipe.validation == 0 else "No class can spare any data"
+        messages.print(f"{cause}, so there is no validation and no calibration.")
+    statistics, channels = run.description.statistics, run.description.channels or ()
+    for clamp in (statistics and statistics.clamps) or ():
+        messages.print(
+            f"Warning: {channels[clamp.channel]!r} has values far beyond the rest. The model holds "
+            f"it within {clamp.low:.4g} to {clamp.high:.4g}."
+        )
     if recipe.readout == "last" and field < longest:
         messages.print(
             f"Warning: the model will see only the last {field} of up to {longest} steps. "

@@ -16,7 +16,7 @@ from tcn_model.errors import TrainingError
 from tcn_model.evaluation import labels_to_score
 from tcn_model.training.recipes import Options
 
-_SECONDS_TO_WRITE = 4
+_SECONDS_TO_WRITE, _LEAST_SECONDS = 5, 2
 _INTERRUPTED = 130  # a shell's exit status after Ctrl-C
 
 
@@ -44,6 +44,8 @@ def train(
             "in a checkout, run: pip install '.[train]'"
         )
     require_writable_model(output)
+    if report and (page := output.with_suffix(".html")).exists() and not _is_our_report(page):
+        raise TrainingError(f"the report would replace {page}; move that, or give --no-report")
     dataset = read_and_tell(files, guide)
     dataset.require_labels()
 
@@ -57,20 +59,26 @@ def train(
     if test_dataset:  # any fault in it should show now, and not after training
         test_dataset.as_input_of(run.description)
         labels_to_score(test_dataset, run.description, run.task.per_step)
-    checkpoint = output.with_suffix(".checkpoint")
+    checkpoint = output.with_suffix(".tcn-checkpoint")
     if checkpoint.exists() and not resume:
         messages.print(f"Starting afresh; --resume would go on from {checkpoint}.")
 
     with show_training(run) as observer:
         seconds -= time.perf_counter() - started + _SECONDS_TO_WRITE
-        outcome = run.fit(observer, seconds, checkpoint, resume)
-    if outcome.was_stopped and output.exists():  # that may be a better model, and in use
-        output = output.with_suffix(".stopped.onnx")
-    outcome.write(output)
+        outcome = run.fit(observer, max(seconds, _LEAST_SECONDS), checkpoint, resume)
+        if outcome.was_stopped and output.exists():  # that may be a better model, and in use
+            output = output.with_suffix(".stopped.onnx")
+        outcome.write(output)
     messages.print(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")
     if not outcome.was_stopped:
         checkpoint.unlink(missing_ok=True)
-    tell_results(run, outcome, output, test_dataset, report)
+    if _is_our_report(page := output.with_suffix(".html")):  # of the model that was replaced
+        page.unlink()
+    tell_results(run, outcome, output, test_dataset, page if report else None)
     if outcome.was_stopped:
         messages.print("That is the best model so far. To go on, repeat the command with --resume.")
         raise Exit(_INTERRUPTED)
+
+
+def _is_our_report(page: Path) -> bool:
+    return page.is_file() and b'<meta name="generator" content="tcn-service">' in page.read_bytes()

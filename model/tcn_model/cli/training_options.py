@@ -11,6 +11,7 @@ from tcn_model.errors import TrainingError, describe_fields
 from tcn_model.training.recipes import OptimizerName, Options, RecipeName, Schedule
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_SHORTEST_RUN = 10  # seconds
 
 
 def _network(text: str, *names: str) -> Any:
@@ -71,7 +72,10 @@ def seconds_in(duration: str | None) -> float:
     if duration is None:
         return inf
     found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(s|m|min|h|)", duration.strip())
-    if not found or not float(found[1]):
+    if not found:
         expected = f"expected a time such as 90, 90s, 15m or 2h, got {duration!r}"
         raise BadParameter(expected, param_hint="--max-time")
-    return float(found[1]) * _SECONDS_IN[found[2]]
+    if (seconds := float(found[1]) * _SECONDS_IN[found[2]]) < _SHORTEST_RUN:
+        expected = f"expected at least {_SHORTEST_RUN} seconds, which loading and writing take"
+        raise BadParameter(expected, param_hint="--max-time")
+    return seconds

@@ -21,18 +21,20 @@ _MOST_RECALLS = 12
 
 
 def tell_results(
-    run: TrainingRun, outcome: Outcome, path: Path, test: Dataset | None, with_report: bool
+    run: TrainingRun, outcome: Outcome, path: Path, test: Dataset | None, report: Path | None
 ) -> None:
     if outcome.went_back_to:
         messages.print(f"Validation was best at epoch {outcome.went_back_to}, so that was kept.")
+    if outcome.was_hurried:
+        updates = outcome.model.description.training["updates"]
+        messages.print(f"--max-time cut training short, at {updates} updates.")
     trials = [*_validation_trial(run, outcome), *_test_trial(outcome, path, test)]
     for trial in trials:
         _tell(trial, run)
-    if with_report:
+    if report:
         field = run.recipe.receptive_field if run.task.per_step else None
-        page = path.with_suffix(".html")
-        write_report(page, outcome.model.description, field, outcome.history, trials)
-        messages.print(f"The report is {page}.")
+        write_report(report, outcome.model.description, field, outcome.history, trials)
+        messages.print(f"The report is {report}.")
 
 
 def _validation_trial(run: TrainingRun, outcome: Outcome) -> list[Trial]:
@@ -84,6 +86,8 @@ def _tell(trial: Trial, run: TrainingRun) -> None:
         recalls = sorted((row.recall, name) for name, row in scores.per_class.items() if row.count)
         listed = ", ".join(f"{name}: {recall:.0%}" for recall, name in recalls[:_MOST_RECALLS])
         results.print(f"  recall by class, lowest first: {listed}")
+        if absent := [name for name, row in scores.per_class.items() if not row.count]:
+            results.print(f"  no example of: {', '.join(absent):.200}")
 
 
 def _figures(scores: Scores, next_token: bool) -> str:

@@ -44,6 +44,13 @@ class Labels:
         """Which classes hold, as bool [rows, classes]."""
         return self.codes if self.multi_label else self.codes[:, None] == np.arange(len(self.names))
 
+    def holdings(self) -> tuple[Array, Array]:
+        """The row and the class of every label that holds."""
+        if not self.multi_label:
+            return np.arange(len(self.codes)), self.codes
+        rows, classes = np.nonzero(self.codes)
+        return rows, classes
+
     def select(self, rows: Array | slice) -> "Labels":
         return replace(self, codes=self.codes[rows])
 

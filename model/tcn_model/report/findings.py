@@ -16,7 +16,7 @@ from tcn_model.spec import Description
 Predict = Callable[[Sequence[Steps]], Floats]  # to [rows, classes]
 
 _MOST_STEPS, _MOST_PREFIX_STEPS = 200_000, 30_000
-_FEWEST_SEQUENCES = 20
+_FEWEST_SEQUENCES = 2
 _STRETCH = 256  # steps of a recording that are shown as one mistake
 _SHARES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 

@@ -78,7 +78,9 @@ class Drift:
             codes = np.unique(np.packbits(codes, axis=1), axis=0, return_inverse=True)[1]
         is_usual = codes == np.bincount(codes).argmax()
         usual = torch.from_numpy(np.concatenate(examples.sequences)[is_usual])
-        levels = torch.stack([part.nanmedian(dim=0).values for part in usual.split(_DRIFT_STEPS)])
+        levels = torch.stack(
+            [part.nanmedian(dim=0).values for part in torch.split(usual, _DRIFT_STEPS)]
+        )
         spread = torch.tensor(statistics.spread)
         deviations = (levels - levels.nanmedian(dim=0).values).abs() / spread
         wander = _MEDIAN_TO_SPREAD * deviations.nanmedian(dim=0).values.nan_to_num()

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
@@ -59,7 +58,7 @@ class Baseline:
             features = self._features(examples.sequences)[rows]
         else:
             features = self._features([examples.sequences[row] for row in rows])
-        self._linear = _fit_logistic(features, labels.select(rows))
+        self._linear = _fit_logistic(features, labels.select(rows), description.vocabulary is None)
 
     def as_classifier(self) -> Classifier:
         """For numeric steps that each have a label, in the form that a model file can hold."""
@@ -88,7 +87,7 @@ class Baseline:
         return as_probabilities(logits, self._multi_label)
 
     def _count(self, tokens: Array, labels: Labels) -> None:
-        rows, classes = np.nonzero(labels.codes) if labels.multi_label else (..., labels.codes)
+        rows, classes = labels.holdings()
         shape = len(self._description.vocabulary or ()), len(labels.names)
         self._counts = sparse.csr_array((np.ones(len(classes)), (tokens[rows], classes)), shape)
         self._totals = np.bincount(tokens, minlength=shape[0])
@@ -114,8 +113,9 @@ class Baseline:
         return np.hstack([mean, spread, *extremes, outline], dtype=np.float32)
 
 
-def _fit_logistic(features: Floats, labels: Labels) -> nn.Linear:
-    scaler = StandardScaler()
+def _fit_logistic(features: Floats, labels: Labels, standardise: bool) -> nn.Linear:
+    """Token counts are best left as they are: standardised, rare tokens would outweigh the rest."""
+    scaler = StandardScaler(with_std=standardise)
     scaled = scaler.fit_transform(features.astype(np.float64))
     weight = np.zeros((len(labels.names), features.shape[1]))
     bias = np.full(len(labels.names), -_NEVER)
@@ -126,7 +126,7 @@ def _fit_logistic(features: Floats, labels: Labels) -> nn.Linear:
             weight[index], bias[index] = pair[1] - pair[0], offsets[1] - offsets[0]
     else:
         _fill_logits(scaled, labels.codes, weight, bias)
-    weight /= scaler.scale_
+    weight /= scaler.scale_ if standardise else 1
     linear = nn.Linear(features.shape[1], len(bias))
     linear.load_state_dict(
         {"weight": torch.tensor(weight), "bias": torch.tensor(bias - weight @ scaler.mean_)}
@@ -139,7 +139,8 @@ def _fill_logits(features: Array, codes: Array, weight: Array, bias: Array) -> N
     present = np.unique(codes)
     bias[present] = 0
     if len(present) > 1:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # Slow convergence, or a class for each example, is no fault in a baseline.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             fitted = LogisticRegression().fit(features, codes)
         scored = present[-len(fitted.coef_) :]  # of two classes, only the second
         weight[scored], bias[scored] = fitted.coef_, fitted.intercept_

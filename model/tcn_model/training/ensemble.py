@@ -10,13 +10,16 @@ from tcn_model.scores import score
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.calibration import Blend, fit_blend
+from tcn_model.training.evidence import by_block, is_clearly_positive
 from tcn_model.training.examples import Examples
-from tcn_model.training.inference import as_probabilities, logits_of
-from tcn_model.training.network import Classifier
+from tcn_model.training.inference import are_right, as_probabilities, logits_of
+from tcn_model.training.network import Classifier, without_weight_norm
 from tcn_model.training.recipes import Recipe
 from tcn_model.training.ridge import fit_ridge
 
-_GOOD_F1, _CLEAR_GAIN = 0.9, 0.01
+# The usual weights of the network and its partner, as found on held-out training data.
+_WITH_FILTERS, _WITH_A_LINE, _BEHIND_A_LINE = (0.55, 1.15), (1, 0.4), (0.25, 1)
+_GOOD_F1 = 0.9
 
 
 class SideBySide(nn.Module):
@@ -38,36 +41,43 @@ class Ensemble:
     """
 
     def __init__(
-        self, network: Classifier, examples: Examples, description: Description, recipe: Recipe
+        self,
+        network: Classifier,
+        examples: Examples,
+        description: Description,
+        recipe: Recipe,
+        seconds: float,
     ) -> None:
         self.baseline = Baseline(examples, description)
-        self._recipe, self._members, weights = recipe, [network], [1.0]
+        self._recipe, self._members, weights = recipe, [network], torch.ones(1)
         classes, device = len(description.classes), network.head.weight.device
         if recipe.filters:
             torch.manual_seed(recipe.seed)
-            self._members.append(fit_ridge(examples, description, recipe.filters, device))
+            self._members.append(fit_ridge(examples, description, recipe.filters, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
-            weights = [0.55, 1.15 * sure]
+            weights = torch.tensor(_WITH_FILTERS) * torch.tensor([1, sure])
         elif recipe.linear_fallback:
             self._members.append(self.baseline.as_classifier().to(device))
-            weights = [1, 0.4]
-        self._usual = Blend(torch.tensor(weights), torch.zeros(classes))
+            weights = torch.tensor(_WITH_A_LINE)
+        self.usual_blend = Blend(weights, torch.zeros(classes))
 
-    def calibrate(self, held: Examples | None) -> Blend:
-        """Weigh the members on examples that none of them has seen."""
-        if not held:
-            return self._usual
-        scores = [logits_of(member, held.sequences) for member in self._members]
+    def scores(self, examples: Examples) -> list[Tensor]:
+        return [logits_of(member, examples.sequences) for member in self._members]
+
+    def calibrate(self, scores: list[Tensor], held: Examples) -> Blend:
+        """Weigh the members by their scores for examples that none of them has seen."""
         # Steps that share a receptive field are hardly separate evidence.
         evidence = len(held.targets) / (self._recipe.receptive_field if held.labels.per_step else 1)
-        blend = fit_blend(scores, held.targets, self._usual, evidence)
-        if self._recipe.linear_fallback:
-            blended, linear = (_macro_f1(one, held) for one in (blend.logits(scores), scores[1]))
-            # Where a line already does well, a network has little to add and much to get wrong
-            # once the sensors drift. Unless it shows a gain, it only settles close calls.
-            if linear > max(_GOOD_F1, blended - _CLEAR_GAIN):
-                cautious = replace(self._usual, weights=torch.tensor([0.25, 1]))
+        blend = fit_blend(scores, held.targets, self.usual_blend, evidence)
+        # Where a line already does well, a network has little to add and much to get wrong once
+        # the sensors drift. Unless it shows a clear gain, it only settles close calls.
+        if self._recipe.linear_fallback and _macro_f1(scores[1], held) > _GOOD_F1:
+            ours, lines = (
+                are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
+            )
+            if not is_clearly_positive(by_block(ours) - by_block(lines)):
+                cautious = replace(self.usual_blend, weights=torch.tensor(_BEHIND_A_LINE))
                 blend = fit_blend(scores, held.targets, cautious, evidence, keep_ratio=True)
         return blend
 
@@ -86,7 +96,7 @@ class Ensemble:
         head.load_state_dict(
             {"weight": weight, "bias": blend.logits([one.bias.cpu() for one in heads])}
         )
-        return Classifier(trunk, reductions, head).eval()
+        return Classifier(without_weight_norm(trunk), reductions, head).eval()
 
 
 def _macro_f1(logits: Tensor, examples: Examples) -> float:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from math import inf
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -58,17 +59,20 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` gives each sequence's subject, which validation then keeps on one side."""
         parameters = self.get_params()
-        seconds = parameters.pop("max_time") or inf
+        seconds = inf if (limit := parameters.pop("max_time")) is None else limit
+        if not (isinstance(seconds, Real) and float(seconds) > 0):
+            raise InputError(f"max_time: expected a number of seconds above 0, got {seconds!r}")
         try:
             options = Options.model_validate(parameters)
         except ValidationError as error:
             raise InputError(describe_fields(error)) from None
         check_consistent_length(X, y, groups)
-        self.classes_, labels = _read_labels(y)
+        classes, labels = _read_labels(y)
         dataset = replace(_read_sequences(X), labels=labels)
         if groups is not None:
             dataset = replace(dataset, groups=np.unique(groups, return_inverse=True)[1])
-        outcome = TrainingRun(dataset, options).fit(seconds=seconds)
+        outcome = TrainingRun(dataset, options).fit(seconds=float(seconds))
+        self.classes_ = classes
         self.validation_scores_ = outcome.validation and outcome.validation.scores
         self.outcome_ = replace(outcome, validation=None)  # which holds data, and can't be pickled
         return self
@@ -99,7 +103,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _read_labels(y: Any) -> tuple[Array, Labels]:
     kind = type_of_target(y, input_name="y")
     if kind == "multilabel-indicator":
-        codes = np.asarray(y, bool)
+        codes: Array = np.asarray(y) > 0
         classes = np.arange(codes.shape[1])
     elif kind in ("binary", "multiclass"):
         classes, codes = np.unique(np.ravel(y), return_inverse=True)

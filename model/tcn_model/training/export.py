@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from tcn_model.arrays import Steps
 from tcn_model.atomic import write_atomically
@@ -22,7 +21,7 @@ from tcn_model.runtime.model import Model
 from tcn_model.runtime.provider import CPU
 from tcn_model.runtime.selfcheck import TOLERANCE, plausible_steps, run_plain
 from tcn_model.spec import Description
-from tcn_model.training.network import Classifier
+from tcn_model.training.network import Classifier, without_weight_norm
 
 
 def export(
@@ -61,7 +60,7 @@ def to_onnx(module: nn.Module, example: Tensor, free_axes: Any = None) -> onnx.M
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _without_parametrizations(module.eval()),
+            without_weight_norm(module.eval()),
             (example,),
             dynamic_shapes=(free_axes,) if free_axes else None,
             opset_version=OPSET,
@@ -83,19 +82,6 @@ class _ReducedTensors(nn.Module):
     def forward(self, sequences: Tensor) -> list[Tensor]:
         outputs = self.trunk(sequences, None)
         return [outputs[index] for index in self.picks]
-
-
-def _without_parametrizations(module: nn.Module) -> nn.Module:
-    """A copy with weight norm folded into plain weights."""
-    module = copy.deepcopy(module)
-    for layer in list(module.modules()):
-        if parametrize.is_parametrized(layer, "weight"):
-            # Copies share one generated class, and removal would strip it for the original too.
-            weight = nn.Parameter(torch.as_tensor(layer.weight).detach())
-            layer.__class__ = parametrize.type_before_parametrizations(layer)
-            del layer.parametrizations
-            layer.weight = weight
-    return module
 
 
 def _check_against_torch(

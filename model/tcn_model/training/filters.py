@@ -38,7 +38,7 @@ class FilterBank(nn.Module):
         groups = Counter(_group(slot, typical_length) for slot in range(_SLOTS))
         self._views = [view for view, _, _ in groups]
         self._filters = [
-            _random_filters(channels, slots * ceil(count / _SLOTS), taps, dilation)
+            _random_filters(scaling.promise, slots * ceil(count / _SLOTS), taps, dilation)
             for (_, taps, dilation), slots in groups.items()
         ]
         self._change = _two_taps(channels, -1, 1, dilation=1)
@@ -83,11 +83,15 @@ def _group(slot: int, typical_length: int) -> tuple[View, int, int]:
     return _VIEWS[view], taps, max(1, int(widest ** (slot / (_SLOTS - 1))))
 
 
-def _random_filters(channels: int, count: int, taps: int, dilation: int) -> nn.Conv1d:
+def _random_filters(promise: list[float], count: int, taps: int, dilation: int) -> nn.Conv1d:
+    """Each reads a few channels, which are drawn in proportion to their promise."""
+    channels = len(promise)
     weight = torch.randn(count, channels, taps)
     weight -= weight.mean(dim=2, keepdim=True) * (torch.rand(count, 1, 1) < _BALANCED_SHARE)
     mixed = (min(channels, _MOST_CHANNELS) + 1) ** torch.rand(count, 1)  # mostly few
-    weight *= (torch.rand(count, channels).argsort(dim=1) < mixed.floor())[..., None]
+    order = torch.tensor(promise).float().expand(count, -1).multinomial(channels)
+    wanted = mixed.floor().clamp(max=round(sum(promise)))
+    weight *= (order.argsort(dim=1) < wanted)[..., None]
     return _fixed(weight, dilation)
 
 

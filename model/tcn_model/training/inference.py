@@ -52,7 +52,8 @@ def as_probabilities(logits: Tensor, multi_label: bool) -> Floats:
     return (logits.sigmoid() if multi_label else logits.softmax(dim=1)).detach().numpy()
 
 
-def count_right(logits: Tensor, targets: Tensor) -> int:
+def are_right(logits: Tensor, targets: Tensor) -> Tensor:
+    """For each row, as a bool."""
     if targets.ndim == 1:
-        return int((logits.argmax(dim=1) == targets).sum())
-    return int(((logits > 0) == targets.bool()).all(dim=1).sum())
+        return logits.argmax(dim=1) == targets
+    return ((logits > 0) == targets.bool()).all(dim=1)

@@ -14,7 +14,7 @@ from tcn_model.errors import TrainingError
 from tcn_model.history import Epoch
 from tcn_model.training.augmentation import Augmentation
 from tcn_model.training.examples import Batch, Examples
-from tcn_model.training.inference import count_right, logits_of, losses
+from tcn_model.training.inference import are_right, logits_of, losses
 from tcn_model.training.network import Classifier, real_steps
 from tcn_model.training.optimizers import Optimizers
 from tcn_model.training.recipes import Recipe
@@ -60,7 +60,7 @@ class Stage:
         self._optimizers = Optimizers(network, recipe)
         classes = len(examples.labels.names)
         self._even_odds = classes * log(2) if examples.labels.multi_label else log(classes)
-        self._updates = 0
+        self.updates = 0
         self._totals = _Totals()
 
     def run(self, seconds: float = inf) -> Iterator[Epoch | None]:
@@ -68,7 +68,7 @@ class Stage:
         started, resumed_at = time.perf_counter(), self.progress
         batches = self._sampler.batches
         while self.progress < 1:
-            done, first_batch = divmod(self._updates, batches)
+            done, first_batch = divmod(self.updates, batches)
             epoch = self.epochs[done]
             random = np.random.default_rng([self._recipe.seed, epoch])
             plan = zip(
@@ -78,17 +78,22 @@ class Stage:
                 torch.manual_seed(seed)
                 self._update(self._examples.batch(spans), epoch)
                 by_time = (time.perf_counter() - started) / max(seconds, 1e-3) * (1 - resumed_at)
-                by_count = self._updates / (batches * len(self.epochs))
+                by_count = self.updates / (batches * len(self.epochs))
                 self.progress = min(1, max(by_count, resumed_at + by_time))
-                is_due = self._updates % (batches * self._recipe.check_every) == 0
+                is_due = self.updates % (batches * self._recipe.check_every) == 0
                 yield self._check(epoch) if is_due or self.progress == 1 else None
                 if self.progress == 1:
                     break
 
+    @property
+    def was_hurried(self) -> bool:
+        is_short = self.updates < self._sampler.batches * len(self.epochs)
+        return self.progress == 1 and is_short and not self.best.is_time_to_stop
+
     def keep_best(self) -> None:
         """Go back to the weights that validated best, if the present ones are worse."""
         if self.progress < 1 and self._totals.rows:
-            self._check(self.epochs[(self._updates - 1) // self._sampler.batches])
+            self._check(self.epochs[(self.updates - 1) // self._sampler.batches])
         if self.best.is_lost:
             self.network.load_state_dict(self.best.weights)
         self._require_recovery()
@@ -97,7 +102,7 @@ class Stage:
         return {
             "network": self.network.state_dict(),
             "optimizers": self._optimizers.state_dict(),
-            "updates": self._updates,
+            "updates": self.updates,
             "progress": self.progress,
             "totals": asdict(self._totals),
             "best": vars(self.best),
@@ -107,7 +112,7 @@ class Stage:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
         self._optimizers.load_state_dict(state["optimizers"])
-        self._updates, self.progress = state["updates"], state["progress"]
+        self.updates, self.progress = state["updates"], state["progress"]
         self._totals, self.best = _Totals(**state["totals"]), Best(**state["best"])
         self.history = [Epoch(**epoch) for epoch in state["history"]]
 
@@ -128,9 +133,9 @@ class Stage:
         self._require_below(_RUINED * self._even_odds, loss.item(), epoch)
         self._optimizers.update(loss, self.progress)
 
-        self._updates += 1
+        self.updates += 1
         self._totals.loss += losses(logits.detach(), targets).sum().item()
-        self._totals.right += count_right(logits, targets)
+        self._totals.right += int(are_right(logits, targets).sum())
         self._totals.rows += len(targets)
         self._totals.seconds += time.perf_counter() - started
 
@@ -143,7 +148,8 @@ class Stage:
                 self._validation.targets,
             )
             row_losses = losses(logits, targets)
-            loss, accuracy = row_losses.mean().item(), count_right(logits, targets) / len(targets)
+            loss = row_losses.mean().item()
+            accuracy = int(are_right(logits, targets).sum()) / len(targets)
             self._require_below(inf, loss, number)
             self.best.consider(self.network, number, row_losses)
             if self.best.is_time_to_stop:

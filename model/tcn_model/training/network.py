@@ -4,13 +4,14 @@ Blocks take [batch, width, time], as they are exported, or [batch, width, 1, tim
 innermost in memory, on which PyTorch trains faster.
 """
 
+import copy
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
-from torch.nn.utils.parametrize import is_parametrized
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from tcn_model.spec import Reduction
 from tcn_model.training.recipes import Norm, receptive_field
@@ -29,8 +30,12 @@ class MaskedBatchNorm(nn.BatchNorm1d):
 
     def _normalise(self, x: Tensor) -> Tensor:
         learning = self.training and x.numel() > self.num_features  # one value has no variance
-        statistics = self.running_mean, self.running_var
-        return functional.batch_norm(x, *statistics, self.weight, self.bias, learning, eps=self.eps)
+        momentum = 0.0
+        if learning and self.num_batches_tracked is not None:
+            # Until there are many batches, the statistics must not hold on to their first values.
+            momentum = max(0.1, min(1, 3 / int(self.num_batches_tracked.add_(1))))
+        settings = self.weight, self.bias, learning, momentum, self.eps
+        return functional.batch_norm(x, self.running_mean, self.running_var, *settings)
 
 
 class CausalLayer(nn.Module):
@@ -183,6 +188,19 @@ class Classifier(nn.Module):
             ],
             dim=-1,
         )
+
+
+def without_weight_norm(module: nn.Module) -> nn.Module:
+    """A copy with weight norm folded into plain weights, which can be exported and pickled."""
+    module = copy.deepcopy(module)
+    for layer in list(module.modules()):
+        if is_parametrized(layer, "weight"):
+            # Copies share one generated class, and removal would strip it for the original too.
+            weight = nn.Parameter(torch.as_tensor(layer.weight).detach())
+            layer.__class__ = type_before_parametrizations(layer)
+            del layer.parametrizations
+            layer.weight = weight
+    return module
 
 
 def real_steps(lengths: Tensor, time: int) -> Tensor:

@@ -43,6 +43,7 @@ class Outcome:
     history: list[Epoch]
     went_back_to: int | None  # the best epoch, if later ones were worse
     was_stopped: bool
+    was_hurried: bool  # by a time limit
     window: int
     samples: list[Steps]  # on which the file must match the network
 

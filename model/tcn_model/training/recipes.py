@@ -19,7 +19,9 @@ _MOST_LEVELS = 16
 _MOST_POOLED_LEVELS, _POOLED_FIELD = 5, 0.4
 _PER_STEP_FIELD = 50
 _MOST_CHECKS = 30
-_MOST_BATCH_STEPS = 2**16
+_SMALLEST_BATCH, _LARGEST_BATCH, _MOST_BATCH_STEPS = 16, 64, 2**16
+_USUAL_EXAMPLES, _USUAL_LENGTH, _USUALLY_SEEN = 400, 200, 20_000
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 250
 _MOST_FILTERED_SEQUENCES = 20_000  # with more to learn from, the network needs no help
 _MOST_FILTERS_BY_CHANNELS = 100_000  # each pair costs about ten multiply-adds a step
 
@@ -78,6 +80,11 @@ class Recipe(Frozen):
     balance: bool
     validation: float | None = None
     patience: int | None = None
+
+    @property
+    def uses_all_data(self) -> bool:
+        """Whether any part of the model is fitted again, with the validation data."""
+        return bool(self.final_epochs or self.filters or self.linear_fallback)
 
     @property
     def receptive_field(self) -> int:
@@ -202,14 +209,16 @@ def _filters(task: Task, chosen: dict[str, Any]) -> int:
 
 
 def _batch_size(examples: int, longest: int) -> int:
-    size = min(max(1 << round(log2(sqrt(examples))) >> 1, 16), 64)
+    """A power of two near half the root of the data's size."""
+    size = min(max(1 << round(log2(sqrt(examples))) >> 1, _SMALLEST_BATCH), _LARGEST_BATCH)
     return max(2, min(size, _MOST_BATCH_STEPS // longest))
 
 
 def _epochs(examples: int, length: float, effort: float, per_step: bool) -> int:
-    """Effort grows with the root of the data's size, and in proportion once that is 12 epochs."""
-    seen = 20_000 * sqrt(max(1, examples / 400)) * min((200 / length) ** 0.75, 1.5)
-    epochs = min(seen / examples, 250)
+    """Effort grows with the root of the data's size, and in proportion from the fewest epochs."""
+    for_size = sqrt(max(1, examples / _USUAL_EXAMPLES))
+    for_length = min((_USUAL_LENGTH / length) ** 0.75, 1.5)  # long sequences cost more
+    epochs = min(_USUALLY_SEEN * for_size * for_length / examples, _MOST_EPOCHS)
     if per_step:  # each step is a lesson, and so there is less to spare
         epochs, effort = epochs / 2.5, sqrt(effort)
-    return ceil(effort * max(epochs, 12))
+    return ceil(effort * max(epochs, _FEWEST_EPOCHS))

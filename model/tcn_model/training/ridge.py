@@ -1,6 +1,7 @@
 """A classifier on the fixed filters, whose head is solved in closed form."""
 
-from math import sqrt
+import time
+from math import ceil, inf, sqrt
 
 import numpy as np
 import torch
@@ -21,11 +22,16 @@ _LEAST_SPREAD = 2e-3  # keeps the weight of a nearly constant feature small
 _INVARIANCE = 1000  # the price of responding to a warp, against that of a weight
 _MOST_ROWS, _MOST_STEPS = 4000, 1_500_000
 _MOST_COPIES, _MOST_COPIED_STEPS = 800, 300_000
+_STEPS_AT_ONCE = 50_000
 _THRESHOLD_SOURCES, _THRESHOLD_STEPS = 32, 40_000
 
 
 def fit_ridge(
-    examples: Examples, description: Description, count: int, device: torch.device
+    examples: Examples,
+    description: Description,
+    count: int,
+    device: torch.device,
+    seconds: float = inf,
 ) -> Classifier:
     """Draw `count` filters to suit the examples, and solve for a head on their means over time."""
     statistics = description.statistics
@@ -41,14 +47,26 @@ def fit_ridge(
 
     rows = _sample(examples, _MOST_ROWS, _MOST_STEPS)
     sequences = [examples.sequences[index] for index in rows]
-    features = features_of(ridge, sequences)
-    originals, copies = _altered_copies(sequences, statistics)
-    changes = features_of(ridge, copies) - features[originals]
+    features = _features_within(seconds / 3, ridge, sequences)
+    originals, copies = _altered_copies(sequences[: len(features)], statistics)
+    changes = _features_within(seconds / 6, ridge, copies)
+    changes -= features[originals[: len(changes)]]
     centre, spread = features.mean(dim=0), features.std(dim=0, correction=0) + _LEAST_SPREAD
-    targets = examples.labels.select(rows).indicators() - 0.5
+    targets = examples.labels.select(rows[: len(features)]).indicators() - 0.5
     weight, bias = _solve((features - centre) / spread, changes / spread, targets)
     head.load_state_dict({"weight": weight / spread, "bias": bias - (weight / spread) @ centre})
     return ridge
+
+
+def _features_within(seconds: float, ridge: Classifier, sequences: list[Steps]) -> Tensor:
+    """For as many of the sequences, from the first, as there is time for."""
+    deadline, found = time.perf_counter() + seconds, []
+    size = max(2, ceil(len(sequences) * _STEPS_AT_ONCE / sum(map(len, sequences))))
+    for start in range(0, len(sequences), size):
+        found.append(features_of(ridge, sequences[start : start + size]))
+        if time.perf_counter() > deadline:
+            break
+    return torch.cat(found)
 
 
 def _solve(features: Tensor, changes: Tensor, targets: Array) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ Where data is scarce, a second stage trains on with all of it, and the calibrati
 
 import copy
 import time
-from dataclasses import replace
 from math import inf
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from tcn_model.training.calibration import Blend, choose_thresholds
 from tcn_model.training.checkpoint import Checkpoint
 from tcn_model.training.ensemble import Ensemble
 from tcn_model.training.examples import Examples, describe
+from tcn_model.training.inference import as_probabilities
 from tcn_model.training.loop import Stage
 from tcn_model.training.network import Classifier, Trunk
 from tcn_model.training.outcome import Fitted, Outcome, Validation
@@ -31,7 +31,7 @@ from tcn_model.training.splits import hold_out
 from tcn_model.training.supervisor import Observer, Supervisor
 
 _CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
-_TIME_FOR_UPDATES = 0.7  # of a time limit; the partner and the scores need the rest
+_TIME_FOR_UPDATES, _TIME_FOR_A_PARTNER = 0.6, 0.12  # shares of a time limit
 _REDUCTIONS: dict[Readout, list[Reduction]] = {
     "pooled": ["mean", "max"],
     "last": ["last"],
@@ -43,14 +43,13 @@ class TrainingRun:
     """Makes every choice up front, so that a caller can show them and check its test data."""
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
-        description = describe(dataset)
+        description, per_step = describe(dataset), dataset.require_labels().per_step
         self.split = split = hold_out(dataset, options.validation, options.seed)
-        per_step = dataset.require_labels().per_step
         self._all = Examples.of(dataset, description, per_step)
         self._kept = Examples.of(split.training, description, per_step)
-        self._held = (
-            Examples.of(held, description, per_step) if (held := split.validation) else None
-        )
+        self._held = None
+        if split.validation:
+            self._held = Examples.of(split.validation, description, per_step)
         self.task = Task(
             sequences=len(dataset.sequences),
             steps=sum(dataset.lengths()),
@@ -79,7 +78,7 @@ class TrainingRun:
         supervisor = Supervisor(observer or Observer(), seconds, state, resume)
         try:
             with torch.random.fork_rng(), torch.backends.cudnn.flags(True, deterministic=True):
-                return self._fit(supervisor)
+                return self._fit(supervisor, _TIME_FOR_A_PARTNER * seconds)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "allocate" not in str(error):
                 raise
@@ -88,40 +87,40 @@ class TrainingRun:
                 "lower --batch-size, --width, --levels or --kernel-size"
             ) from None
 
-    def _fit(self, supervisor: Supervisor) -> Outcome:
+    def _fit(self, supervisor: Supervisor, partner_seconds: float) -> Outcome:
         recipe = self.recipe
-        torch.manual_seed(recipe.seed)
-        network = build_network(self.description, recipe).to(self.device)
-        if self.task.multi_label:  # start from each class's odds, which may be far from even
-            shares = self._all.targets.mean(dim=0).clamp(1e-3, 1 - 1e-3)
-            network.head.bias.data.copy_(shares.logit())
         epochs, cut = range(1, recipe.epochs + 1), recipe.epochs - recipe.final_epochs
-        first = self._stage(network, epochs[:cut], self._kept, self._held)
+        first = self._stage(self._new_network(), epochs[:cut], self._kept, self._held)
         supervisor.complete(first, supervisor.seconds_left * _TIME_FOR_UPDATES * cut / len(epochs))
 
         started = time.perf_counter()
-        ensemble = Ensemble(network, self._kept, self.description, recipe)
-        blend = ensemble.calibrate(self._held)
-        model, validation = self._validate(self._finish(ensemble, blend, self.description))
+        ensemble = Ensemble(first.network, self._kept, self.description, recipe, partner_seconds)
+        blend, validation = self._validate(ensemble)
         seconds_to_finish = time.perf_counter() - started
+        if validation and recipe.uses_all_data:
+            network = self._train_on(first, epochs[cut:], supervisor, seconds_to_finish)
+            ensemble = Ensemble(network, self._all, self.description, recipe, partner_seconds)
 
-        # A network that has begun to overfit is best left alone.
-        if recipe.final_epochs and not (supervisor.was_stopped or first.best.is_lost):
-            second = self._stage(copy.deepcopy(network), epochs[cut:], self._all)
-            supervisor.complete(second, supervisor.seconds_left - 1.25 * seconds_to_finish)
-            network = network if supervisor.was_stopped else second.network
-        if validation and (recipe.final_epochs or recipe.filters or recipe.linear_fallback):
-            ensemble = Ensemble(network, self._all, self.description, recipe)
-            model = self._finish(ensemble, blend, model.description)
+        description = validation.model.description if validation else self.description
+        training = description.training | {"updates": supervisor.updates}
+        description = description.model_copy(update={"training": training})
         return Outcome(
-            model=model,
+            model=Fitted(ensemble.blended(blend), description, ensemble.baseline),
             validation=validation,
             history=supervisor.history,
             went_back_to=first.best.epoch if first.best.is_lost else None,
             was_stopped=supervisor.was_stopped,
+            was_hurried=supervisor.was_hurried,
             window=self.task.longest,
             samples=[steps[:_CHECKED_STEPS] for steps in self._all.sequences[:_CHECKED_SAMPLES]],
         )
+
+    def _new_network(self) -> Classifier:
+        torch.manual_seed(self.recipe.seed)
+        network = build_network(self.description, self.recipe)
+        if self.task.multi_label:  # start from each class's odds, which may be far from even
+            network.head.bias.data.copy_(self._kept.targets.mean(dim=0).logit(eps=1e-3))
+        return network.to(self.device)
 
     def _stage(
         self, network: Classifier, epochs: range, examples: Examples, held: Examples | None = None
@@ -129,23 +128,36 @@ class TrainingRun:
         augment = choose_augmentation(examples, self.description) if self.recipe.augment else None
         return Stage(network, self.recipe, epochs, examples, held, augment)
 
-    def _finish(self, ensemble: Ensemble, blend: Blend, description: Description) -> Fitted:
-        if self.recipe.balance:  # Bayes' rule, for classes that are all as common
-            counts = torch.tensor(list(self._all.labels.counts().values())).clamp(min=1)
-            blend = replace(blend, bias=blend.bias - counts.log())
-        return Fitted(ensemble.blended(blend), description, ensemble.baseline)
+    def _train_on(
+        self, first: Stage, epochs: range, supervisor: Supervisor, seconds_to_finish: float
+    ) -> Classifier:
+        """The network after the second stage; or the first's, if that has begun to overfit."""
+        if not epochs or supervisor.was_stopped or first.best.is_lost:
+            return first.network
+        second = self._stage(copy.deepcopy(first.network), epochs, self._all)
+        supervisor.complete(second, supervisor.seconds_left - seconds_to_finish)
+        return first.network if supervisor.was_stopped else second.network
 
-    def _validate(self, model: Fitted) -> tuple[Fitted, Validation | None]:
-        """The model with its thresholds and its scores recorded, and those scores in full."""
+    def _validate(self, ensemble: Ensemble) -> tuple[Blend, Validation | None]:
         if not (self._held and self.split.validation):
-            return model, None
-        truth, probabilities = self._held.labels, model.probabilities(self._held.sequences)
+            return self._with_balance(ensemble.usual_blend), None
+        truth, member_scores = self._held.labels, ensemble.scores(self._held)
+        blend = self._with_balance(ensemble.calibrate(member_scores, self._held))
+        probabilities = as_probabilities(blend.logits(member_scores), truth.multi_label)
         thresholds = choose_thresholds(probabilities, truth.codes) if truth.multi_label else None
         scores = score(truth, probabilities, thresholds)
         recorded = {"validation_accuracy": scores.accuracy, "validation_count": scores.count}
         changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
-        model = replace(model, description=self.description.model_copy(update=changes))
-        return model, Validation(self.split.validation, model, scores)
+        description = self.description.model_copy(update=changes)
+        model = Fitted(ensemble.blended(blend), description, ensemble.baseline)
+        return blend, Validation(self.split.validation, model, scores)
+
+    def _with_balance(self, blend: Blend) -> Blend:
+        """With `balance`, Bayes' rule for classes that are all as common."""
+        if not self.recipe.balance:
+            return blend
+        counts = torch.tensor(list(self._all.labels.counts().values())).clamp(min=1)
+        return Blend(blend.weights, blend.bias - counts.log())
 
 
 def build_network(description: Description, recipe: Recipe) -> Classifier:

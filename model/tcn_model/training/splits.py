@@ -1,7 +1,7 @@
 """Chooses the validation data, so that its score tells how the model will do on new data.
 
 Neighbours in a file are often near copies: overlapping windows, or one subject's trials. So nothing
-is held out by shuffling rows.
+is held out by shuffling rows. And no class is ever held out whole, since it could not be learned.
 """
 
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from tcn_model.arrays import Array, Indices
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
 
-Span = tuple[int, int, int]
+Span = tuple[int, int, int]  # a sequence's index, a start and an end
 
 _SHARE = 0.2
 _MOST_SEQUENCES, _MOST_STEPS = 2_000, 200_000
 _MOST_PROBABILITIES = 2**24
 _LONGEST_PIECE = 8192  # steps
 _TRIES = 200
+_BLOCKS = 100
 
 
 @dataclass(frozen=True)
@@ -31,89 +32,120 @@ class Split:
 
 
 def hold_out(dataset: Dataset, share: float | None, seed: int) -> Split:
-    labels, lengths = dataset.require_labels(), np.array(dataset.lengths())
-    most_rows = min(
-        _MOST_STEPS if labels.per_step else _MOST_SEQUENCES,
-        _MOST_PROBABILITIES // len(labels.names),
-    )
+    labels = dataset.require_labels()
+    most_rows = _MOST_PROBABILITIES // len(labels.names)
     if share is None:
-        share = min(_SHARE, most_rows / len(labels.codes))
+        usual_most = _MOST_STEPS if labels.per_step else _MOST_SEQUENCES
+        share = min(_SHARE, min(usual_most, most_rows) / len(labels.codes))
     if not share:
         return Split(dataset)
-
-    cuts, method = _choose_cuts(dataset, lengths, share, np.random.default_rng(seed))
-    kept = [(index, 0, cut) for index, cut in enumerate(cuts.tolist()) if cut]
-    ends = enumerate(zip(cuts.tolist(), dataset.lengths(), strict=True))
-    held = [(index, cut, end) for index, (cut, end) in ends if cut < end]
-    if not held:
+    spans, is_held, method = _choose(dataset, share, np.random.default_rng(seed))
+    if not is_held.any():
         return Split(dataset)
+    kept, held = (
+        _joined([spans[at] for at in np.flatnonzero(side)]) for side in (~is_held, is_held)
+    )
+    share = _steps_in(held) / _steps_in(spans)
     if labels.per_step:
-        held = _bounded(held, _MOST_PROBABILITIES // len(labels.names))
-    return Split(dataset.pieces(kept), dataset.pieces(held), 1 - cuts.sum() / lengths.sum(), method)
+        held = _bounded(held, most_rows)
+    return Split(dataset.pieces(kept), dataset.pieces(held), share, method)
 
 
-def _choose_cuts(
-    dataset: Dataset, lengths: Indices, share: float, random: np.random.Generator
-) -> tuple[Indices, str]:
-    """For each sequence, the step from which it is held out."""
-    per_step = dataset.require_labels().per_step
+def _choose(
+    dataset: Dataset, share: float, random: np.random.Generator
+) -> tuple[list[Span], Array, str]:
+    """Spans that cover the data in order, which of them are held out, and how to say that."""
+    lengths = dataset.lengths()
+    whole = [(index, 0, length) for index, length in enumerate(lengths)]
     if dataset.groups is not None:
         groups = np.unique(dataset.groups, return_inverse=True)[1]
         if not groups.any():
             raise TrainingError("--group needs at least two groups, to validate on one of them")
-        held, _ = _choose_whole(dataset, groups, share, random)
-        return lengths * ~held, f"{len(set(groups[held]))} of {groups.max() + 1} groups"
-    if not per_step:
-        return lengths * ~_last_of_each_class(dataset, share), "the last sequences of each class"
-    if len(lengths) > 1:
-        held, is_fair = _choose_whole(dataset, np.arange(len(lengths)), share, random)
-        if is_fair:
-            return lengths * ~held, f"{held.sum()} of {len(held)} recordings"
-    return np.ceil(lengths * (1 - share)).astype(np.int64), "the end of each recording"
+        held = _draw_units(_class_counts(dataset, whole, groups), share, random)
+        return whole, held[groups], f"{held.sum()} of {len(held)} groups"
+    counts = _class_counts(dataset, whole)
+    if not dataset.require_labels().per_step:
+        return whole, _last_of_each_class(counts, share), "the last sequences of each class"
+    if _is_fair(counts, held := _draw_units(counts, share, random)):
+        return whole, held, f"{held.sum()} of {len(held)} recordings"
+
+    cuts = [(index, ceil(length * (1 - share)), length) for index, length in enumerate(lengths)]
+    parts = [span for at, cut, end in cuts for span in [(at, 0, cut), (at, cut, end)]]
+    parts = [(index, start, end) for index, start, end in parts if start < end]
+    held = np.array([start > 0 for _, start, _ in parts])
+    if _is_fair(_class_counts(dataset, parts), held):
+        return parts, held, "the end of each recording"
+    # As in a run to failure, where the fault comes only at the end.
+    blocks = _cut(whole, ceil(sum(lengths) / _BLOCKS))
+    held = _last_of_each_class(_class_counts(dataset, blocks), share)
+    return blocks, held, "the last stretches of each class"
 
 
-def _last_of_each_class(dataset: Dataset, share: float) -> Array:
+def _class_counts(dataset: Dataset, spans: list[Span], units: Indices | None = None) -> Array:
+    """[spans, classes], or [units, classes] given each span's unit; of the classes that occur."""
     labels = dataset.require_labels()
-    kinds = labels.codes
-    if labels.multi_label:  # a sequence goes by its rarest class
-        rarity = np.where(kinds, 1 / np.maximum(kinds.sum(axis=0), 1), 0)
-        kinds = np.where(kinds.any(axis=1), rarity.argmax(axis=1), -1)
+    units = np.arange(len(spans)) if units is None else units
+    sizes = [end - start if labels.per_step else 1 for _, start, end in spans]
+    rows, classes = labels.holdings()
+    if dataset.reading.next_token:  # most tokens are too rare to be on both sides
+        classes = np.zeros_like(classes)
+    counts = np.zeros((units.max() + 1, classes.max(initial=0) + 1), np.int64)
+    np.add.at(counts, (np.repeat(units, sizes)[rows], classes), 1)
+    return counts[:, counts.any(axis=0)]
+
+
+def _is_fair(counts: Array, held: Array) -> bool:
+    """Whether most of each class is kept, and there are classes to tell apart in the rest."""
+    shares = counts[held].sum(axis=0) / counts.sum(axis=0)
+    return bool((shares <= 0.5).all() and np.count_nonzero(shares) >= min(2, len(shares)))
+
+
+def _last_of_each_class(counts: Array, share: float) -> Array:
+    """Each span goes by the rarest class in it."""
+    rarity = (counts > 0) / (counts > 0).sum(axis=0)
+    kinds = np.column_stack([np.zeros(len(counts)), rarity]).argmax(axis=1)
     held = np.zeros(len(kinds), bool)
     for kind in np.unique(kinds):
-        rows = np.flatnonzero(kinds == kind)
-        held[rows[max(1, round(len(rows) * (1 - share))) :]] = True
+        spans = np.flatnonzero(kinds == kind)
+        held[spans[max(1, round(len(spans) * (1 - share))) :]] = True
+    return _sparing_classes(counts, held)
+
+
+def _draw_units(counts: Array, share: float, random: np.random.Generator) -> Array:
+    """Of many random draws, the one in which each class's share is nearest to `share`."""
+    size = min(max(1, round(share * len(counts))), len(counts) - 1)
+    draws = [random.choice(len(counts), size, replace=False) for _ in range(_TRIES)]
+    shares = np.array([counts[draw].sum(axis=0) for draw in draws]) / counts.sum(axis=0)
+    best = draws[(np.abs(shares - share) + 10 * (shares == 1)).sum(axis=1).argmin()]
+    return _sparing_classes(counts, np.isin(np.arange(len(counts)), best))
+
+
+def _sparing_classes(counts: Array, held: Array) -> Array:
+    while (absent := ~counts[~held].any(axis=0)).any():
+        held[counts[:, absent.argmax()].argmax()] = False
     return held
 
 
-def _choose_whole(
-    dataset: Dataset, units: Indices, share: float, random: np.random.Generator
-) -> tuple[Array, bool]:
-    """Which sequences to hold out, keeping each unit on one side; and whether that is a fair draw.
-
-    Of many random draws, this takes the one in which each class's share is nearest to `share`.
-    """
-    labels = dataset.require_labels()
-    unit_of_row = np.repeat(units, dataset.lengths()) if labels.per_step else units
-    rows, classes = np.nonzero(labels.codes) if labels.multi_label else (..., labels.codes)
-    if dataset.reading.next_token:  # most tokens are too rare to be on both sides
-        classes = np.zeros_like(classes)
-    counts = np.zeros((units.max() + 1, len(labels.names) if classes.any() else 1))
-    np.add.at(counts, (unit_of_row[rows], classes), 1)
-    counts = counts[:, counts.any(axis=0)]
-
-    size = min(ceil(share * len(counts) - 0.5) or 1, len(counts) - 1)
-    draws = [random.choice(len(counts), size, replace=False) for _ in range(_TRIES)]
-    shares = np.array([counts[draw].sum(axis=0) for draw in draws]) / counts.sum(axis=0)
-    best = (np.abs(shares - share) + 10 * (shares == 1)).sum(axis=1).argmin()
-    return np.isin(units, draws[best]), bool(shares[best].max() <= 0.5 and shares[best].any())
+def _joined(spans: list[Span]) -> list[Span]:
+    """Spans that touch, as one."""
+    starts = {(index, start) for index, start, _ in spans}
+    ends = {(index, end) for index, _, end in spans}
+    bounds = zip(sorted(starts - ends), sorted(ends - starts), strict=True)
+    return [(index, start, end) for (index, start), (_, end) in bounds]
 
 
 def _bounded(spans: list[Span], most_steps: int) -> list[Span]:
     """The spans in pieces that fit in memory; if there are too many steps, evenly spaced ones."""
-    size = min(_LONGEST_PIECE, most_steps // 4)
-    pieces = [
+    return _cut(spans, min(_LONGEST_PIECE, most_steps // 4))[:: ceil(_steps_in(spans) / most_steps)]
+
+
+def _cut(spans: list[Span], size: int) -> list[Span]:
+    return [
         (index, at, min(at + size, end))
         for index, start, end in spans
         for at in range(start, end, size)
     ]
-    return pieces[:: ceil(sum(end - start for _, start, end in pieces) / most_steps)]
+
+
+def _steps_in(spans: list[Span]) -> int:
+    return sum(end - start for _, start, end in spans)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
+from tcn_model.training.evidence import by_block, is_clearly_positive
+
 _PATIENCE = 5  # checks
-_STANDARD_ERRORS = 2
-_MOST_BLOCKS = 50
 
 
 @dataclass
@@ -20,19 +20,14 @@ class Best:
     is_lost: bool = False  # whether the network is now worse than it was
 
     def consider(self, network: nn.Module, epoch: int, row_losses: Tensor) -> None:
-        # Neighbouring rows err together, so only blocks of them count as separate evidence.
-        blocks = row_losses.tensor_split(min(_MOST_BLOCKS, len(row_losses)))
-        losses = row_losses.new_tensor([block.mean() for block in blocks])
+        losses = by_block(row_losses)
         if self.losses is None or losses.mean() < self.losses.mean():
             self.weights = copy.deepcopy(network.state_dict())
             self.losses, self.epoch, self.checks_since, self.is_lost = losses, epoch, 0, False
             return
         self.checks_since += 1
         # A few rows are noisy, so unless the user set a patience, the rise must be clear.
-        rise = losses - self.losses
-        self.is_lost = self.patience is not None or (
-            len(rise) > 1 and bool(rise.mean() > _STANDARD_ERRORS * rise.std() / len(rise) ** 0.5)
-        )
+        self.is_lost = self.patience is not None or is_clearly_positive(losses - self.losses)
 
     @property
     def is_time_to_stop(self) -> bool:

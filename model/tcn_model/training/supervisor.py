@@ -33,6 +33,14 @@ class Supervisor:
         self.was_stopped = False
 
     @property
+    def updates(self) -> int:
+        return sum(stage.updates for stage in self._stages)
+
+    @property
+    def was_hurried(self) -> bool:
+        return any(stage.was_hurried for stage in self._stages)
+
+    @property
     def seconds_left(self) -> float:
         return self._deadline - time.perf_counter()
 
@@ -54,6 +62,8 @@ class Supervisor:
                 break
         stage.keep_best()
         self.history += stage.history
+        if not self.was_stopped:  # so that nothing is lost if the model can't be written
+            self._save()
 
     def _save(self) -> None:
         if self._checkpoint:
