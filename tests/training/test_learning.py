@@ -65,11 +65,14 @@ def test_a_shape_is_learned_at_sizes_that_span_decades(tmp_path, gaps):
     assert accuracy(tmp_path, appliances, recipe="fast", epochs=10) >= 0.9
 
 
-@pytest.mark.parametrize("glitch", [-9999, 1e9])
-def test_one_wild_value_does_not_flatten_a_channel(tmp_path, glitch):
+@pytest.mark.parametrize(("glitch", "gaps"), [(-9999, False), (1e9, True)])
+def test_one_wild_value_does_not_flatten_a_channel(tmp_path, glitch, gaps):
     def glitched(random):
         sequences, labels = ramps(random)
         sequences[3][5] = glitch
+        if gaps:
+            sequences = [np.hstack([ramp, random.standard_normal((12, 1))]) for ramp in sequences]
+            sequences[4][2] = np.nan
         return sequences, labels
 
     assert accuracy(tmp_path, glitched, recipe="fast", epochs=10) >= 0.95

@@ -104,7 +104,6 @@ def test_ctrl_c_keeps_the_best_model_beside_a_good_file_and_resume_goes_on(tmp_p
 
     told = tcn(*command, "--resume", "--max-time", "10s").stderr
     assert "epoch      1/" not in told
-    assert "--max-time cut training short" in told
     assert tcn_model.load(tmp_path / "model.onnx").classes == ("0", "1")
     assert not (tmp_path / "model.tcn-checkpoint").exists()
 

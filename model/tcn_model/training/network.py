@@ -199,6 +199,7 @@ def without_weight_norm(module: nn.Module) -> nn.Module:
             weight = nn.Parameter(torch.as_tensor(layer.weight).detach())
             layer.__class__ = type_before_parametrizations(layer)
             del layer.parametrizations
+            layer._load_state_dict_pre_hooks.clear()
             layer.weight = weight
     return module
 

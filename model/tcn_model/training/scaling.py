@@ -58,7 +58,8 @@ class Scaling(nn.Module):
         missing = steps.isnan() if self.gaps else None
         values = steps if missing is None else self.mean[: steps.shape[2]].where(missing, steps)
         if self._clamps:
-            values = values.maximum(self.low).minimum(self.high)
+            # Not `clamp`: for one channel, the exporter fuses that and loses its bounds.
+            values = -(-values.maximum(self.low)).maximum(-self.high)
         if len(self.compressed):
             logs = _compress(values.index_select(2, self.compressed) / self.knees)
             values = torch.cat([values, logs], dim=2)
