@@ -5,9 +5,11 @@ No request pays for a timer here: the server looks over all connections about on
 """
 
 import asyncio
+import sys
 from collections.abc import Hashable
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -24,6 +26,18 @@ from tcn_service.problems import HeadersTooLarge, Overloaded, Problem, TooSlow
 from tcn_service.settings import Settings
 
 _FRAGMENT_OVERHEAD = 64  # bytes that even an empty one takes up
+_NOT_HTTP = "Invalid HTTP request received."
+
+
+def _held_by_kernel(transport: asyncio.Transport) -> int:
+    """Linux takes more from the transport only once a client has read a megabyte or so of this."""
+    if sys.platform != "linux":
+        return 0
+    from fcntl import ioctl
+    from termios import TIOCOUTQ
+
+    count = ioctl(transport.get_extra_info("socket").fileno(), TIOCOUTQ, bytes(4))
+    return int.from_bytes(count, sys.byteorder)
 
 
 class Paced(asyncio.Protocol):
@@ -40,7 +54,8 @@ class Paced(asyncio.Protocol):
         self._since = self._mark = 0.0
 
     def check_pace(self, now: float) -> None:
-        unread = self.transport.get_write_buffer_size()
+        if unread := self.transport.get_write_buffer_size():
+            unread += _held_by_kernel(self.transport)
         wait, progress = ("reading", -unread) if unread else (self._awaited(), self._received)
         if wait is None or wait != self._wait or progress - self._mark >= LEAST_PROGRESS:
             self._wait, self._since, self._mark = wait, now, progress
@@ -94,7 +109,9 @@ class HttpConnection(Paced, HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
         self._header_bytes += len(data)
-        HttpToolsProtocol.data_received(self, data)
+        self._unset_keepalive_if_required()
+        while data:
+            data = self._parse(data)
         if self._header_bytes > MOST_HEADER_BYTES:
             self._refuse(HeadersTooLarge(f"expected at most {MOST_HEADER_BYTES:,} header bytes"))
         elif len(self.pipeline) > MOST_PIPELINED:
@@ -108,6 +125,36 @@ class HttpConnection(Paced, HttpToolsProtocol):
         self._header_bytes = 0
         self._answered += 1
         HttpToolsProtocol.on_response_complete(self)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Give any bytes that must be parsed again."""
+        try:
+            self.parser.feed_data(data)
+        except HttpParserError:
+            self.logger.warning(_NOT_HTTP)
+            self.send_400_response(_NOT_HTTP)
+        except HttpParserUpgrade as upgrade:
+            if self._get_upgrade() == b"websocket":
+                self.handle_websocket_upgrade()
+            elif self._should_upgrade():
+                return self._decline_upgrade() + data[upgrade.args[0] :]
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """uvicorn begins no request if so, which leaves every offer to `_parse`."""
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def _decline_upgrade(self) -> bytes:
+        """The request's head without its offer, at which the parser stops and skips the body.
+
+        Java's own client offers HTTP/2 unasked.
+        """
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+        lines += (b": ".join(header) for header in self.headers if header[0] != b"upgrade")
+        self.parser = HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's is
+        return b"\r\n".join([*lines, b"", b""])
 
     def _awaited(self) -> Hashable:
         cycle = self.cycle
@@ -202,6 +249,7 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
 
     def _refuse(self, problem: Problem) -> None:
         if self.handshake_complete and not self.close_sent and not self.transport.is_closing():
+            self.scope["state"][REFUSAL] = problem
             self.conn.fail(*closing_for(problem))
             self.handle_parser_exception()
         else:

@@ -22,9 +22,10 @@ from tcn_service.problems import Problem
 from tcn_service.settings import Settings
 
 REQUEST_ID = b"x-request-id"
-REFUSAL = "refusal"  # in a request's state: what is wrong with its connection
+REFUSAL = "refusal"  # in a request's state: what is wrong with its connection, or closed its socket
 _SAFE_ID = re.compile(rb"[\w.:-]{1,64}").fullmatch
 _OTHER_ROUTES = {"http": "other", "websocket": "socket"}  # FastAPI names only its own
+_SOCKET_ACCEPTED = HTTPStatus.SWITCHING_PROTOCOLS.value
 _FIRST_REFUSAL = HTTPStatus.BAD_REQUEST.value
 
 
@@ -49,7 +50,7 @@ class Gate:
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if "headers" in message:  # it begins a reply, or accepts a socket
-                status = message.get("status", 101)
+                status = message.get("status", _SOCKET_ACCEPTED)
                 message["headers"] = [*message["headers"], (REQUEST_ID, id_)]
             return send(message)
 
@@ -72,6 +73,8 @@ class Gate:
         self, scope: Scope, id_: bytes, status: int, seconds: float, fault: Exception | None
     ) -> None:
         route = scope["route"].name if "route" in scope else _OTHER_ROUTES[scope["type"]]
+        if status == _SOCKET_ACCEPTED and REFUSAL in scope["state"]:
+            status = scope["state"][REFUSAL].status.value
         REQUESTS.values[route, f"{status:d}"] += 1
         refused = status >= _FIRST_REFUSAL
         # Only a success shows that the name is a model's, and no client's invention.

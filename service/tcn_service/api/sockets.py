@@ -13,6 +13,7 @@ from tcn_model import InputError, Model
 from tcn_model.arrays import Steps
 from tcn_service.api import json_body
 from tcn_service.api.errors import as_problem
+from tcn_service.api.gate import REFUSAL
 from tcn_service.api.routing import by_size, encode, service_of, streams_of
 from tcn_service.api.schemas import AppendRequest
 from tcn_service.api.streams import STREAM, make_room_for
@@ -33,6 +34,7 @@ async def stream_socket(socket: WebSocket) -> None:
     await socket.accept(_SUBPROTOCOL if _SUBPROTOCOL in socket.scope["subprotocols"] else None)
     with suppress(WebSocketDisconnect):
         if problem := await _talk_until_refused(socket, **socket.path_params):
+            socket.scope["state"][REFUSAL] = problem
             await socket.close(*closing_for(problem))
 
 

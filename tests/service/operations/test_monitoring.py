@@ -93,6 +93,14 @@ def test_a_refusal_is_logged_under_its_id_and_a_success_is_not(server, client):
     assert lines["trace-7"].items() >= {"route": "predict", "status": 422}.items()
 
 
+def test_a_socket_that_is_refused_is_counted_and_logged_as_that(server, client):
+    with attach(server, f"{STREAMS}/unheard-of", additional_headers={"X-Request-ID": "socket-7"}):
+        server.wait_for("socket-7")
+    [line] = [line for line in log_lines(server) if line.get("request_id") == "socket-7"]
+    assert line.items() >= {"message": "refused", "route": "socket", "status": 404}.items()
+    assert metric(client, "tcn_requests_total", route="socket", status="404") == 1
+
+
 def test_nothing_that_a_client_sent_reaches_the_metrics_or_the_log(light_models):
     with serving("serve", light_models, "--access-log") as server, client_of(server) as client:
         client.headers["X-Request-ID"] = 'private "id'
