@@ -4,6 +4,7 @@ Each worker writes its counts into a shared folder at intervals, and whichever i
 the files. A file outlives its worker, so no total ever falls.
 """
 
+import logging
 import os
 import secrets
 import time
@@ -30,11 +31,14 @@ _OF_THE_PROCESS = [
     Gauge("process_resident_memory_bytes", "Resident memory of all workers."),
 ]
 
+_log = logging.getLogger(__name__)
+
 
 class Exposition(Collector):
     def __init__(self, folder: Path | None = None) -> None:
         """A lone worker needs no folder."""
         self._file = folder and folder / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+        self._is_failing = False
         self._process = ProcessCollector(registry=None)
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -43,10 +47,18 @@ class Exposition(Collector):
         return generate_latest(self._registry)
 
     def publish(self) -> None:
-        if self._file:
-            partial = self._file.with_suffix(".partial")
+        if not self._file:
+            return
+        partial = self._file.with_suffix(".partial")
+        try:
             partial.write_bytes(orjson.dumps(self._snapshot()))
             partial.replace(self._file)
+        except OSError as error:  # a full disk is no reason to stop serving
+            if not self._is_failing:
+                _log.error("Can't share this worker's metrics with the others: %s", error)
+            self._is_failing = True
+        else:
+            self._is_failing = False
 
     def collect(self) -> Iterator[Family]:
         rows: dict[str, dict[Labels, list[list[float]]]] = {name: defaultdict(list) for name in ALL}
@@ -60,11 +72,11 @@ class Exposition(Collector):
             yield _family(metric, totals)
 
     def _snapshots(self) -> Iterator[tuple[Snapshot, bool]]:
+        yield self._snapshot(), True
         if not self._file:
-            yield self._snapshot(), True
             return
         self.publish()  # or the next scrape, through another worker, could see less
-        for file in self._file.parent.glob("*.json"):
+        for file in set(self._file.parent.glob("*.json")) - {self._file}:
             yield orjson.loads(file.read_bytes()), time.time() - file.stat().st_mtime < _SILENCE
 
     def _snapshot(self) -> Snapshot:

@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import signal
 import socket
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -51,10 +52,20 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     logs.configure(settings.access_log)
+    _allow_many_connections()
     metrics.WORKERS.set(1)
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
     _Server(config, vitals).run([listener])
+
+
+def _allow_many_connections() -> None:
+    """Each is an open file, and a process usually starts with leave for only 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 class _Server(uvicorn.Server):

@@ -8,6 +8,8 @@ import resource
 import time
 import zlib
 from contextlib import ExitStack, suppress
+from functools import partial
+from http.client import HTTPResponse
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ import pytest
 from pyarrow import parquet
 from websockets.exceptions import ConnectionClosed
 
-from tcn_service.limits import MOST_JSON_DEPTH, MOST_STEPS
+from tcn_service.limits import LEAST_PROGRESS, MOST_JSON_DEPTH, MOST_STEPS
 from tests.processes import serving
 from tests.service.checks import assert_problem
 from tests.service.operations.calls import (
@@ -173,7 +175,8 @@ def test_large_requests_share_a_budget_that_leaves_room_for_small_ones(patient):
     with client_of(patient) as client:
         client.put(f"{STREAMS}/crowded")
         with plain_socket(patient) as link:
-            link.sendall(head(PREDICT, 3 * MIB))
+            link.sendall(head(PREDICT, 3 * MIB).rstrip() + b"\r\nexpect: 100-continue\r\n\r\n")
+            assert link.recv(99).startswith(b"HTTP/1.1 100")  # so it came first
             assert client.post(PREDICT, content=PADDED).is_success  # a promise holds nothing
             link.sendall(PADDED * 2)
             eventually(lambda: metric(client, "tcn_pending_bytes") >= 2 * MIB)
@@ -254,6 +257,19 @@ def test_a_reply_that_is_not_read_counts_until_its_client_is_dropped(server, cli
         assert client.post(PREDICT, content=PADDED).is_success
 
 
+def test_a_client_that_reads_slowly_gets_its_whole_reply(server):
+    with plain_socket(server) as link:
+        post(link, "/v1/models/wide/predict", {"sequences": [WIDE_STEPS]})
+        response = HTTPResponse(link)
+        response.begin()
+        parts = []
+        for _ in range(40):  # a few times the least pace, for a few timeouts
+            parts.append(response.read(LEAST_PROGRESS // 4))
+            time.sleep(0.1)
+        [prediction] = json.loads(b"".join(parts) + response.read())["predictions"]
+        assert len(prediction["labels"]) == len(WIDE_STEPS)
+
+
 def test_a_socket_that_is_not_read_stops_taking_frames_and_is_dropped(server, client):
     path, dropped = "/v1/models/wide/streams/deaf", metric(client, "tcn_stalled_connections_total")
     client.put(path)
@@ -263,6 +279,15 @@ def test_a_socket_that_is_not_read_stops_taking_frames_and_is_dropped(server, cl
         eventually(lambda: metric(client, "tcn_stalled_connections_total") == dropped + 1)
         assert 0 < client.get(path).json()["offset"] < 100 * 150
         eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
+
+
+def test_a_low_soft_limit_on_open_files_does_not_limit_connections(light_models):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lower = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (64, hard))
+    with serving("serve", light_models, preexec_fn=lower) as server, ExitStack() as stack:
+        for link in [stack.enter_context(plain_socket(server)) for _ in range(100)]:
+            post(link, PREDICT, BATCH)
+            assert link.recv(12) == b"HTTP/1.1 200"
 
 
 def test_past_the_limit_of_connections_only_health_is_answered(light_models):

@@ -77,6 +77,22 @@ def test_two_share_streams_and_counts_and_one_that_dies_is_replaced(light_models
                 os.kill(pid, 0)
 
 
+def test_they_serve_on_when_they_cannot_write_their_metrics(light_models, empty_store, tmp_path):
+    options = ["--workers", 2, "--state-url", empty_store.url]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with (
+        serving("serve", light_models / "last.onnx", *options, env=environment) as server,
+        client_of(server) as client,
+    ):
+        assert client.post(PREDICT, json=BATCH).is_success
+        [folder] = tmp_path.glob("tcn-metrics-*")
+        folder.rename(tmp_path / "gone")
+        server.wait_for("(?s)(Can't share this worker's metrics.*){2}")
+        assert client.post(PREDICT, json=BATCH).is_success
+        assert metric(client, "tcn_requests_total", route="predict") == 2
+        assert len(log_lines(server)) == 2
+
+
 def test_they_stop_when_their_supervisor_is_killed(light_models, empty_store, tmp_path):
     def is_closed():
         with socket.socket() as link:
