@@ -18,6 +18,7 @@ x-replica: &replica
     TCN_API_KEYS: ${TCN_API_KEYS:-}
     # Safe only while every port below is published on 127.0.0.1. Keys, if given, still apply.
     TCN_ALLOW_ANONYMOUS: "true"
+    TCN_ALLOW_HOST: balancer,first,second,gpu  # as other containers, such as Prometheus, call them
     TCN_DRAIN_SECONDS: "2"  # for the balancer's checks to notice
   networks: [front, back]
   volumes: ["models:/models:ro"]

@@ -34,6 +34,12 @@ def test_every_variable_that_they_set_is_one_that_the_server_reads():
         assert named <= {*known, keys.VARIABLE}, file
 
 
+def test_in_compose_a_server_answers_to_its_own_name():
+    services = yaml.safe_load(COMPOSE.read_text())["services"]
+    allowed = services["first"]["environment"]["TCN_ALLOW_HOST"].split(",")
+    assert set(allowed) == services.keys() - {"train", "store"}
+
+
 def test_compose_publishes_on_loopback_only_and_builds_targets_that_exist():
     services = yaml.safe_load(COMPOSE.read_text())["services"].values()
     ports = [port for service in services for port in service.get("ports", ())]
