@@ -1,39 +1,24 @@
-"""The streams of every served model.
-
-An append goes: check, compute, check that the result is finite, compare-and-append in the store,
-answer. Nothing is stored before the last of these, and a failure drops the stream's cache.
-"""
+"""The streams of every served model: which version each runs on, and whose turn it is."""
 
 import copy
-from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
 
 from tcn_model import InputError, Model
-from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_service.predictor import classify
-from tcn_service.problems import Conflict, Overloaded, Problem
+from tcn_service.problems import Problem
 from tcn_service.registry import Registry
 from tcn_service.replies import Reply, answer, answer_fields
 from tcn_service.scheduler import Scheduler
-from tcn_service.streams.appends import (
-    Append,
-    Chunk,
-    Unreadable,
-    admit,
-    not_open,
-    position,
-    reply_to,
-)
+from tcn_service.streams.appender import Appender
+from tcn_service.streams.appends import Chunk, Unreadable, not_open, position
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.state import Commit, StreamKey, StreamState
+from tcn_service.streams.state import StreamKey, StreamState
 from tcn_service.streams.store import StreamStore
 from tcn_service.streams.turns import Turns
 from tcn_service.streams.versions import Versions
-
-_ATTEMPTS = 8  # for a chunk whose stream other replicas keep moving
 
 
 class Streams:
@@ -51,14 +36,14 @@ class Streams:
         self._store = store
         self._max_window = max_window
         self._turns = Turns()
-        self._prefix = ""
+        self._belong_to("")
         self._by_owner = {"": self}
 
     def of(self, owner: str) -> "Streams":
         """One owner's streams. No id has a slash, so none can name another owner's."""
         if owner not in self._by_owner:
             self._by_owner[owner] = view = copy.copy(self)
-            view._prefix = f"{owner}/"
+            view._belong_to(f"{owner}/")
         return self._by_owner[owner]
 
     async def model_of(self, name: str, stream: str) -> Model:
@@ -155,9 +140,10 @@ class Streams:
         """In one turn: open afresh if asked, append, and close if asked. A refusal does none."""
         async with self._turns.take([self._key(name, chunk.stream)]):
             if opening:
-                result = await self._start_with(name, opening, chunk)
+                state = opening.new_state(chunk.model, self._max_window)
+                result = await self._appender.start_with(name, state, chunk)
             else:
-                [result] = await self._append_distinct(name, [chunk])
+                [result] = await self._appender.append_distinct(name, [chunk])
             if isinstance(result, Problem):
                 raise result
             if close:
@@ -171,110 +157,15 @@ class Streams:
         keys = {self._key(name, chunk.stream) for chunk in readable}
         async with self._turns.take(keys):
             if len(keys) == len(chunks):
-                return await self._append_distinct(name, readable)
-            return await self._append_in_rounds(name, chunks)
+                return await self._appender.append_distinct(name, readable)
+            return await self._appender.append_in_rounds(name, chunks)
 
-    async def _append_in_rounds(
-        self, name: str, chunks: Sequence[Chunk | Unreadable]
-    ) -> list[Reply | Problem]:
-        results: dict[int, Reply | Problem] = {}
-        interrupted: set[str | None] = set()
-        for indices in _rounds(chunks):
-            ready: dict[int, Chunk] = {}
-            for index in indices:
-                chunk = chunks[index]
-                if isinstance(chunk, Unreadable):
-                    results[index] = chunk.problem
-                elif chunk.offset is None and chunk.stream in interrupted:
-                    results[index] = Conflict(
-                        f"{chunk.place}: an earlier chunk of this stream was refused, and this "
-                        "one would have taken its place"
-                    )
-                else:
-                    ready[index] = chunk
-            replies = await self._append_or_refuse(name, list(ready.values()))
-            results.update(zip(ready, replies, strict=True))
-            interrupted |= {chunks[at].stream for at in indices if isinstance(results[at], Problem)}
-        return [results[index] for index in range(len(chunks))]
+    def _belong_to(self, prefix: str) -> None:
+        def key(name: str, stream: str) -> StreamKey:
+            return name, prefix + stream
 
-    async def _append_distinct(
-        self, name: str, chunks: Sequence[Chunk], attempts: int = _ATTEMPTS
-    ) -> list[Reply | Problem]:
-        admitted = await self._admit(name, chunks)
-        appends = [outcome for outcome in admitted if isinstance(outcome, Append)]
-        computed = await self._compute(name, appends)
-        made = iter(await self._commit(name, appends, computed, attempts))
-        return [next(made) if isinstance(outcome, Append) else outcome for outcome in admitted]
-
-    async def _admit(self, name: str, chunks: Sequence[Chunk]) -> list[Append | Reply | Problem]:
-        """A recalled state is good enough to append to, since the store checks, but no more."""
-        keys = [self._key(name, chunk.stream) for chunk in chunks]
-        admitted = list(map(admit, chunks, self._store.recall(keys)))
-        if doubtful := [at for at, one in enumerate(admitted) if not isinstance(one, Append)]:
-            states = await self._store.read([keys[at] for at in doubtful])
-            for at, state in zip(doubtful, states, strict=True):
-                admitted[at] = admit(chunks[at], state)
-        return admitted
-
-    async def _compute(self, name: str, appends: list[Append]) -> list[Commit | Problem]:
-        outcomes: dict[Append, Commit | Problem] = {}
-        for model in {append.chunk.model for append in appends}:
-            own = [append for append in appends if append.chunk.model is model]
-            engine, advances = model.engine, [append.advance for append in own]
-            cost = engine.advance_cost(advances)
-            answers = await self._scheduler.submit(engine.advance, advances, cost)
-            for append, values in zip(own, answers, strict=True):
-                outcomes[append] = append.commit(self._key(name, append.chunk.stream), values)
-            for index in overflowed(answers):
-                outcomes[own[index]] = Problem(str(overflow_error(own[index].chunk.place)))
-        return [outcomes[append] for append in appends]
-
-    async def _commit(
-        self, name: str, appends: list[Append], computed: list[Commit | Problem], attempts: int
-    ) -> list[Reply | Problem]:
-        commits = [outcome for outcome in computed if isinstance(outcome, Commit)]
-        stored = iter(await self._store.append(commits) if commits else ())
-        results: list[Reply | Problem] = []
-        overtaken: dict[int, Chunk] = {}
-        for append, outcome in zip(appends, computed, strict=True):
-            verdict = next(stored) if isinstance(outcome, Commit) else outcome
-            if verdict is True:
-                results.append(reply_to(append.chunk, append.state))
-            elif verdict is False:
-                overtaken[len(results)] = append.chunk
-                results.append(_contended(append.chunk.stream))
-            else:
-                results.append(verdict)
-        if overtaken and attempts > 1:
-            again = await self._append_or_refuse(name, list(overtaken.values()), attempts - 1)
-            for index, result in zip(overtaken, again, strict=True):
-                results[index] = result
-        return results
-
-    async def _append_or_refuse(
-        self, name: str, chunks: Sequence[Chunk], attempts: int = _ATTEMPTS
-    ) -> Sequence[Reply | Problem]:
-        """For when other chunks of the request are stored already, and must be reported."""
-        try:
-            return await self._append_distinct(name, chunks, attempts)
-        except Overloaded as refusal:
-            return [refusal] * len(chunks)
-
-    async def _start_with(self, name: str, opening: Opening, chunk: Chunk) -> Reply | Problem:
-        """An open stream of that id gives way only once the chunk has its answer."""
-        state = opening.new_state(chunk.model, self._max_window)
-        append = admit(chunk, state)
-        if not isinstance(append, Append):
-            return append
-        [commit] = await self._compute(name, [append])
-        if isinstance(commit, Problem):
-            return commit
-        commit.apply()
-        await self._store.create(commit.key, state, chunk.model.content, replace=True)
-        return reply_to(chunk, state)
-
-    def _key(self, name: str, stream: str) -> StreamKey:
-        return name, self._prefix + stream
+        self._key = key
+        self._appender = Appender(self._scheduler, self._store, key)
 
     async def _model(self, name: str, version: str | None) -> Model:
         if version is None:
@@ -300,22 +191,6 @@ class Streams:
         return reply | answer(model, values.reshape(-1, len(model.classes))[-1])
 
 
-def _contended(stream: str) -> Overloaded:
-    return Overloaded(
-        f"other writers kept moving stream {stream!r}, and this chunk was not stored; send it again"
-    )
-
-
 def _terms(state: StreamState) -> Reply:
     expires_at = datetime.fromtimestamp(state.expires_at, UTC)
     return {"window": state.history.window, "hop": state.hop, "expires_at": expires_at}
-
-
-def _rounds(chunks: Sequence[Chunk | Unreadable]) -> list[list[int]]:
-    """Every stream's first chunk, then every stream's second, and so on."""
-    seen: Counter[str | None] = Counter()
-    rounds = defaultdict(list)
-    for index, chunk in enumerate(chunks):
-        seen[chunk.stream] += 1
-        rounds[seen[chunk.stream]].append(index)
-    return list(rounds.values())
