@@ -89,7 +89,7 @@ def mnist(folder: Path, permuted: bool, epochs: int) -> Result:
     return f"{np.mean(labels == digits[60_000:]):.2%}", method
 
 
-def adding(folder: Path, length: int = 600, updates: int = 8000) -> Result:
+def adding(folder: Path, length: int = 600, updates: int = 14_000) -> Result:
     """A regression, which `tcn train` doesn't offer; so this drives the network itself."""
 
     def draw(count: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -151,7 +151,7 @@ def chorales(folder: Path) -> Result:
 
     settings = (
         "--levels 2 --width 150 --kernel-size 3 --dropout 0.5 --clip 0.4 --batch-size 2 "
-        "--optimizer muon --learning-rate 0.001 --epochs 40 --shape continuous"
+        "--epochs 30 --shape continuous"
     )
     model, method = train(folder, settings, **next_frames("train", "valid"))
     return f"{88 * score(model, **next_frames('test'))['log_loss']:.2f}", method
