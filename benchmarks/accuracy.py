@@ -137,9 +137,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--recipe", default="default")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     chosen = parser.parse_args()
-    runs = [["--recipe", chosen.recipe, "--seed", seed] for seed in range(chosen.seeds)]
+    runs = [["--recipe", chosen.recipe, "--seed", seed] for seed in chosen.seeds]
     with tempfile.TemporaryDirectory() as folder:
         suites[chosen.suite](Path(os.environ["TCN_DATA"]), Path(folder, "model.onnx"), runs)
 

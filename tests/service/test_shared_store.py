@@ -272,7 +272,13 @@ def test_only_streams_suffer_an_outage_and_no_password_is_logged(case, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "url", ["http://:hunter2@127.0.0.1", "redis://hunter2:1#x@127.0.0.1", "redis://?hunter2=1"]
+    "url",
+    [
+        "http://:hunter2@127.0.0.1",
+        "redis://hunter2:1#x@127.0.0.1",
+        "redis://?hunter2=1",
+        "redis://127.0.0.1/hunter2",
+    ],
 )
 def test_a_bad_url_is_refused_without_being_repeated(url):
     with pytest.raises(TCNError, match="--state-url: expected redis://") as refusal:

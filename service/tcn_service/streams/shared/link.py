@@ -48,8 +48,11 @@ class Results(NamedTuple):
 class Link:
     def __init__(self, url: str, limits: StoreLimits) -> None:
         try:
-            if "@" in url and "@" not in urlsplit(url).netloc:
+            parts = urlsplit(url)
+            if "@" in url and "@" not in parts.netloc:
                 raise ValueError("a part of the password would pass for the host, and be logged")
+            if parts.scheme != "unix":
+                int(parts.path.strip("/") or 0)  # the client takes any other name for database 0
             self.client = Redis.from_url(
                 url,
                 protocol=2,
@@ -61,8 +64,8 @@ class Link:
             self.client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):
             raise StateUrlError(
-                "--state-url: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], the same with "
-                "rediss://, or unix://PATH; percent-encode any punctuation in the password"
+                "--state-url: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER], the same "
+                "with rediss://, or unix://PATH; percent-encode any punctuation in the password"
             ) from None
         self._limits = round(limits.ttl * 1000), limits.streams, limits.bytes
         self._paused_until = 0.0
