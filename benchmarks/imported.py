@@ -25,7 +25,7 @@ from tcn_model.runtime.provider import CPU
 from tcn_model.spec import Reduction
 
 Row = tuple[str, str]
-ROUNDS = 21
+ROUNDS = 9
 random = np.random.default_rng(0)
 
 

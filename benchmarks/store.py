@@ -10,6 +10,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,10 +24,11 @@ from benchmarks.timing import print_table
 
 STREAMS = 256  # in a request
 CLIENTS = 4  # each with streams of its own
+Workload = tuple[list[Call], int]  # calls to repeat side by side, and the chunks in each
 
 
-async def workloads(replica: Replica, reference: Reference) -> dict[str, tuple[list[Call], int]]:
-    """By name: the calls to repeat side by side, and the chunks in each."""
+async def workloads(replica: Replica, reference: Reference) -> AsyncIterator[tuple[str, Workload]]:
+    """Each connects only when its turn comes, since the server closes idle connections."""
     server, route = Server(replica.process.pid, replica.port), "/v1/models/{}-last/streams"
     route = route.format(reference.name)
     groups = np.arange(CLIENTS * STREAMS).astype(str).reshape(CLIENTS, STREAMS).tolist()
@@ -38,14 +40,13 @@ async def workloads(replica: Replica, reference: Reference) -> dict[str, tuple[l
         shape = length, reference.channels
         return np.random.default_rng(0).standard_normal(shape).round(6).tolist()
 
-    found = {}
     for size, words in [(1, "1 step"), (50, "50 steps")]:
         bodies = [{"chunks": [{"stream": s, "steps": noise(size)} for s in g]} for g in groups]
         calls = [await server.caller("POST", route, body) for body in bodies]
-        found[f"{STREAMS} streams in a request, {words} each"] = calls, STREAMS
+        yield f"{STREAMS} streams in a request, {words} each", (calls, STREAMS)
     body = {"steps": noise(1)}
     calls = [await server.caller("POST", f"{route}/{stream}", body) for stream in groups[0]]
-    return found | {f"{STREAMS} streams, a step a request": (calls, 1)}
+    yield f"{STREAMS} streams, a step a request", (calls, 1)
 
 
 async def measure(calls: list[Call], each: int, *programs: Program) -> list[float]:
@@ -66,13 +67,11 @@ async def compare(reference: Reference, rounds: int, cores: list[int]) -> None:
         alone, shared = (stack.enter_context(Replica(folder, model, one)) for one in (None, store))
         os.sched_setaffinity(0, cores[1:])
         stack.enter_context(store).ready()
-        in_memory = await workloads(alone.ready(), reference)
-        with_store = await workloads(shared.ready(), reference)
-        rows = []
-        for work in in_memory:
+        rows, shared_workloads = [], workloads(shared.ready(), reference)
+        async for work, in_memory in workloads(alone.ready(), reference):
+            _, with_store = await anext(shared_workloads)
             taken = [
-                await measure(*in_memory[work], alone)
-                + await measure(*with_store[work], shared, store)
+                await measure(*in_memory, alone) + await measure(*with_store, shared, store)
                 for _ in range(rounds)
             ]
             rate, cpu, stored_rate, *stored_cpu = map(statistics.median, zip(*taken, strict=True))

@@ -1,14 +1,26 @@
-"""Gives up stream caches when the container is short of memory. Streams themselves always stay."""
+"""Gives memory back: large blocks at once, and stream caches when it is short. Streams stay."""
 
+import ctypes
 import logging
+import platform
 from collections.abc import Iterable
 from pathlib import Path
 
 from tcn_model import Model
 
 _SHORT, _AMPLE = 0.85, 0.6  # shares of the limit
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 log = logging.getLogger(__name__)
+
+
+def return_freed_memory() -> None:
+    """Left alone, glibc keeps each thread's peak for that thread, long after a flood has passed."""
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_THRESHOLD, 2**22)
+        set_option(_M_TRIM_THRESHOLD, 2**25)
+        set_option(_M_ARENA_MAX, 1)
 
 
 def memory_in_use(cgroup: Path = Path("/sys/fs/cgroup")) -> float:

@@ -19,6 +19,7 @@ from tcn_service.api.app import create_app
 from tcn_service.budget import Budget
 from tcn_service.connections import HttpConnection, Paced, SocketConnection
 from tcn_service.exposition import Exposition
+from tcn_service.pressure import return_freed_memory
 from tcn_service.service import Service
 from tcn_service.vitals import Vitals
 
@@ -54,6 +55,7 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
     logs.configure(settings.access_log)
     _allow_many_connections()
     metrics.WORKERS.set(1)
+    return_freed_memory()
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
     _Server(config, vitals).run([listener])
