@@ -12,6 +12,7 @@ MOST_TRACE_POINTS = 10_000  # from a chunk
 MOST_RECOMPUTED_STEPS = 2_000_000  # a full pooled window is run again for each trace point
 MOST_HEADER_BYTES = 2**16
 MOST_PIPELINED = 128  # requests on one connection, sent ahead of their replies
+MOST_WAITING_TURNS = 64  # requests behind one another on one stream
 LEAST_PROGRESS = 2**16  # bytes in each --client-timeout, while a client is being waited on
 
 
