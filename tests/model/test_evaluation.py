@@ -153,7 +153,7 @@ def test_pieces_give_the_answers_of_whole_sequences(case_named, small_pieces, fo
 @pytest.mark.parametrize("most_ranked", [0, 2**26])
 def test_a_next_token_model_has_the_perplexity_of_its_table(tmp_path, monkeypatch, most_ranked):
     monkeypatch.setattr("tcn_model.scores._MOST_RANKED_VALUES", most_ranked)
-    monkeypatch.setattr("tcn_model.evaluation._FEW_CLASSES", 0)
+    monkeypatch.setattr("tcn_model.scores._FEW_CLASSES", 0)
     tokens = ("<unknown>", "a", "A")
     table = np.array([[0.2, 0.4, 0.4], [0.1, 0.2, 0.7], [0.3, 0.6, 0.1]])
     reading = Reading(next_token=True, split="characters")
