@@ -11,7 +11,6 @@ import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -25,6 +24,7 @@ import numpy as np
 import uvloop
 from websockets.asyncio.client import ClientConnection, connect
 
+from benchmarks.commands import TCN
 from benchmarks.reference import REFERENCES, Reference
 from benchmarks.timing import print_table
 
@@ -100,7 +100,7 @@ async def latencies(call: Call) -> list[float]:
 
 @contextmanager
 def serving(folder: Path, core: int) -> Iterator[Server]:
-    command = [Path(sys.executable).with_name("tcn"), "serve", folder, "--port", "0"]
+    command = [TCN, "serve", folder, "--port", "0"]
     pin = partial(os.sched_setaffinity, 0, {core})
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=pin) as process:
         try:

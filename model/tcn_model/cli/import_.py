@@ -87,7 +87,6 @@ def import_(
     conversion = convert(source, options)
     for name, finding in _findings(conversion, options).items():
         messages.print(f"{name:<11} {finding}")
-    output.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(output, conversion.content)
     messages.print(f"Wrote {output}.")
 

@@ -143,10 +143,8 @@ class Stage:
         totals, self._totals = self._totals, _Totals()
         loss = accuracy = None
         if self._validation:
-            logits, targets = (
-                logits_of(self.network, self._validation.sequences),
-                self._validation.targets,
-            )
+            logits = logits_of(self.network, self._validation.sequences)
+            targets = self._validation.targets
             row_losses = losses(logits, targets)
             loss = row_losses.mean().item()
             accuracy = int(are_right(logits, targets).sum()) / len(targets)

@@ -41,9 +41,8 @@ def fit_ridge(
     sources = _sample(examples, _THRESHOLD_SOURCES, _THRESHOLD_STEPS)
     filters.place_thresholds(*padded([examples.sequences[index] for index in sources]))
     head = nn.Linear(sum(filters.widths), len(description.classes))
-    ridge = Classifier(filters, [(at, "mean") for at in range(len(filters.widths))], head).to(
-        device
-    )
+    ridge = Classifier(filters, [(at, "mean") for at in range(len(filters.widths))], head)
+    ridge.to(device)
 
     rows = _sample(examples, _MOST_ROWS, _MOST_STEPS)
     sequences = [examples.sequences[index] for index in rows]
@@ -86,9 +85,8 @@ def _solve(features: Tensor, changes: Tensor, targets: Array) -> tuple[Tensor, T
     features = shrunk(features)
     size = float(features.norm()) / sqrt(len(features)) + 1e-12
     fitted = RidgeCV(_PENALTIES).fit((features / size).double().numpy(), targets)
-    return shrunk(torch.tensor(fitted.coef_).float()) / size, torch.tensor(
-        fitted.intercept_
-    ).float()
+    weight, bias = (torch.tensor(one).float() for one in (fitted.coef_, fitted.intercept_))
+    return shrunk(weight) / size, bias
 
 
 def _altered_copies(

@@ -25,12 +25,15 @@ class Supervisor:
     def __init__(
         self, observer: Observer, seconds: float, checkpoint: Checkpoint | None, resume: bool
     ) -> None:
-        self.history: list[Epoch] = []
         self._observer, self._checkpoint = observer, checkpoint
         self._deadline = time.perf_counter() + seconds
         self._resumed = checkpoint.load() if checkpoint and resume else []
         self._stages: list[Stage] = []
         self.was_stopped = False
+
+    @property
+    def history(self) -> list[Epoch]:
+        return [epoch for stage in self._stages for epoch in stage.history]
 
     @property
     def updates(self) -> int:
@@ -61,7 +64,6 @@ class Supervisor:
             if self.was_stopped:
                 break
         stage.keep_best()
-        self.history += stage.history
         if not self.was_stopped:  # so that nothing is lost if the model can't be written
             self._save()
 
