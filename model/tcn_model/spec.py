@@ -2,7 +2,16 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 FORMAT = 1
 METADATA_KEY = "tcn"
@@ -43,6 +52,21 @@ class ChannelStatistics(Frozen):
     compressions: tuple[Compression, ...] | None = None
 
 
+class EventRule(Frozen):
+    """When one class's probabilities amount to an event."""
+
+    on: float = Field(gt=0, le=1)  # an event may begin where the probability reaches this
+    off: float = Field(gt=0, le=1)  # and lasts while it is at least this
+    min_steps: PositiveInt = 1  # a shorter one is never reported
+    hold_steps: NonNegativeInt = 0  # a dip below `off` of up to this many steps doesn't end it
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.off > self.on:
+            raise ValueError(f"expected `off` at or below `on`, got {self.off} and {self.on}")
+        return self
+
+
 class Reading(Frozen):
     """How to read a data file: as a user asks, or as a model's training file was read."""
 
@@ -73,7 +97,10 @@ class Description(Frozen):
     vocabulary: tuple[str, ...] | None = Field(None, min_length=1)  # entry 0 is "unknown"
     # With thresholds, several classes can hold at once: those that reach their own.
     thresholds: tuple[float, ...] | None = None
+    background: str | None = None  # the class that means "nothing is happening"
+    events: dict[str, EventRule] | None = None  # for each class that raises them
     gaps: bool = False
+    sample_rate: PositiveFloat | None = None  # steps a second, if the training data had times
     statistics: ChannelStatistics | None = None
     reading: Reading | None = None
     training: dict[str, JsonValue] = {}
@@ -91,6 +118,8 @@ class Description(Frozen):
                 raise ValueError("a class, channel or token is named twice")
         if self.thresholds is not None and len(self.thresholds) != len(self.classes):
             raise ValueError("expected one threshold for each class")
+        if not {*(self.events or ()), self.background} <= {*self.classes, None}:
+            raise ValueError("the background or an event rule names no class of this model")
         if self.statistics:
             sizes = {len(self.statistics.mean), len(self.statistics.spread)}
             if sizes != {len(self.channels or ())}:
