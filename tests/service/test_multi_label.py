@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 import tcn_model
 from tcn_model.spec import Description
-from tcn_service.api import schemas
+from tcn_service.api import schemas, stream_schemas
 from tests.commands import tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving
@@ -87,10 +87,12 @@ def test_batches_answer_with_labels_and_top_k_trims_only_probabilities(client):
 @pytest.mark.parametrize("name", ["last", "steps"])
 def test_streams_answer_with_labels_from_opening_to_closing(client, name):
     path = open_stream(client, name)
-    empty = checked(client.get(path), schemas.StreamStatus)
+    empty = checked(client.get(path), stream_schemas.StreamStatus)
     assert (empty["labels"], empty["probabilities"], "label" in empty) == (None, None, False)
 
-    reply = checked(client.post(path, json={"steps": STEPS[:3], "every": 1}), schemas.StreamAnswer)
+    reply = checked(
+        client.post(path, json={"steps": STEPS[:3], "every": 1}), stream_schemas.StreamAnswer
+    )
     assert_answer(reply, 2)
     assert reply["trace"]["labels"] == LABELS[:3]
     saved = client.get(path, params={"history": True}).json()

@@ -1,14 +1,14 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tcn_service.api import schemas
+from tcn_service.api import schemas, stream_schemas
 from tests.processes import system_program
 
 OPERATIONS = [
     ("post", "/predict", schemas.PredictReply),
-    ("put", "/streams/{stream}", schemas.StreamStatus),
-    ("post", "/streams/{stream}", schemas.StreamAnswer),
-    ("post", "/streams", schemas.AppendManyReply),
+    ("put", "/streams/{stream}", stream_schemas.StreamStatus),
+    ("post", "/streams/{stream}", stream_schemas.StreamAnswer),
+    ("post", "/streams", stream_schemas.AppendManyReply),
 ]
 
 

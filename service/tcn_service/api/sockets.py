@@ -15,7 +15,7 @@ from tcn_service.api import json_body
 from tcn_service.api.errors import as_problem
 from tcn_service.api.gate import REFUSAL
 from tcn_service.api.routing import by_size, encode, service_of, streams_of
-from tcn_service.api.schemas import AppendRequest
+from tcn_service.api.stream_schemas import AppendRequest
 from tcn_service.api.streams import STREAM, make_room_for
 from tcn_service.api.visit import visit_of
 from tcn_service.metrics import FRAMES

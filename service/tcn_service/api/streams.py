@@ -19,7 +19,7 @@ from tcn_service.api.routing import (
     make_router,
     streams_of,
 )
-from tcn_service.api.schemas import (
+from tcn_service.api.stream_schemas import (
     AppendManyReply,
     AppendManyRequest,
     AppendRequest,

@@ -11,7 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from tcn_service.api.schemas import Count, Offset, StreamId
+from tcn_service.api.schemas import Count
+from tcn_service.api.stream_schemas import Offset, StreamId
 
 Datatype = Literal[
     "FP32", "FP64", "FP16",
