@@ -24,6 +24,7 @@ class Dataset:
     why_unlabelled: str = "it has no labels"
     groups: Array | None = None  # each sequence's subject or machine, as an index into the names
     group_names: tuple[str, ...] = ()
+    sample_rate: float | None = None  # steps a second, where the file's times have a known unit
     reading: Reading = field(default_factory=Reading)
     notes: tuple[str, ...] = ()  # how the file was understood
     warnings: tuple[str, ...] = ()  # what may be wrong with its content

@@ -14,6 +14,7 @@ from tcn_model.data.guide import Guide
 from tcn_model.data.labelling import settle_labels
 from tcn_model.data.labels import Labels, in_natural_order
 from tcn_model.data.next_token import label_with_next_tokens
+from tcn_model.data.rates import shared_rate
 from tcn_model.data.source import Source
 from tcn_model.errors import DataError
 
@@ -139,6 +140,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
         ],
         locate=locate,
         vocabulary=vocabulary,
+        sample_rate=shared_rate([part.sample_rate for part in parts]),
         labels=None if bare else _joined_labels(parts),
         why_unlabelled=f"in {bare.name}, {bare.why_unlabelled}" if bare else first.why_unlabelled,
         notes=tuple(dict.fromkeys([*first.notes, *left_out]))[:10],

@@ -19,6 +19,8 @@ _GROUPS |= {"file", "fold", "experiment", "serial", "repetition"}
 _ID_FILLERS = {"id", "no", "nr", "num", "number", "name", "index"}
 _TIMES = {"time", "timestamp", "datetime", "date", "timestep", "stamp"}
 _TIME_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc", "unix", "step", "idx"}
+_SECONDS_IN = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
+_SECONDS_IN |= {"micros": 1e-6, "ns": 1e-9, "min": 60, "h": 3600}
 _COUNTERS = {"t", "ts", "step", "frame", "tick", "sample", "cycle", "epoch", "position", "packet"}
 _COUNTERS |= {"elapsed", "seconds", "sec", "ms", "millis", "micros", "measurement", "counter"}
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d|row(id|no|num|number|names?)?|no")
@@ -93,6 +95,12 @@ def as_time(name: str) -> Fit:
         return Fit.CERTAIN if words <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
     counts = words & _COUNTERS and words <= _COUNTERS | _TIME_UNITS | _ID_FILLERS
     return Fit.POSSIBLE if counts or key(name) in CALENDAR else Fit.NONE
+
+
+def seconds_in_unit(name: str) -> float | None:
+    """`time_ms` states its unit. `time` and `timestamp` may count anything."""
+    units = {_SECONDS_IN[word] for word in _words(name) & _SECONDS_IN.keys()}
+    return units.pop() if len(units) == 1 else None
 
 
 def is_subject(name: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
+from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.evaluation import labels_to_score
 from tcn_model.scores import PIECE_VALUES
 from tcn_model.spec import Description
@@ -16,7 +17,6 @@ from tcn_model.spec import Description
 Predict = Callable[[Sequence[Steps]], Floats]  # to [rows, classes]
 
 _MOST_STEPS, _MOST_PREFIX_STEPS = 200_000, 30_000
-_FEWEST_SEQUENCES = 2
 _STRETCH = 256  # steps of a recording that are shown as one mistake
 _SHARES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 
@@ -101,10 +101,7 @@ class Findings:
 
     def _claims(self, probabilities: Floats) -> Array:
         """Which classes the model says hold, as bool [rows, classes]."""
-        if self._description.thresholds:
-            return probabilities >= np.array(self._description.thresholds)
-        claims: Array = np.arange(probabilities.shape[1]) == probabilities.argmax(axis=1)[:, None]
-        return claims
+        return Labels.answered(self._description, probabilities).indicators()
 
     def _is_right(self, probabilities: Floats, truth: Labels) -> Array:
         holds = truth.indicators()
@@ -147,5 +144,4 @@ def _spans(lengths: list[int], field: int | None) -> list[tuple[int, int, int]]:
 
 def _sample(sizes: list[int], most: int) -> list[int]:
     order = np.random.default_rng(0).permutation(len(sizes))
-    count = np.searchsorted(np.take(sizes, order).cumsum(), most, "right")
-    return sorted(order[: max(_FEWEST_SEQUENCES, int(count))].tolist())
+    return sorted(as_many_as_fit(order, sizes, most).tolist())

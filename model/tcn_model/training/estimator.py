@@ -84,9 +84,8 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         probabilities = self.predict_proba(X)
-        if thresholds := self.outcome_.model.description.thresholds:
-            return (probabilities >= np.array(thresholds)).astype(int)
-        return np.asarray(self.classes_[probabilities.argmax(axis=1)])
+        labels = Labels.answered(self.outcome_.model.description, probabilities)
+        return np.asarray(labels.codes, int) if labels.multi_label else self.classes_[labels.codes]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `tcn serve` and `tcn_model.load` take."""

@@ -9,6 +9,7 @@ from sklearn.linear_model import RidgeCV
 from torch import Tensor, nn
 
 from tcn_model.arrays import Array, Indices, Steps
+from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.augmentation import WarpAndGain
 from tcn_model.training.examples import Batch, Examples, padded
@@ -102,6 +103,5 @@ def _altered_copies(
 
 
 def _sample(examples: Examples, most_rows: int, most_steps: int) -> Indices:
-    """As many random sequences as both limits allow, but at least two."""
     order = torch.randperm(len(examples.sequences)).numpy()[:most_rows]
-    return order[: max(2, np.searchsorted(examples.lengths[order].cumsum(), most_steps, "right"))]
+    return as_many_as_fit(order, examples.lengths, most_steps)

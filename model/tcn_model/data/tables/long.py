@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from tcn_model.arrays import Array, Steps
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
+from tcn_model.data.rates import steady_rate
 from tcn_model.data.tables.columns import listed
 from tcn_model.data.tables.leaks import without_leaks
 from tcn_model.data.tables.loading import Loaded, combined, load
@@ -39,12 +41,15 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         labels = labels and labels.select(order)
     if roles.guessed_channels:
         steps = without_leaks(steps, bounds, labels, roles)
+    rate = None
     if times is not None:
         moves = np.diff(times if order is None else times[order])
         moves[bounds[1:-1] - 1] = np.nan  # from one sequence to the next
         if order is not None:
             refuse_merged_sequences(moves, order, owners.codes, roles, guide)
         roles.warnings += time_warnings(moves, locate)
+        if unit := _seconds_in_unit(roles):
+            rate = steady_rate(moves * unit)
     elif guide.known.time:
         roles.warnings.append(
             f"{table.name} has no column {listed(guide.known.time)}, so rows keep their order."
@@ -75,6 +80,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         why_unlabelled=roles.why_unlabelled,
         groups=groups.codes if groups else None,
         group_names=tuple(groups.texts) if groups else (),
+        sample_rate=rate,
         reading=roles.reading(guide),
         notes=roles.notes(f"a row for each step, {found}", guide),
         warnings=tuple(roles.warnings),
@@ -82,14 +88,31 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
 
 
 def _load(table: Table, roles: Roles, guide: Guide) -> Loaded:
-    texts, kinds = roles.text_columns(guide), {roles.columns[name].kind for name in roles.time}
-    if len(roles.time) < 2 or kinds == {"date", "clock"}:
+    texts = roles.text_columns(guide)
+    if _times_add_up(roles):
         return load(table, roles.channels, texts, roles.time, roles.mark)
     # Parts such as day and hour don't add up. They sort in turn.
     parts = [load(table, times=[name], mark=roles.mark).times or {} for name in roles.time]
     orders = [order for order in DATE_ORDERS if all(order in part for part in parts)]
     ranks = {order: combined([part[order] for part in parts]).astype(float) for order in orders}
     return replace(load(table, roles.channels, texts, mark=roles.mark), times=ranks)
+
+
+def _times_add_up(roles: Roles) -> bool:
+    kinds = {roles.columns[name].kind for name in roles.time}
+    return len(roles.time) < 2 or kinds == {"date", "clock"}
+
+
+def _seconds_in_unit(roles: Roles) -> float | None:
+    """Dates, clocks and durations are read as seconds. A number needs a name that tells."""
+    if not _times_add_up(roles):
+        return None
+    column = roles.columns[roles.time[0]]
+    if column.kind == "clock" and len(roles.time) == 1 and column.cells[0].count(":") == 1:
+        return None  # 12:30 may be hours and minutes, or minutes and seconds
+    if column.kind in ("date", "clock") or pa.types.is_duration(column.sample.type):
+        return 1
+    return names.seconds_in_unit(column.name)
 
 
 def _ends_before_padding(steps: Steps, bounds: Array) -> Array:
