@@ -17,7 +17,9 @@ import uvicorn
 from tcn_service import logs, metrics
 from tcn_service.api.app import create_app
 from tcn_service.budget import Budget
-from tcn_service.connections import HttpConnection, Paced, SocketConnection
+from tcn_service.connections.http import HttpConnection
+from tcn_service.connections.pace import Paced
+from tcn_service.connections.sockets import SocketConnection
 from tcn_service.exposition import Exposition
 from tcn_service.pressure import return_freed_memory
 from tcn_service.service import Service

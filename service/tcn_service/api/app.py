@@ -17,6 +17,7 @@ from tcn_service.api.docs_page import docs_page
 from tcn_service.api.errors import handle_errors
 from tcn_service.api.gate import REQUEST_ID, Gate
 from tcn_service.api.openapi import description
+from tcn_service.api.shortcut import Shortcut
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.framing import JSON_LENGTH
 from tcn_service.service import Service
@@ -63,7 +64,7 @@ def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     app.router.routes[:0] = [*api, *sockets.routes, *pages]
     handle_errors(app)
 
-    gate = Gate(app, service.settings, vitals.budget)
+    gate = Gate(Shortcut(app, api), service.settings, vitals.budget)
     if not service.settings.allow_origin:
         return gate
     return CORSMiddleware(

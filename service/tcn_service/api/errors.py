@@ -16,6 +16,9 @@ from tcn_service.scheduler import Abandoned
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_CLOSED_REQUEST = 499  # nobody is left to read it
+_REFUSED = (Problem, InputError, DataError, MemoryError)
+_GONE = (Abandoned, ClientDisconnect)
+EXPECTED = (*_REFUSED, *_GONE)
 _HEADERS = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
@@ -36,13 +39,20 @@ def _let_go(error: Exception) -> None:
 
 
 def handle_errors(app: FastAPI) -> None:
-    for kind in (Problem, InputError, DataError, MemoryError):
-        app.add_exception_handler(kind, _refused)
-    for gone in (Abandoned, ClientDisconnect):
-        app.add_exception_handler(gone, _abandoned)
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, _failed)
     app.exception_handler(RequestValidationError)(_invalid_parameter)
     app.exception_handler(HTTPException)(_no_such_route)
-    app.add_exception_handler(Exception, _fault)
+
+
+def response_to(path: str, error: Exception) -> Response:
+    if isinstance(error, _REFUSED):
+        return refusal(path, as_problem(error))
+    if isinstance(error, _GONE):
+        _let_go(error)
+        return Response(status_code=CLIENT_CLOSED_REQUEST)
+    problem = Problem("the server failed on this request; its log has the cause")
+    return refusal(path, problem, HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
 def refusal(path: str, problem: Problem, status: int | None = None) -> Response:
@@ -55,13 +65,8 @@ def refusal(path: str, problem: Problem, status: int | None = None) -> Response:
     return Response(encode(error), status, headers, "application/json")
 
 
-async def _refused(request: Request, error: Exception) -> Response:
-    return refusal(request.scope["path"], as_problem(error))
-
-
-async def _abandoned(_: Request, error: Exception) -> Response:
-    _let_go(error)
-    return Response(status_code=CLIENT_CLOSED_REQUEST)
+async def _failed(request: Request, error: Exception) -> Response:
+    return response_to(request.scope["path"], error)
 
 
 async def _invalid_parameter(request: Request, error: RequestValidationError) -> Response:
@@ -80,8 +85,3 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
         allowed = {method for route in routes for method in getattr(route, "methods", ["GET"])}
         response.headers["Allow"] = ", ".join(sorted(allowed))
     return response
-
-
-async def _fault(request: Request, _: Exception) -> Response:
-    problem = Problem("the server failed on this request; its log has the cause")
-    return refusal(request.scope["path"], problem, HTTPStatus.INTERNAL_SERVER_ERROR)

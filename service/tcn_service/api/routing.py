@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Scope
 
 from tcn_service.api import json_body
 from tcn_service.api.compression import MOST_EXPANSION, inflate
@@ -30,6 +30,7 @@ Result = TypeVar("Result")
 ModelName = Annotated[str, Path(description="The model file's name, without `.onnx`.")]
 
 _JSON = "application/json"
+_JSON_HEADER = b"content-type", _JSON.encode()
 # Which format a file has is told from its content.
 DATA_FILE_TYPES = (
     "text/csv",
@@ -48,7 +49,8 @@ _THREADS = ThreadPoolExecutor(3)  # few, since each may unpack a body to many ti
 class DirectRoute(APIRoute):
     """Calls its endpoint with `request`, the path's parameters and a JSON `body`, and no more.
 
-    FastAPI's dependencies, exit stacks and JSON parsing would take longer than most predictions.
+    FastAPI's dependencies, exit stacks and JSON parsing would take longer than most predictions,
+    so `Shortcut` calls `answer` in their place.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -57,9 +59,8 @@ class DirectRoute(APIRoute):
         self._schema, *alternatives = get_args(annotation) or [annotation]
         self._is_optional = bool(alternatives)
         self._shedder = Shedder()
-        self.app = self._answer
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def answer(self, scope: Scope, receive: Receive) -> Response:
         request, body = Request(scope, receive), None
         name = scope["path_params"]["name"]
         promised = int(scope[VISIT].headers.get(b"content-length", 0))
@@ -68,11 +69,13 @@ class DirectRoute(APIRoute):
         if content or not self._is_optional:
             body = await self.read(request, content, self._schema)
         try:
-            response = await self.endpoint(request=request, body=body, **scope["path_params"])
+            response: Response = await self.endpoint(
+                request=request, body=body, **scope["path_params"]
+            )
         except QueueFull as refusal:
             self._shedder.note(name, promised, refusal)
             raise
-        await response(scope, receive, send)
+        return response
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
         return await by_size(len(content), json_body.parse, content, schema)
@@ -164,8 +167,14 @@ def encode(reply: object) -> bytes:
     return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
 
 
+class _JsonResponse(Response):
+    def __init__(self, body: bytes, status: int) -> None:
+        self.body, self.status_code, self.background = body, status, None
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_HEADER]
+
+
 def json_response(reply: object, status: int = 200) -> Response:
-    return Response(encode(reply), status, media_type=_JSON)
+    return _JsonResponse(encode(reply), status)
 
 
 def _media_type(request: Request) -> str:
