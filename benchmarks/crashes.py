@@ -22,8 +22,9 @@ import numpy as np
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
-from benchmarks.cluster import Balancer, Replica, Store, wait_until
+from benchmarks.cluster import Balancer, Replica, Store
 from benchmarks.reference import REFERENCES
+from benchmarks.servers import wait_until
 from benchmarks.timing import print_table
 from tcn_model import load
 from tcn_model.atomic import write_atomically

@@ -9,7 +9,6 @@ import asyncio
 import json
 import re
 import resource
-import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -21,8 +20,9 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from benchmarks.commands import TCN
+from benchmarks.servers import Service
 from benchmarks.timing import print_table
+from benchmarks.wire import request
 
 OVERLOAD = 10
 STEPS = 1000  # in a sequence
@@ -64,12 +64,6 @@ class Outcome:
     slowest_answer: float = 0  # seconds
     slowest_health: float = 0
     peak_megabytes: int = 0
-
-
-def request(method: str, path: str, body: object = None) -> bytes:
-    content = b"" if body is None else json.dumps(body, separators=(",", ":")).encode()
-    head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(content)}\r\n\r\n"
-    return head.encode() + content
 
 
 async def capacity(client: Client, requests: Iterator[bytes], seconds: float) -> float:
@@ -141,32 +135,22 @@ async def loads(client: Client, name: str, body_megabytes: float) -> dict[str, I
 def measure(
     model: Path, seconds: float, body_megabytes: float, cap_megabytes: int, options: list[str]
 ) -> dict[str, Outcome]:
-    async def run(port: int, pid: int) -> dict[str, Outcome]:
-        client, outcomes = Client(port), {}
+    async def run(server: Service) -> dict[str, Outcome]:
+        client, outcomes = Client(server.port), {}
         for kind, requests in (await loads(client, model.stem, body_megabytes)).items():
             outcomes[kind] = await flood(client, requests, seconds)
-            [peak] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-            outcomes[kind].peak_megabytes = int(peak) // 1024
+            outcomes[kind].peak_megabytes = int(server.megabytes("VmHWM") * 1e6 / 2**20)
         return outcomes
-
-    def cap() -> None:
-        resource.setrlimit(resource.RLIMIT_DATA, (cap_megabytes * 2**20,) * 2)
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    command = [TCN, "serve", model, "--port", "0", "--threads", "1"]
-    command += ["--max-streams", str(MAX_STREAMS), "--cache-bytes", str(CACHE_BYTES), *options]
+    limits = ["--threads", 1, "--max-streams", MAX_STREAMS, "--cache-bytes", CACHE_BYTES]
     with (
-        tempfile.NamedTemporaryFile("w+") as log,
-        subprocess.Popen(command, stderr=log, preexec_fn=cap) as server,
+        tempfile.TemporaryDirectory() as folder,
+        Service(Path(folder), model, *limits, *options) as server,
     ):
-        try:
-            while not (found := re.search(r"Serving on \S+:(\d+),", Path(log.name).read_text())):
-                assert server.poll() is None, Path(log.name).read_text()
-                time.sleep(0.05)
-            return uvloop.run(run(int(found[1]), server.pid))
-        finally:
-            server.terminate()
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap_megabytes * 2**20,) * 2)
+        return uvloop.run(run(server.ready()))
 
 
 def main() -> None:

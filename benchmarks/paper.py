@@ -25,8 +25,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.commands import served, tcn
+from benchmarks.commands import tcn
 from benchmarks.reference import REFERENCES, UsualBatch
+from benchmarks.servers import Service
 from benchmarks.timing import compare, print_table
 from tcn_model.data.dataset import one_for_each_place
 from tcn_model.spec import ChannelStatistics
@@ -76,7 +77,8 @@ def mnist(folder: Path, permuted: bool, epochs: int) -> Result:
     )
     model, method = train(folder, settings, X=images[:60_000], y=digits[:60_000])
     labels = []
-    with served(model) as url:
+    with Service(model.parent, model) as server:
+        url = server.ready().url
         for part in np.split(images[60_000:], 20):
             np.save(body := io.BytesIO(), part)
             reply = httpx.post(

@@ -1,13 +1,16 @@
-"""The three reference models, as our model files and as they are usually exported."""
+"""The models that are timed, as our model files and as they are usually exported."""
 
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 import tcn_model  # noqa: F401  (turns ONNX Runtime's telemetry off before it is imported)
+from benchmarks.commands import tcn
 from tcn_model.spec import ChannelStatistics, Description, Reduction
 from tcn_model.training.export import export, to_onnx
 from tcn_model.training.network import Classifier, Trunk
@@ -25,6 +28,27 @@ class Reference:
     classes: int
     batch_readout: Reduction
 
+    @property
+    def readouts(self) -> tuple[Reduction, Reduction, Reduction]:
+        """For batches, for streams, and for pooled streams."""
+        pooled = "mean" if self.batch_readout == "last" else self.batch_readout
+        return self.batch_readout, "last", pooled
+
+    def signals(self, count: int, *shape: int) -> np.ndarray:
+        """Like sensors' standardised readings: waves under noise, to six decimal places.
+
+        The result is [count, *shape, channels], and each signal runs on through all of `shape`.
+        """
+        random = np.random.default_rng(0)
+        speeds, phases = random.uniform(0.05, 1, (2, count, 1, self.channels))
+        waves = np.sin(speeds * np.arange(prod(shape))[:, None] + 2 * np.pi * phases)
+        readings = 1.3 * waves + random.uniform(-0.7, 0.7, waves.shape)
+        return readings.round(6).reshape(count, *shape, self.channels)
+
+    def mixed_lengths(self, count: int) -> list[np.ndarray]:
+        lengths = np.random.default_rng(0).integers(self.length // 10, self.length, count)
+        return [x[:n] for x, n in zip(self.signals(count, self.length), lengths, strict=True)]
+
     def network(self, reduction: Reduction) -> Classifier:
         """The paper's blocks, with random weights that are large enough to show a wrong answer."""
         torch.manual_seed(0)
@@ -38,12 +62,27 @@ class Reference:
 
     def model_file(self, reduction: Reduction, folder: Path) -> Path:
         path = folder / f"{self.name}-{reduction}.onnx"
+        if not path.exists():
+            self._write(reduction, path)
+        return path
+
+    def _write(self, reduction: Reduction, path: Path) -> None:
         description = Description(
             classes=tuple(f"class{index}" for index in range(self.classes)),
             channels=tuple(f"channel{index}" for index in range(self.channels)),
         )
         export(self.network(reduction), description, path, pooled_window=self.length)
-        return path
+
+
+class Trained(Reference):
+    """What the default recipe makes of such signals. Few epochs give the same layers as many."""
+
+    def _write(self, reduction: Reduction, path: Path) -> None:
+        sequences = self.signals(32 * self.classes, self.length)
+        ranks = np.diff(sequences[:, :, 0]).std(axis=1).argsort().argsort()  # by a wave's speed
+        np.savez(data := path.with_suffix(".npz"), X=sequences, y=ranks // 32)
+        readout = ["--readout", "last"] if reduction == "last" else []
+        tcn("train", data, "-o", path, "--epochs", 3, *readout)
 
 
 REFERENCES = [
@@ -51,6 +90,9 @@ REFERENCES = [
     Reference("sensor", 9, 64, 5, 3, 128, 6, "mean"),
     Reference("long", 12, 128, 8, 3, 1000, 5, "mean"),
 ]
+_UNTUNED = Reference("odd", 5, 37, 6, 4, 301, 17, "max")
+_DEFAULT = Trained("default", 6, 64, 3, 5, 128, 4, "mean")
+SUBJECTS = {one.name: one for one in [*REFERENCES, _UNTUNED, _DEFAULT]}
 
 
 class UsualBatch(nn.Module):
@@ -68,7 +110,8 @@ class UsualBatch(nn.Module):
                 y = torch.conv1d(y, conv.weight, conv.bias, 1, layer.reach, conv.dilation)
                 y = y[:, :, : -layer.reach].relu()
             x = (y + block.shortcut(x)).relu()
-        features = x[:, :, -1] if self.network.reductions[0][1] == "last" else x.mean(dim=2)
+        reduce = {"last": lambda _: x[:, :, -1], "mean": x.mean, "max": x.amax}
+        features = reduce[self.network.reductions[0][1]](2)
         return self.network.head(features).softmax(dim=1)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from benchmarks.cluster import Store, wait_until
+from benchmarks.cluster import Store
+from benchmarks.servers import wait_until
 from tcn_model import TCNError
 from tcn_model.runtime.history import History
 from tcn_service.problems import Conflict, NotFound, Overloaded

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from websockets.sync.client import connect
 
-from benchmarks.cluster import wait_until
+from benchmarks.servers import wait_until
 from tcn_model.atomic import write_atomically
 from tcn_model.spec import Description
 from tcn_service import scheduler
