@@ -62,16 +62,15 @@ class DirectRoute(APIRoute):
 
     async def answer(self, scope: Scope, receive: Receive) -> Response:
         request, body = Request(scope, receive), None
-        name = scope["path_params"]["name"]
+        parameters = scope["path_params"]
+        name = parameters["name"]
         promised = int(scope[VISIT].headers.get(b"content-length", 0))
         self._shedder.check(name, promised)
         content = await _read_body(request, promised)
         if content or not self._is_optional:
             body = await self.read(request, content, self._schema)
         try:
-            response: Response = await self.endpoint(
-                request=request, body=body, **scope["path_params"]
-            )
+            response: Response = await self.endpoint(request=request, body=body, **parameters)
         except QueueFull as refusal:
             self._shedder.note(name, promised, refusal)
             raise

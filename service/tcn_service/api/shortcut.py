@@ -26,7 +26,8 @@ class Shortcut:
                 scope["route"], scope["path_params"] = route, match.groupdict()
                 break
         else:
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         try:
             response = await route.answer(scope, receive)
         except EXPECTED as error:
