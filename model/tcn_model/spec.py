@@ -43,11 +43,26 @@ class Clamp(Frozen):
     high: float
 
 
+class ChannelRange(Frozen):
+    """What a channel did in training. A run is a stretch of steps at one value.
+
+    A longest run of None is one that filled a whole sequence, so that no end to it was seen.
+    """
+
+    low: float
+    high: float
+    sentinels: tuple[float, ...] = ()  # values such as -9999, which recurred far outside those
+    rest: float | None = None  # a value at which it stayed longer than at any other
+    longest_rest: PositiveInt | None = None
+    longest_run: PositiveInt | None = None  # at any other value
+
+
 class ChannelStatistics(Frozen):
-    """Each channel's mean and standard deviation in the training data."""
+    """Each channel's mean, standard deviation and range in the training data."""
 
     mean: tuple[float, ...]
     spread: tuple[float, ...]
+    ranges: tuple[ChannelRange, ...] | None = None
     clamps: tuple[Clamp, ...] | None = None
     compressions: tuple[Compression, ...] | None = None
 
@@ -121,9 +136,10 @@ class Description(Frozen):
         if not {*(self.events or ()), self.background} <= {*self.classes, None}:
             raise ValueError("the background or an event rule names no class of this model")
         if self.statistics:
-            sizes = {len(self.statistics.mean), len(self.statistics.spread)}
+            mean, spread = self.statistics.mean, self.statistics.spread
+            sizes = {len(mean), len(spread), len(self.statistics.ranges or mean)}
             if sizes != {len(self.channels or ())}:
-                raise ValueError("expected one mean and one spread for each channel")
+                raise ValueError("expected one mean, one spread and one range for each channel")
         return self
 
 
