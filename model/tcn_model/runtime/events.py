@@ -238,7 +238,8 @@ class _Scan:
             elif not self.current.confirmed:
                 event = self._confirm(self.current)
             elif self.current.below_since is None:
-                event = self._follow(self.current)
+                self._follow(self.current)
+                continue
             else:
                 event = self._wait_out_dip(self.current, self.current.below_since)
             if event:
