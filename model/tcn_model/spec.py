@@ -104,6 +104,16 @@ class Reading(Frozen):
     axes: Literal["time-channels", "channels-time"] | None = None
 
 
+class Quantization(Frozen):
+    """How `tcn quantize` made this file from a float32 one, and what that cost."""
+
+    type: Literal["int8"]
+    source_version: str
+    stream_tolerance: PositiveFloat  # how far a stream's probabilities may be from the batch's
+    agreement: float  # the share of answers whose label stayed the same
+    accuracy_change: float | None = None  # if the data had labels
+
+
 class Description(Frozen):
     """What a model takes and what it answers: the facts that its graph can't tell."""
 
@@ -117,6 +127,7 @@ class Description(Frozen):
     gaps: bool = False
     sample_rate: PositiveFloat | None = None  # steps a second, if the training data had times
     statistics: ChannelStatistics | None = None
+    quantization: Quantization | None = None
     reading: Reading | None = None
     training: dict[str, JsonValue] = {}
 

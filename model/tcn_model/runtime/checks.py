@@ -75,7 +75,7 @@ class Checks:
         for members, steps in self._tiles(sequences):
             if not self._is_plain(steps):
                 state = self._follow([b""] * len(members), steps)
-                for at in np.isfinite(state[:, _AGES]).any(axis=(1, 2)).nonzero()[0].tolist():
+                for at in np.flatnonzero(np.isfinite(state[:, _AGES]).any(axis=(1, 2))).tolist():
                     found[members[at]] += self._word(state[at], steps.shape[1], most)
         return found
 
@@ -170,12 +170,13 @@ class Checks:
 
     def _outside(self, values: Floats) -> Array:
         """`values` is at most a tile of steps, flattened."""
-        return (values < self._low[: len(values)]) | (values > self._high[: len(values)])
+        outside: Array = (values < self._low[: len(values)]) | (values > self._high[: len(values)])
+        return outside
 
     def _is_plain(self, steps: Floats, most_repeats: float | None = None) -> bool:
         """A shortcut: whether all is in range, with too few repeats to make one long run."""
         values, width = steps.ravel(), len(self._ranges)
-        return (
+        return bool(
             len(values) <= len(self._low)
             and not np.count_nonzero(self._outside(values))
             and np.count_nonzero(values[width:] == values[:-width])
@@ -233,7 +234,7 @@ def _limits(seen: ChannelRange, spread: float) -> tuple[float, ...]:
 
 def _note_latest(state: Array, flags: Array, age_row: int, sources: dict[int, Array]) -> None:
     """Where a channel has a flag, note the latest one's age, and what each source held then."""
-    chunks, channels = flags.any(axis=1).nonzero()
+    chunks, channels = np.nonzero(flags.any(axis=1))
     ages = flags[chunks, ::-1, channels].argmax(axis=1)
     state[chunks, age_row, channels] = ages
     for row, source in sources.items():

@@ -24,8 +24,10 @@ from tcn_model.runtime.answers import (
     StepPredictions,
     StreamAnswer,
 )
+from tcn_model.runtime.checks import Checks
 from tcn_model.runtime.cores import usable_cores
 from tcn_model.runtime.engine import Engine
+from tcn_model.runtime.explanation import Explainer
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite
 from tcn_model.runtime.provider import Provider, ProviderChoice, choose_provider
@@ -77,6 +79,8 @@ class Model:
         self.provider = provider
         self.multiply_adds = parts.program.multiply_adds
         self.reader = InputReader(parts.spec)
+        self.checks = Checks(parts.spec)
+        self.explainer = Explainer(content, parts.spec, provider, threads)
 
     def predict(self, sequences: Any) -> Sequence[Answer]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import DataError
+from tcn_model.runtime.ranges import measure_ranges
 from tcn_model.spec import ChannelStatistics, Clamp, Compression
 
 _LEAST_FLAG_SPREAD = 0.1
@@ -95,6 +96,7 @@ def measure_channels(dataset: Dataset) -> ChannelStatistics:
     return ChannelStatistics(
         mean=tuple(means),
         spread=tuple(spreads),
+        ranges=measure_ranges(dataset.sequences),
         clamps=tuple(clamps) or None,
         compressions=tuple(compressions) or None,
     )

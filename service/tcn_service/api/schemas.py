@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation
 
-from tcn_model.spec import Reading, Readout
+from tcn_model.runtime.checks import InputWarning
+from tcn_model.runtime.events import Event
+from tcn_model.spec import ChannelStatistics, EventRule, Quantization, Reading, Readout
 
 LARGEST_OFFSET = 2**53  # JavaScript counts no higher
 
@@ -27,6 +29,13 @@ LabelsThatHold = Annotated[
     ),
 ]
 Count = Annotated[int, Field(ge=1, le=LARGEST_OFFSET)]
+InputWarnings = Annotated[
+    list[InputWarning],
+    Field(description="How the input is unlike the training data. Left out when it isn't."),
+]
+Events = Annotated[
+    list[Event], Field(description="Those that became known in these steps, if events are on.")
+]
 
 
 class Body(BaseModel):
@@ -93,7 +102,12 @@ class ModelInfo(BaseModel):
     )
     channels: tuple[str, ...] | None
     vocabulary: tuple[str, ...] | None
+    background: str | None = Field(description="The class that means that nothing is happening.")
+    events: dict[str, EventRule] | None = Field(description="For each class that raises them.")
     gaps: bool
+    sample_rate: float | None = Field(description="Steps a second, if the training data had times.")
+    statistics: ChannelStatistics | None
+    quantization: Quantization | None = Field(description="Set if the model is int8.")
     readout: Readout
     receptive_field: int
     window: int
