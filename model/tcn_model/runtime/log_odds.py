@@ -10,6 +10,7 @@ from tcn_model.arrays import Array, Steps
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.provider import Provider
+from tcn_model.spec import Reduction
 
 _LEAST_PROBABILITY = np.finfo(np.float32).tiny
 
@@ -32,8 +33,9 @@ class LogOdds:
             own = outputs[:, label]
             return own if self._gives_logits else _log(own) - _log(1 - own)
         logits = outputs if self._gives_logits else _log(outputs)
-        rivals: Array = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-        return logits[:, label] - rivals
+        rivals = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
+        log_odds: Array = logits[:, label] - rivals
+        return log_odds
 
 
 def _log(probabilities: Array) -> Array:
@@ -41,8 +43,9 @@ def _log(probabilities: Array) -> Array:
 
 
 def _for_last_step(parts: ModelParts) -> ModelParts:
-    outputs = tuple((signal, "last") for signal, _ in parts.program.outputs)
-    program = replace(parts.program, outputs=outputs)  # type: ignore[arg-type]
+    last: Reduction = "last"
+    outputs = tuple((signal, last) for signal, _ in parts.program.outputs)
+    program = replace(parts.program, outputs=outputs)
     return replace(parts, spec=parts.spec.model_copy(update={"readout": "last"}), program=program)
 
 
