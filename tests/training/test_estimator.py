@@ -20,7 +20,7 @@ def data():
 
 
 def test_it_has_every_option_that_applies_to_arrays():
-    expected = {*Options.model_fields, "max_time"} - {"tied_weights"}
+    expected = {*Options.model_fields, "max_time"} - {"tied_weights", "streaming", "background"}
     assert set(TCNClassifier().get_params()) == expected
 
 

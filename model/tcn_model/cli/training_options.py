@@ -14,6 +14,10 @@ _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _SHORTEST_RUN = 10  # seconds
 
 
+def _streams(text: str, *names: str, metavar: str | None = None) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="For live streams")
+
+
 def _network(text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel="The network (defaults follow the recipe)")
 
@@ -34,6 +38,24 @@ def make_options(
         float | None,
         Option(help="The share held out to validate and calibrate. Default: 0.2, less if large."),
     ] = None,
+    streaming: Annotated[
+        bool,
+        _streams(
+            "From labelled sequences, make a model that labels each step of an endless stream.",
+            "--streaming",
+        ),
+    ] = False,
+    background: Annotated[
+        str | None,
+        _streams(
+            "The class that means nothing is happening, and raises no events; '' for none. "
+            "With --streaming, a new name adds a class for a signal at rest.",
+            metavar="CLASS",
+        ),
+    ] = None,
+    allow_gaps: Annotated[
+        bool, _streams("Teach the model lost values, even if the data has none.", "--allow-gaps")
+    ] = False,
     levels: Annotated[int | None, _network("Residual blocks.")] = None,
     width: Annotated[int | None, _network("Channels in each block.")] = None,
     kernel_size: Annotated[int | None, _network("Taps in each convolution.")] = None,

@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from tcn_model.spec import ChannelStatistics, Description
+from tcn_model.training.dropouts import drop_out
 from tcn_model.training.examples import Batch, Examples
+from tcn_model.training.recipes import Recipe
+from tcn_model.training.streaming import join
 
 Augmentation = Callable[[Batch], Batch]
 
@@ -20,7 +23,15 @@ _MEDIAN_TO_SPREAD = 1.48  # for a normal distribution
 _DRIFT_MARGIN = 2.5  # the future drifts further than the training data did
 
 
-def choose_augmentation(examples: Examples, description: Description) -> Augmentation:
+def choose_augmentations(
+    examples: Examples, description: Description, recipe: Recipe
+) -> list[Augmentation]:
+    """In the order in which they apply."""
+    chosen = [_for_the_kind_of_data(examples, description)] if recipe.augment else []
+    return chosen + [drop_out] * recipe.allow_gaps + [join] * recipe.streaming
+
+
+def _for_the_kind_of_data(examples: Examples, description: Description) -> Augmentation:
     if description.statistics is None:
         return ForgetTokens(examples, description)
     if examples.labels.per_step:

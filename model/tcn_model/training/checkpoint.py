@@ -14,7 +14,9 @@ from tcn_model.errors import TrainingError
 from tcn_model.training.examples import Examples
 from tcn_model.training.recipes import Recipe
 
-FORMAT = 1
+FORMAT = 2
+# For each format that is read, the choices that it had no room for.
+_IMPLIED = {1: {"streaming": False, "allow_gaps": False}, FORMAT: {}}
 
 StageState = dict[str, Any]
 
@@ -45,12 +47,12 @@ class Checkpoint:
             version = state["format"]
         except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError):
             raise TrainingError(f"{self.path} is not a checkpoint, or it is damaged") from None
-        if version != FORMAT:
+        if version not in _IMPLIED:
             raise TrainingError(
-                f"{self.path} has format {version!r}, and this release reads format {FORMAT}; "
+                f"{self.path} has format {version!r}, and this release reads up to {FORMAT}; "
                 "upgrade tcn-service"
             )
-        for name, was in state["recipe"].items():
+        for name, was in (_IMPLIED[version] | state["recipe"]).items():
             if was != (now := self._recipe[name]):
                 raise TrainingError(
                     f"{self.path} was made with {name.replace('_', ' ')} {was}, and this run has "

@@ -10,6 +10,7 @@ from tcn_model.scores import score
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.calibration import Blend, fit_blend
+from tcn_model.training.dropouts import with_dropouts
 from tcn_model.training.evidence import by_block, is_clearly_positive
 from tcn_model.training.examples import Examples
 from tcn_model.training.inference import are_right, as_probabilities, logits_of
@@ -48,12 +49,16 @@ class Ensemble:
         recipe: Recipe,
         seconds: float,
     ) -> None:
-        self.baseline = Baseline(examples, description)
+        torch.manual_seed(recipe.seed)
+        seen = examples
+        if recipe.allow_gaps and recipe.linear_fallback:
+            seen = replace(examples, sequences=with_dropouts(examples.sequences, recipe.crop))
+        self.baseline = Baseline(seen, description)
         self._recipe, self._members, weights = recipe, [network], torch.ones(1)
         classes, device = len(description.classes), network.head.weight.device
         if recipe.filters:
             torch.manual_seed(recipe.seed)
-            self._members.append(fit_ridge(examples, description, recipe.filters, device, seconds))
+            self._members.append(fit_ridge(examples, description, recipe, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
             weights = torch.tensor(_WITH_FILTERS) * torch.tensor([1, sure])

@@ -34,6 +34,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         recipe: RecipeName = "default",
         *,
         seed: int = 0,
+        allow_gaps: bool = False,
         levels: int | None = None,
         width: int | None = None,
         kernel_size: int | None = None,

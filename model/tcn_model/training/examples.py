@@ -1,7 +1,7 @@
 """A dataset as the tensors that a network trains on, and as the description of that network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -57,6 +57,11 @@ class Examples:
     def targets(self) -> Tensor:
         return as_targets(self.labels.codes)
 
+    def by_sequence(self) -> "Examples":
+        """With one label for each sequence, that of its first step."""
+        labels = self.labels.select(self.first_rows)
+        return Examples(self.sequences, replace(labels, per_step=False))
+
     def batch(self, spans: Indices) -> Batch:
         """Each span is a sequence's index, a start and an end."""
         sequences = [self.sequences[index][start:end] for index, start, end in spans.tolist()]
@@ -92,6 +97,7 @@ def describe(dataset: Dataset) -> Description:
         vocabulary=vocabulary,
         channels=None if vocabulary else dataset.channels,
         gaps=not vocabulary and dataset.gap_count() > 0,
+        sample_rate=dataset.sample_rate,
         statistics=None if vocabulary else measure_channels(dataset),
         reading=dataset.reading,
     )

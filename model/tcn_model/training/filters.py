@@ -27,14 +27,43 @@ _BALANCED_SHARE = 0.8  # of filters ignore the level, as their taps add up to ze
 _RAMP = 0.2  # its width, in typical distances from the threshold
 _NARROWEST_RAMP = 5e-3  # in spreads of the signal; it bounds the gain on rounding errors
 _SAMPLED_STEPS = 256
+_BRIDGES = (1, 2, 4, 8, 16)  # steps
+
+
+class Bridging(nn.Module):
+    """Scales, and holds each channel's last value through a short gap.
+
+    A network learns to look past a gap. A fixed filter can't, and would take it for a spike.
+    """
+
+    flags: Tensor
+
+    def __init__(self, scaling: Scaling) -> None:
+        super().__init__()
+        self.scaling, channels = scaling, len(scaling.low)
+        self.promise = scaling.promise[:-channels]
+        # For each value, which of the scaled channels is the flag of its gaps.
+        owners = torch.cat([torch.arange(channels), scaling.compressed.long()])
+        self.register_buffer("flags", len(owners) + owners)
+        self._delays = [_two_taps(len(owners), 1, 0, steps) for steps in _BRIDGES]
+        self.layers = nn.ModuleList(self._delays)
+
+    def forward(self, steps: Tensor) -> Tensor:  # [batch, time, channels]
+        scaled = self.scaling(steps)
+        missing = as_planes(scaled.index_select(2, self.flags))
+        values = as_planes(scaled[..., : len(self.flags)]) * (1 - missing)
+        for delay in self._delays:  # each doubles the gap that is bridged
+            values = values + missing * convolve_causally(delay, values)
+            missing = missing * convolve_causally(delay, missing)
+        return as_rows(values)
 
 
 class FilterBank(nn.Module):
     """A trunk of filters on the signal, on its change at each step, and on its moving averages."""
 
-    def __init__(self, scaling: Scaling, count: int, typical_length: int) -> None:
+    def __init__(self, scaling: Scaling | Bridging, count: int, typical_length: int) -> None:
         super().__init__()
-        self.scaling, channels = scaling, scaling.width
+        self.scaling, channels = scaling, len(scaling.promise)
         groups = Counter(_group(slot, typical_length) for slot in range(_SLOTS))
         self._views = [view for view, _, _ in groups]
         self._filters = [

@@ -1,7 +1,7 @@
 """Fits a network's weights, in updates that can be stopped and taken up again."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from math import inf, log
 from typing import Any
@@ -48,14 +48,14 @@ class Stage:
         epochs: range,
         examples: Examples,
         validation: Examples | None = None,
-        augmentation: Augmentation | None = None,
+        augmentations: Sequence[Augmentation] = (),
     ) -> None:
         self.network = network
         self.history: list[Epoch] = []
         self.progress = 0.0
         self.best = Best(recipe.patience)
         self._recipe, self.epochs = recipe, epochs
-        self._examples, self._validation, self._augmentation = examples, validation, augmentation
+        self._examples, self._validation, self._augmentations = examples, validation, augmentations
         self._sampler = Sampler(examples, recipe)
         self._optimizers = Optimizers(network, recipe)
         classes = len(examples.labels.names)
@@ -119,8 +119,8 @@ class Stage:
     def _update(self, batch: Batch, epoch: int) -> None:
         started = time.perf_counter()
         device = self.network.head.weight.device
-        if self._augmentation:
-            batch = self._augmentation(batch)
+        for augment in self._augmentations:
+            batch = augment(batch)
         sequences, lengths, targets = batch.to(device)
         if not self.network.training:
             self.network.train()

@@ -18,6 +18,7 @@ _MOST_LEVELS = 16
 # Pooling sees every step anyway. A longer field adds cost, and learns sequences by heart.
 _MOST_POOLED_LEVELS, _POOLED_FIELD = 5, 0.4
 _PER_STEP_FIELD = 50
+_LONGEST_JOINED_FIELD = 500  # beyond it, a stream would be slow to notice a change
 _MOST_CHECKS = 30
 _SMALLEST_BATCH, _LARGEST_BATCH, _MOST_BATCH_STEPS = 16, 64, 2**16
 _USUAL_EXAMPLES, _USUAL_LENGTH, _USUALLY_SEEN = 400, 200, 20_000
@@ -31,6 +32,9 @@ class Options(Frozen):
 
     recipe: RecipeName = "default"
     seed: int = Field(0, ge=0, lt=2**63)
+    streaming: bool = False
+    background: str | None = None  # empty for none; with None, one that is plainly meant
+    allow_gaps: bool = False
     levels: int | None = Field(None, ge=1, le=_MOST_LEVELS)
     width: int | None = Field(None, ge=1, le=4096)
     kernel_size: int | None = Field(None, ge=1, le=64)
@@ -54,6 +58,8 @@ class Options(Frozen):
 class Recipe(Frozen):
     recipe: RecipeName
     seed: int
+    streaming: bool = False  # whether labelled sequences are joined, to label each step
+    allow_gaps: bool = False  # whether gaps are made in the data, to be learned
     levels: int
     width: int
     kernel_size: int
@@ -100,6 +106,7 @@ class Task:
     longest: int
     channels: int  # 0 for tokens
     per_step: bool = False
+    joined_length: int | None = None  # if sequences are joined, a length that most stay within
     multi_label: bool = False
     next_token: bool = False
     held_out: float = 0  # the share kept for validation
@@ -135,20 +142,22 @@ _EFFORT: dict[RecipeName, float] = {"default": 1, "fast": 0.2, "paper": 1}
 
 def choose_recipe(options: Options, task: Task, has_bfloat16: bool = False) -> Recipe:
     _refuse_what_does_not_apply(options, task)
-    given = options.model_dump(exclude_none=True)
+    given = options.model_dump(exclude_none=True, exclude={"background"})
+    given["streaming"] = task.joined_length is not None
     chosen = _RECIPES[options.recipe] | _for_the_kind_of_labels(options.recipe, task) | given
     chosen = {"levels": _levels(task, chosen["readout"], chosen["kernel_size"])} | chosen
     chosen["filters"] = given.get("filters", _filters(task, chosen))
 
     examples, length, longest = task.sequences, task.steps / task.sequences, task.longest
-    if task.per_step:
+    is_cropped = task.per_step and not task.joined_length
+    if is_cropped:
         crop = chosen["crop"] = max(
             128, 2 * receptive_field(chosen["levels"], chosen["kernel_size"])
         )
         examples, length, longest = max(examples, task.steps // crop), min(length, crop), crop
     chosen.setdefault("batch_size", _batch_size(examples, longest))
     if not options.epochs:
-        chosen["epochs"] = _epochs(examples, length, _EFFORT[options.recipe], task.per_step)
+        chosen["epochs"] = _epochs(examples, length, _EFFORT[options.recipe], is_cropped)
         chosen["check_every"] = ceil(chosen["epochs"] / _MOST_CHECKS)
     # More training moves the confidence that calibration measured, unless smoothing caps it.
     if task.held_out > 0.05 and chosen.get("label_smoothing"):
@@ -161,8 +170,17 @@ def receptive_field(levels: int, kernel_size: int) -> int:
 
 
 def _refuse_what_does_not_apply(options: Options, task: Task) -> None:
+    if options.readout and task.joined_length:
+        raise TrainingError("--readout is for a label on each sequence; --streaming labels steps")
     if options.readout and task.per_step:
         raise TrainingError("--readout is for a label on each sequence; here each step has one")
+    if options.background and (task.next_token or not task.per_step):
+        raise TrainingError(
+            "--background is for a model that labels each step with a class"
+            + ("" if task.next_token else "; add --streaming")
+        )
+    if options.allow_gaps and not task.channels:
+        raise TrainingError("--allow-gaps is for numeric channels; a lost token is an unknown one")
     if options.tied_weights and not task.next_token:
         raise TrainingError(
             "--tied-weights makes the embedding score the answers too, so they must be tokens: "
@@ -181,7 +199,7 @@ def _for_the_kind_of_labels(name: RecipeName, task: Task) -> dict[str, Any]:
         changes["label_smoothing"] = 0
     if name != "paper" and task.next_token:
         changes["dropout"] = 0.1
-    elif name != "paper" and task.per_step:
+    elif name != "paper" and task.per_step and not task.joined_length:
         changes |= {"width": _RECIPES[name]["width"] // 2, "linear_fallback": task.channels > 0}
     return changes
 
@@ -193,6 +211,8 @@ def _levels(task: Task, readout: Readout, kernel_size: int) -> int:
         "pooled": _POOLED_FIELD * task.longest,
         "per_step": min(task.longest, _PER_STEP_FIELD),
     }[readout]
+    if task.joined_length:
+        wanted = min(task.joined_length, _LONGEST_JOINED_FIELD)
     most = _MOST_POOLED_LEVELS if readout == "pooled" else _MOST_LEVELS
     levels = 2
     while kernel_size > 1 and levels < most and receptive_field(levels, kernel_size) < wanted:
@@ -214,11 +234,11 @@ def _batch_size(examples: int, longest: int) -> int:
     return max(2, min(size, _MOST_BATCH_STEPS // longest))
 
 
-def _epochs(examples: int, length: float, effort: float, per_step: bool) -> int:
+def _epochs(examples: int, length: float, effort: float, is_cropped: bool) -> int:
     """Effort grows with the root of the data's size, and in proportion from the fewest epochs."""
     for_size = sqrt(max(1, examples / _USUAL_EXAMPLES))
     for_length = min((_USUAL_LENGTH / length) ** 0.75, 1.5)  # long sequences cost more
     epochs = min(_USUALLY_SEEN * for_size * for_length / examples, _MOST_EPOCHS)
-    if per_step:  # each step is a lesson, and so there is less to spare
+    if is_cropped:  # each step is a lesson, and so there is less to spare
         epochs, effort = epochs / 2.5, sqrt(effort)
     return ceil(effort * max(epochs, _FEWEST_EPOCHS))

@@ -12,10 +12,12 @@ from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.augmentation import WarpAndGain
+from tcn_model.training.dropouts import with_dropouts
 from tcn_model.training.examples import Batch, Examples, padded
-from tcn_model.training.filters import FilterBank
+from tcn_model.training.filters import Bridging, FilterBank
 from tcn_model.training.inference import features_of
 from tcn_model.training.network import Classifier
+from tcn_model.training.recipes import Recipe
 from tcn_model.training.scaling import Scaling
 
 _PENALTIES = np.logspace(-3, 1, 9)
@@ -30,15 +32,18 @@ _THRESHOLD_SOURCES, _THRESHOLD_STEPS = 32, 40_000
 def fit_ridge(
     examples: Examples,
     description: Description,
-    count: int,
+    recipe: Recipe,
     device: torch.device,
     seconds: float = inf,
 ) -> Classifier:
-    """Draw `count` filters to suit the examples, and solve for a head on their means over time."""
+    """Draw the filters to suit the examples, and solve for a head on their means over time."""
     statistics = description.statistics
     assert statistics is not None
     typical_length = int(np.median(examples.lengths))
-    filters = FilterBank(Scaling(statistics, description.gaps), count, typical_length)
+    scaling = Scaling(statistics, description.gaps)
+    filters = FilterBank(
+        Bridging(scaling) if recipe.allow_gaps else scaling, recipe.filters, typical_length
+    )
     sources = _sample(examples, _THRESHOLD_SOURCES, _THRESHOLD_STEPS)
     filters.place_thresholds(*padded([examples.sequences[index] for index in sources]))
     head = nn.Linear(sum(filters.widths), len(description.classes))
@@ -49,6 +54,8 @@ def fit_ridge(
     sequences = [examples.sequences[index] for index in rows]
     features = _features_within(seconds / 3, ridge, sequences)
     originals, copies = _altered_copies(sequences[: len(features)], statistics)
+    if recipe.allow_gaps:
+        copies = with_dropouts(copies)
     changes = _features_within(seconds / 6, ridge, copies)
     changes -= features[originals[: len(changes)]]
     centre, spread = features.mean(dim=0), features.std(dim=0, correction=0) + _LEAST_SPREAD

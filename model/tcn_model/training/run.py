@@ -16,18 +16,18 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
 from tcn_model.scores import score
 from tcn_model.spec import Description, Readout, Reduction
-from tcn_model.training.augmentation import choose_augmentation
+from tcn_model.training.augmentation import choose_augmentations
 from tcn_model.training.calibration import Blend, choose_thresholds
 from tcn_model.training.checkpoint import Checkpoint
 from tcn_model.training.ensemble import Ensemble
-from tcn_model.training.examples import Examples, describe
+from tcn_model.training.examples import Examples
 from tcn_model.training.inference import as_probabilities
 from tcn_model.training.loop import Stage
+from tcn_model.training.material import arrange
 from tcn_model.training.network import Classifier, Trunk
 from tcn_model.training.outcome import Fitted, Outcome, Validation
-from tcn_model.training.recipes import Options, Recipe, Task, choose_recipe
+from tcn_model.training.recipes import Options, Recipe, choose_recipe
 from tcn_model.training.scaling import Scaling
-from tcn_model.training.splits import hold_out
 from tcn_model.training.supervisor import Observer, Supervisor
 
 _CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
@@ -43,28 +43,14 @@ class TrainingRun:
     """Makes every choice up front, so that a caller can show them and check its test data."""
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
-        description, per_step = describe(dataset), dataset.require_labels().per_step
-        self.split = split = hold_out(dataset, options.validation, options.seed)
-        self._all = Examples.of(dataset, description, per_step)
-        self._kept = Examples.of(split.training, description, per_step)
-        self._held = None
-        if split.validation:
-            self._held = Examples.of(split.validation, description, per_step)
-        self.task = Task(
-            sequences=len(dataset.sequences),
-            steps=sum(dataset.lengths()),
-            longest=max(dataset.lengths()),
-            channels=len(description.channels or ()),
-            per_step=per_step,
-            multi_label=self._all.labels.multi_label,
-            next_token=description.predicts_next_token,
-            held_out=split.share,
-        )
+        self.material = material = arrange(dataset, options)
+        self.task, self.split = material.task, material.split
+        self._all, self._kept, self._held = material.everything, material.kept, material.held
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         has_bfloat16 = self.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
         self.recipe = choose_recipe(options, self.task, bool(has_bfloat16))
         training = self.recipe.model_dump(exclude_none=True) | {"sequences": self.task.sequences}
-        self.description = description.model_copy(update={"training": training})
+        self.description = material.description.model_copy(update={"training": training})
 
     def fit(
         self,
@@ -125,8 +111,10 @@ class TrainingRun:
     def _stage(
         self, network: Classifier, epochs: range, examples: Examples, held: Examples | None = None
     ) -> Stage:
-        augment = choose_augmentation(examples, self.description) if self.recipe.augment else None
-        return Stage(network, self.recipe, epochs, examples, held, augment)
+        if self.recipe.streaming:  # they are drawn whole, and each batch is joined anew
+            examples = examples.by_sequence()
+        augmentations = choose_augmentations(examples, self.description, self.recipe)
+        return Stage(network, self.recipe, epochs, examples, held, augmentations)
 
     def _train_on(
         self, first: Stage, epochs: range, supervisor: Supervisor, seconds_to_finish: float

@@ -35,7 +35,7 @@ def hold_out(dataset: Dataset, share: float | None, seed: int) -> Split:
     labels = dataset.require_labels()
     most_rows = _MOST_PROBABILITIES // len(labels.names)
     if share is None:
-        usual_most = _MOST_STEPS if labels.per_step else _MOST_SEQUENCES
+        usual_most = most_held_steps(len(labels.names)) if labels.per_step else _MOST_SEQUENCES
         share = min(_SHARE, min(usual_most, most_rows) / len(labels.codes))
     if not share:
         return Split(dataset)
@@ -49,6 +49,10 @@ def hold_out(dataset: Dataset, share: float | None, seed: int) -> Split:
     if labels.per_step:
         held = _bounded(held, most_rows)
     return Split(dataset.pieces(kept), dataset.pieces(held), share, method)
+
+
+def most_held_steps(classes: int) -> int:
+    return min(_MOST_STEPS, _MOST_PROBABILITIES // classes)
 
 
 def _choose(
