@@ -33,13 +33,13 @@ class LogOdds:
             own = outputs[:, label]
             return own if self._gives_logits else _log(own) - _log(1 - own)
         logits = outputs if self._gives_logits else _log(outputs)
-        rivals = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
-        log_odds: Array = logits[:, label] - rivals
-        return log_odds
+        rivals: Array = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
+        return logits[:, label] - rivals
 
 
 def _log(probabilities: Array) -> Array:
-    return np.log(probabilities.clip(min=_LEAST_PROBABILITY))
+    logs: Array = np.log(probabilities.clip(min=_LEAST_PROBABILITY))
+    return logs
 
 
 def _for_last_step(parts: ModelParts) -> ModelParts:
