@@ -19,6 +19,7 @@ from tcn_model.graph.interpreter import interpret
 from tcn_model.spec import Description
 from tcn_model.training.export import export, to_onnx
 from tcn_model.training.network import Classifier
+from tests.linear_models import write_linear_model
 from tests.processes import run
 
 RELEASED = Path(__file__).with_name("released")
@@ -30,7 +31,7 @@ def test_the_file_has_the_stated_interface_and_no_local_paths(case):
     onnx.checker.check_model(model, full_check=True)
     assert [found.name for found in model.graph.input] == ["sequences", "lengths"]
     assert [found.name for found in model.graph.output] == ["probabilities"]
-    [metadata] = model.metadata_props
+    metadata = model.metadata_props[0]
     fields = json.loads(metadata.value)
     assert (metadata.key, fields["format"], fields["classes"]) == (
         "tcn",
@@ -47,6 +48,24 @@ def test_files_from_earlier_releases_give_the_answers_they_gave(path):
     model = tcn_model.load(path)
     assert_allclose(model.predict([recorded["steps"]])[0].values, recorded["answer"], atol=1e-5)
     assert_allclose(model.stream().push(recorded["steps"]).values, recorded["answer"], atol=1e-5)
+
+
+def test_what_changes_no_answer_stays_out_of_an_earlier_release_s_way(tmp_path):
+    plain = DESCRIPTION.model_dump() | {"statistics": {"mean": (0, 0), "spread": (1, 1)}}
+    watchful = plain | {
+        "background": "a",
+        "events": {"b": {"on": 0.9, "off": 0.4}},
+        "sample_rate": 50,
+        "statistics": plain["statistics"] | {"ranges": [{"low": -1, "high": 0.1}] * 2},
+    }
+    entries = []
+    for fields in (plain, watchful):
+        description = Description(**fields)
+        path = write_linear_model(tmp_path / "model.onnx", description, np.eye(2), "none")
+        spec = tcn_model.load(path).spec
+        assert {name: getattr(spec, name) for name in fields} == dict(description)
+        entries.append({entry.key: entry.value for entry in onnx.load(path).metadata_props})
+    assert entries[0]["tcn"] == entries[1]["tcn"]
 
 
 def with_metadata(**changes):

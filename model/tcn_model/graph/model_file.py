@@ -1,6 +1,5 @@
 """Joins a trunk and a head into a model file, and cuts a model file apart again."""
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +7,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 from onnx.utils import Extractor
-from pydantic import ValidationError
 
-from tcn_model.errors import ModelFileError, describe_fields
+from tcn_model.errors import ModelFileError
 from tcn_model.graph.interpreter import interpret
+from tcn_model.graph.metadata import read_spec, write_spec
 from tcn_model.graph.program import Program
 from tcn_model.graph.readout import ReadoutWriter
 from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
 from tcn_model.spec import (
-    FORMAT,
-    METADATA_KEY,
     Cuts,
     Description,
     ModelSpec,
@@ -84,14 +81,14 @@ def join(
         ),
     )
     model = writer.finish()
-    model.metadata_props.add(key=METADATA_KEY, value=spec.model_dump_json(exclude_none=True))
+    write_spec(model, spec)
     return bytes(model.SerializeToString())
 
 
 def cut(content: bytes) -> ModelParts:
     """Read a model file's metadata, its trunk as a program, and its head."""
     model = _parse(content)
-    spec = _read_spec(model)
+    spec = read_spec(model)
     _require_self_contained(model)
     cuts = spec.cuts
     reductions: list[Reduction] = [tensor.reduction for tensor in cuts.reduced]
@@ -148,24 +145,3 @@ def _require_self_contained(model: onnx.ModelProto) -> None:
 
 def _is_nested(attribute: onnx.AttributeProto) -> bool:
     return attribute.HasField("g") or attribute.HasField("sparse_tensor")
-
-
-def _read_spec(model: onnx.ModelProto) -> ModelSpec:
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    if METADATA_KEY not in metadata:
-        raise ModelFileError(
-            f"it has no {METADATA_KEY!r} metadata; `tcn import` makes a model file from an export"
-        )
-    try:
-        fields = json.loads(metadata[METADATA_KEY])
-    except ValueError as error:
-        raise ModelFileError(f"its metadata is not JSON: {error}") from None
-    if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
-        raise ModelFileError(
-            f"it has format {fields['format']!r}, and this release reads format {FORMAT}; "
-            "upgrade tcn-service"
-        )
-    try:
-        return ModelSpec.model_validate(fields)
-    except ValidationError as error:
-        raise ModelFileError(f"its metadata is invalid: {describe_fields(error)}") from None

@@ -91,13 +91,13 @@ class Checks:
     def advance(
         self, watches: Sequence[bytes], chunks: Sequence[Steps], windows: Sequence[int]
     ) -> list[bytes]:
-        """Each stream's watch after its chunk. It reports on that chunk and on the window."""
+        """Each stream's watch after its chunk. It reports on the stream's window."""
         if len(chunks) == 1 and (watch := self._advance_quietly(watches[0], chunks[0])):
             return [watch]
         advanced = list(watches)
         for members, steps in self._tiles(chunks) if self._ranges else ():
             state = self._follow([watches[at] for at in members], steps)
-            spans = np.maximum([windows[at] for at in members], steps.shape[1])
+            spans = np.array([windows[at] for at in members])
             ages = state[:, _AGES]
             recent = ages < spans[:, None, None]
             sizes = [self._quiet.size] * len(members)
