@@ -43,7 +43,7 @@ def written(path, **times):
 )
 def test_there_is_a_rate_only_for_even_times_of_a_known_unit(tmp_path, times, rate):
     found = read_files([written(tmp_path / "data.csv", **times)]).sample_rate
-    assert found == pytest.approx(rate, rel=0.01)
+    assert found == (rate and pytest.approx(rate, rel=0.01))
 
 
 @pytest.mark.parametrize("times", [moments(STEPS / 8), moments(STEPS / 8) - START])
