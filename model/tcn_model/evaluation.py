@@ -10,6 +10,8 @@ from tcn_model.arrays import Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
+from tcn_model.event_scores import EventLog
+from tcn_model.runtime.events import EventOptions, choose_detector
 from tcn_model.runtime.inputs import require_finite
 from tcn_model.runtime.model import Model
 from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory
@@ -18,13 +20,17 @@ from tcn_model.spec import Description
 _Stretch = tuple[int, Steps, int]  # its sequence, its steps, and how many of them only lead in
 
 
-def evaluate(model: Model, dataset: Dataset) -> Scores:
-    spec = model.spec
-    truth = labels_to_score(dataset, spec, per_step=spec.readout == "per_step")
-    pieces = classify_in_pieces(model, dataset)
+def evaluate(model: Model, dataset: Dataset, events: EventOptions | bool | None = None) -> Scores:
+    spec, per_step = model.spec, model.spec.readout == "per_step"
+    truth = labels_to_score(dataset, spec, per_step)
+    pieces, log = classify_in_pieces(model, dataset), None
+    if per_step and (detector := choose_detector(spec, events)):
+        log = EventLog(detector, dataset.lengths())
+        pieces = log.watching(pieces)
     scores = score_within_memory(truth, pieces, len(spec.classes), spec.thresholds)
     perplexity = math.exp(scores.log_loss) if spec.predicts_next_token else None
-    return replace(scores, perplexity=perplexity)
+    rate = dataset.sample_rate or spec.sample_rate
+    return replace(scores, perplexity=perplexity, events=log.scores(truth, rate) if log else None)
 
 
 def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Labels:

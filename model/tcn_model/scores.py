@@ -8,6 +8,7 @@ import numpy as np
 
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels import Labels
+from tcn_model.event_scores import EventScores
 from tcn_model.metrics import Bin, Calibration, ranking, total_log_loss
 
 PIECE_VALUES = 2**22  # probabilities that are worked on at once
@@ -44,6 +45,7 @@ class Scores:
     # Multi-label: such a table for each class, of no and yes.
     confusion: list[Any] | None
     per_class: dict[str, ClassScores]
+    events: EventScores | None = None  # of a model that labels each step
 
 
 def score(

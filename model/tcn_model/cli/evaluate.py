@@ -1,38 +1,76 @@
 """`tcn evaluate`."""
 
 from dataclasses import asdict
+from typing import Annotated, Any
 
 from rich.table import Column, Table
+from typer import BadParameter, Option
 
 from tcn_model import evaluation
 from tcn_model.cli.data_options import read_and_tell, with_data_options
+from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
+from tcn_model.cli.stream_results import tell_events, tell_stream
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
+from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.model import load
 from tcn_model.scores import Scores
+from tcn_model.stream_evaluation import evaluate_stream
 
 _MOST_CLASSES_SHOWN = 100
 _MOST_MISTAKES_SHOWN = 5
 
 
+def _stream_option(text: str, least: int) -> Any:
+    return Option(help=text, min=least, max=2**31, rich_help_panel="With --stream")
+
+
 @with_data_options
+@with_event_options
 def evaluate(
     model_path: ModelPath,
     files: DataPaths,
     guide: Guide,
+    event_options: EventOptions | None,
+    stream: Annotated[
+        bool, Option("--stream", help="Play the data as a stream, with its sequences joined.")
+    ] = False,
+    window: Annotated[int | None, _stream_option("A pooled model's window, in steps.", 1)] = None,
+    hop: Annotated[int | None, _stream_option("The steps from one answer to the next.", 1)] = None,
+    seed: Annotated[int | None, _stream_option("Draws the order of the sequences.", 0)] = None,
+    events: Annotated[
+        bool, Option("--events", help="Score events, even if the model has no rules for them.")
+    ] = False,
     as_json: AsJson = False,
     provider: Provider = "auto",
 ) -> None:
     """Score a model on labelled data."""
-    model = load(model_path, provider)
-    scores = evaluation.evaluate(model, read_and_tell(files, guide.for_model(model.spec)))
-    if unknown := scores.classes[len(model.classes) :]:
+    for name, value in {"--window": window, "--hop": hop, "--seed": seed}.items():
+        if value is not None and not stream:
+            raise BadParameter("it applies only with --stream", param_hint=name)
+    model, asked = load(model_path, provider), event_options or events or None
+    if asked and not stream and model.spec.readout != "per_step":
+        raise BadParameter("events need --stream, since this model labels whole sequences")
+    dataset = read_and_tell(files, guide.for_model(model.spec))
+    truth = evaluation.labels_to_score(dataset, model.spec, dataset.require_labels().per_step)
+    if unknown := truth.names[len(model.classes) :]:
         messages.print(f"The model has no class for {', '.join(unknown)}; these count as wrong.")
+
+    scores = (
+        evaluate_stream(model, dataset, window=window, hop=hop, seed=seed or 0, events=asked)
+        if stream
+        else evaluation.evaluate(model, dataset, asked)
+    )
     if as_json:
         print_json(asdict(scores))
-        return
+    elif isinstance(scores, Scores):
+        _tell(scores)
+    else:
+        tell_stream(scores)
 
+
+def _tell(scores: Scores) -> None:
     results.print(
         f"{'Exact match' if scores.multi_label else 'Accuracy'} {scores.accuracy:.2%} of "
         f"{scores.count}, balanced accuracy {scores.balanced_accuracy:.2%}, "
@@ -49,6 +87,8 @@ def evaluate(
         ", ".join(f"{name} {one:.3f}" for name, one in figures.items() if one is not None)
     )
     results.print(_by_class(scores))
+    if scores.events:
+        tell_events(scores.events)
 
 
 def _by_class(scores: Scores) -> Table:

@@ -1,34 +1,36 @@
 """Plays a recorded sequence through the stream path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tcn_model.arrays import Floats, Steps
+from tcn_model.arrays import Floats, Indices, Steps
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.events import Detector, Event
 from tcn_model.runtime.history import History
-from tcn_model.runtime.inputs import require_finite
+from tcn_model.runtime.inputs import overflow_error
 from tcn_model.runtime.stepper import Advance
 
-_CHUNK_STEPS = 8192
+_CHUNK_STEPS = 2048
 
 
-def play(engine: Engine, steps: Steps, window: int, offsets: Sequence[int]) -> Floats:
-    """[offsets, classes]: what a new stream answers at these ascending offsets."""
+def play(
+    engine: Engine, steps: Steps, window: int, offsets: Indices, locate: Callable[[int], str]
+) -> Iterator[Floats]:
+    """What a new stream answers at these ascending offsets, in pieces of [offsets, classes]."""
     key, history = object(), History(window, steps[:0])
-    bounds = range(0, len(steps) + _CHUNK_STEPS, _CHUNK_STEPS)
-    firsts = np.searchsorted(offsets, bounds, side="right").tolist()
-    answers = []
     try:
-        for start, first, last in zip(bounds, firsts, firsts[1:], strict=False):
+        for start in range(0, len(steps), _CHUNK_STEPS):
             chunk = steps[start : start + _CHUNK_STEPS]
-            answers += engine.advance([Advance(key, start, history, chunk, offsets[first:last])])
+            first, last = np.searchsorted(offsets, [start, start + len(chunk)], side="right")
+            wanted = offsets[first:last].tolist()
+            [answers] = engine.advance([Advance(key, start, history, chunk, wanted)])
+            if not (is_finite := np.isfinite(answers).all(axis=1)).all():
+                raise overflow_error(locate(wanted[is_finite.argmin()] - 1))
             history.extend(chunk)
+            yield answers
     finally:
         engine.forget(key)
-    require_finite(answers, lambda _: "steps")
-    return np.concatenate(answers)
 
 
 def sequence_events(
@@ -41,5 +43,6 @@ def sequence_events(
 ) -> Sequence[Event]:
     """The events that a stream of these steps reports. `answer` is their batch answer."""
     if answer.ndim == 1:  # only a per-step model's answer tells how it got there
-        answer = play(engine, steps, window, detector.points(0, len(steps)))
+        offsets = np.array(detector.points(0, len(steps)), np.int64)
+        answer = np.concatenate(list(play(engine, steps, window, offsets, "step {}".format)))
     return detector.events(answer, most)
