@@ -1,0 +1,43 @@
+"""Answers as CSV on standard output, safe to open in a spreadsheet."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from tcn_model.runtime.events import Event
+from tcn_model.spec import Reading
+
+EVENT_COLUMNS = ("type", "label", "start", "end", "offset", "peak")
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
+
+def write_rows(rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+
+
+def answer_columns(classes: Sequence[str], multi_label: bool) -> list[str]:
+    return [*(["labels"] if multi_label else ["label", "confidence"]), *map(as_text, classes)]
+
+
+def answer_cells(
+    label: str | list[str] | None, probabilities: Sequence[float], reading: Reading | None
+) -> list[str]:
+    """A list is a multi-label model's answer, and None a label that was withheld."""
+    if isinstance(label, list):
+        label = ((reading and reading.label_separator) or "|").join(label)
+    else:
+        probabilities = [max(probabilities), *probabilities]
+    return [as_text(label or ""), *(f"{value:.6f}" for value in probabilities)]
+
+
+def event_cells(event: Event) -> list[object]:
+    label, peak = as_text(event.label), f"{event.peak:.6f}"
+    return [event.type, label, event.start, event.end, event.offset, peak]
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula. A signed number is no formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
