@@ -53,6 +53,8 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
     sequences = _cut(values, arrays.get("lengths"), name, guide)
     places = [f"{name}, sequence {index}" for index in range(len(sequences))]
     sequences = list(map(_checked, sequences, places))
+    if "lengths" not in arrays:  # with them, missing steps at the end are gaps
+        sequences = list(map(without_padding, sequences, places))
     dataset = one_for_each_place(name, sequences, places, None)
     if "labels" in arrays and guide.with_labels:
         padded = values.shape[1] if len(values) == len(sequences) and values.ndim > 1 else 0
@@ -157,10 +159,10 @@ def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[
         whole = values.ndim == 1 or (values.ndim == 2 and _is_one_sequence(values, name, guide))
         return [values] if whole else list(values)
     if lengths.ndim == 1 and lengths.dtype.kind in "iu" and len(lengths) and lengths.min() > 0:
-        if values.ndim > 1 and len(lengths) == len(values) and lengths.max() <= values.shape[1]:
-            return [steps[:length] for steps, length in zip(values, lengths, strict=True)]
         if values.ndim < 3 and lengths.sum() == len(values):  # the sequences lie end to end
             return np.split(values, np.cumsum(lengths)[:-1])
+        if values.ndim > 1 and len(lengths) == len(values) and lengths.max() <= values.shape[1]:
+            return [steps[:length] for steps, length in zip(values, lengths, strict=True)]
     raise DataError(f"{name}: its lengths don't fit its sequences, of shape {values.shape}")
 
 
@@ -189,7 +191,7 @@ def _checked(values: Array, place: str) -> Steps:
                 f"{place}, step {step + 1}, channel {channel + 1}: expected a finite number "
                 f"within ±{LARGEST_VALUE:g}, got {steps[step, channel]}"
             )
-    return without_padding(steps.astype(np.float32, copy=False), place)
+    return steps.astype(np.float32, copy=False)
 
 
 def _names(arrays: dict[str, Array], role: str, default: Sequence[str], name: str) -> list[str]:
