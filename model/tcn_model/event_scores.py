@@ -1,7 +1,7 @@
 """Scores reported events against true ones, which are the unbroken stretches of a class's label.
 
-A reported event belongs to the first true one of its class that it overlaps, unless it began long
-before that. So it finds at most one, and an alarm that is always on finds none.
+A reported event belongs to the first true one of its class that it overlaps, and didn't begin long
+before. So it finds at most one, and an alarm that is always on finds none.
 """
 
 from collections import defaultdict
@@ -142,24 +142,27 @@ def true_events(truth: Labels, label: str, lengths: Sequence[int]) -> Indices:
 
 def match(true: Indices, reported: Indices) -> Matches:
     starts, ends, raised_at = reported.T
-    lengths = true[:, 1] - true[:, 0]
-    # An empty event past all the others stands for "none".
-    true_starts, sizes = np.append(true[:, 0], np.iinfo(np.int64).max), np.append(lengths, 0)
-    owners = np.searchsorted(true[:, 1], starts, side="right")
-    early = true_starts[owners] - starts
-    belongs = (true_starts[owners] < ends) & (early <= np.ceil(_EARLY_SHARE * sizes[owners]))
-    found, firsts = np.unique(owners[belongs], return_index=True)
+    true_starts, true_ends = true.T
+    lengths = true_ends - true_starts
+    # Each pair that overlaps. Neither kind overlaps its own, so there are few.
+    firsts = np.searchsorted(true_ends, starts, side="right")
+    counts = np.searchsorted(true_starts, ends) - firsts
+    ours = np.repeat(np.arange(len(reported)), counts)
+    theirs = np.arange(len(ours)) + (firsts + counts - counts.cumsum())[ours]
+    shared = np.minimum(ends[ours], true_ends[theirs]) - np.maximum(
+        starts[ours], true_starts[theirs]
+    )
 
-    bounds = np.stack([starts, ends])
-    before = np.searchsorted(true[:, 1], bounds, side="right")
-    true_steps = np.cumsum([0, *lengths])[before] + np.maximum(bounds - true_starts[before], 0)
+    is_timely = true_starts[theirs] - starts[ours] <= np.ceil(_EARLY_SHARE * lengths[theirs])
+    belonging, pairs = np.unique(ours[is_timely], return_index=True)
+    found, finders = np.unique(theirs[is_timely][pairs], return_index=True)
     return Matches(
         lengths=lengths,
         found=found,
-        delays=np.maximum(raised_at[belongs][firsts] - true_starts[found], 0),
-        false_alarms=int((~belongs).sum()),
-        repeats=int(belongs.sum()) - len(found),
-        false_steps=int(np.diff(bounds - true_steps, axis=0).sum()),
+        delays=np.maximum(raised_at[belonging[finders]] - true_starts[found], 0),
+        false_alarms=len(reported) - len(belonging),
+        repeats=len(belonging) - len(found),
+        false_steps=int((ends - starts).sum() - shared.sum()),
     )
 
 

@@ -14,22 +14,23 @@ from tests.model.test_events import CLASSES, random_case, reference_events
 
 
 def reference_counts(label, holds, events):
-    """For one recording: its true events, the delays, false alarms and repeats."""
+    """For one recording."""
     runs = [list(run) for held, run in groupby(range(len(holds)), holds.__getitem__) if held]
     ends = {start: end for kind, name, start, end, *_ in events if (kind, name) == ("end", label)}
-    delays, false, repeats = {}, 0, 0
+    delays, false, repeats, false_steps = {}, 0, 0, 0
     for kind, name, start, _, offset, _ in events:
         if (kind, name) != ("start", label):
             continue
         covered = set(range(start, ends.get(start, len(holds))))
-        run = next((run for run in runs if covered.intersection(run)), None)
-        if run is None or run[0] - start > ceil(len(run) / 4):
+        false_steps += sum(not holds[step] for step in covered)
+        timely = (run for run in runs if run[0] - start <= ceil(len(run) / 4))
+        if (run := next(filter(covered.intersection, timely), None)) is None:
             false += 1
         elif run[0] in delays:
             repeats += 1
         else:
             delays[run[0]] = max(0, offset - 1 - run[0])
-    return np.array([len(runs), len(delays), sum(delays.values()), false, repeats])
+    return np.array([len(runs), len(delays), sum(delays.values()), false, repeats, false_steps])
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -56,7 +57,7 @@ def test_the_counts_are_the_references_however_the_probabilities_are_cut(seed):
             )
             delay = ours.delay.mean * ours.found if ours.delay else 0
             counts = [ours.count, ours.found, delay, ours.false_alarms, ours.repeats]
-            assert counts == pytest.approx(expected.tolist())
+            assert [*counts, ours.false_steps] == pytest.approx(expected.tolist())
             totals += expected
     assert totals.min() > 20
 

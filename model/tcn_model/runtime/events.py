@@ -178,12 +178,12 @@ def choose_detector(
     if asked is False or (asked is None and not (per_step and spec.events)):
         return None
     options = asked if isinstance(asked, EventOptions) else EventOptions()
-    labels = options.classes or _usual_classes(spec)
+    labels = options.classes or usual_classes(spec)
     if unknown := sorted(set(labels).difference(spec.classes)):
         raise InputError(
             f"events.classes: expected some of {_listed(spec.classes)}, got {_listed(unknown)}"
         )
-    rules = {label: options.applied_to(_usual_rule(spec, label)) for label in set(labels)}
+    rules = {label: options.applied_to(usual_rule(spec, label)) for label in set(labels)}
     return Detector(spec.classes, rules, 1 if per_step else hop)
 
 
@@ -313,7 +313,7 @@ def _extremes(chunks: Sequence[Floats]) -> tuple[list[list[float]], list[list[fl
     return np.minimum.reduceat(rows, starts).tolist(), np.maximum.reduceat(rows, starts).tolist()
 
 
-def _usual_classes(model: Description) -> Sequence[str]:
+def usual_classes(model: Description) -> Sequence[str]:
     if model.events:
         return list(model.events)
     if model.predicts_next_token:
@@ -321,7 +321,7 @@ def _usual_classes(model: Description) -> Sequence[str]:
     return [label for label in model.classes if label != model.background]
 
 
-def _usual_rule(model: Description, label: str) -> EventRule:
+def usual_rule(model: Description, label: str) -> EventRule:
     if model.events and label in model.events:
         return model.events[label]
     if model.thresholds is None:

@@ -14,6 +14,7 @@ from torch import nn
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
+from tcn_model.event_fitting import fit_event_rules
 from tcn_model.scores import score
 from tcn_model.spec import Description, Readout, Reduction
 from tcn_model.training.augmentation import choose_augmentations
@@ -137,6 +138,9 @@ class TrainingRun:
         recorded = {"validation_accuracy": scores.accuracy, "validation_count": scores.count}
         changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
         description = self.description.model_copy(update=changes)
+        if truth.per_step:
+            rules = fit_event_rules(description, truth, probabilities, self._held.lengths.tolist())
+            description = description.model_copy(update={"events": rules})
         model = Fitted(ensemble.blended(blend), description, ensemble.baseline)
         return blend, Validation(self.split.validation, model, scores)
 
