@@ -15,11 +15,17 @@ from tcn_model.runtime.answers import (
     StepPredictions,
     StreamAnswer,
 )
+from tcn_model.runtime.checks import InputWarning
+from tcn_model.runtime.events import Event
+from tcn_model.runtime.explanation import Explanation
 from tcn_model.runtime.model import Model, Stream, load
 
 __all__ = [
     "DataError",
+    "Event",
+    "Explanation",
     "InputError",
+    "InputWarning",
     "Model",
     "ModelFileError",
     "MultiLabelPrediction",

@@ -41,6 +41,7 @@ class Batch:
     locate: Callable[[int], str] = "sequences[{}]".format
     ids: list[str] | None = None
     warnings: tuple[str, ...] = ()
+    sample_rate: float | None = None
 
 
 def is_packed(content: bytes) -> bool:
@@ -50,7 +51,13 @@ def is_packed(content: bytes) -> bool:
 def read_file(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch:
     dataset = read_content(_NAME, content, Guide(with_labels=False).for_model(spec), most_bytes)
     sequences = dataset.as_input_of(spec)
-    return Batch(sequences, lambda index: dataset.locate(index, 0), dataset.ids, dataset.warnings)
+    return Batch(
+        sequences,
+        lambda index: dataset.locate(index, 0),
+        dataset.ids,
+        dataset.warnings,
+        dataset.sample_rate,
+    )
 
 
 class Unpacker:
@@ -108,7 +115,9 @@ def _read_or_refuse(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch |
         return _too_much(most_bytes)
     except (DataError, InputError) as error:
         return _too_much(most_bytes) if isinstance(error.__context__, MemoryError) else str(error)
-    return Batch(batch.sequences, ids=batch.ids, warnings=batch.warnings)
+    return Batch(
+        batch.sequences, ids=batch.ids, warnings=batch.warnings, sample_rate=batch.sample_rate
+    )
 
 
 def _too_much(most_bytes: int) -> str:

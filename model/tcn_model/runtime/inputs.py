@@ -171,7 +171,9 @@ class InputReader:
 
 def overflowed(answers: Sequence[Floats]) -> list[int]:
     """Which of the answers are not finite."""
-    if not answers or _within(LARGEST_VALUE, np.concatenate(answers)):
+    if not answers or _within(
+        LARGEST_VALUE, np.concatenate(answers) if len(answers) > 1 else answers[0]
+    ):
         return []
     return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
 

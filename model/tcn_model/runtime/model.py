@@ -4,14 +4,11 @@ import hashlib
 import os
 import weakref
 from collections.abc import Sequence
-from itertools import repeat
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-import numpy as np
-
-from tcn_model.arrays import Steps
+from tcn_model.arrays import Floats, Steps
 from tcn_model.errors import InputError, ModelFileError, TCNError
 from tcn_model.graph.model_file import cut
 from tcn_model.runtime.answers import (
@@ -27,9 +24,12 @@ from tcn_model.runtime.answers import (
 from tcn_model.runtime.checks import Checks
 from tcn_model.runtime.cores import usable_cores
 from tcn_model.runtime.engine import Engine
+from tcn_model.runtime.event_search import EventSearch
+from tcn_model.runtime.events import Detector, OpenEvents, choose_detector
 from tcn_model.runtime.explanation import Explainer
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite
+from tcn_model.runtime.options import Options, PredictKeywords, StreamKeywords, check_options
 from tcn_model.runtime.provider import Provider, ProviderChoice, choose_provider
 from tcn_model.runtime.selfcheck import check_plans
 from tcn_model.runtime.stepper import Advance
@@ -81,22 +81,34 @@ class Model:
         self.reader = InputReader(parts.spec)
         self.checks = Checks(parts.spec)
         self.explainer = Explainer(content, parts.spec, provider, threads)
+        self._usual_detector = choose_detector(parts.spec, None)
 
-    def predict(self, sequences: Any) -> Sequence[Answer]:
+    def predict(self, sequences: Any, **options: Unpack[PredictKeywords]) -> Sequence[Answer]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
-        answers = self.engine.classify(self.reader.read_sequences(sequences))
-        require_finite(answers, "sequences[{}]".format)
-        per_step = self.spec.readout == "per_step"
-        if self.thresholds:
-            kind = MultiLabelStepPredictions if per_step else MultiLabelPrediction
-            return [kind(self.classes, self.thresholds, values) for values in answers]
-        if per_step:
-            return [StepPredictions(self.classes, values) for values in answers]
-        return [Prediction(self.classes, values) for values in answers]
+        asked = check_options(options)
+        search = self.choose_event_search(asked)
+        checked = self.reader.read_sequences(sequences)
+        values = self.engine.classify(checked)
+        require_finite(values, "sequences[{}]".format)
+        answers = self._as_answers(values, asked.min_confidence)
+        warnings = self.checks.of_sequences(checked, asked.sample_rate)
+        for answer, found in zip(answers, warnings, strict=True):
+            answer.warnings = found
+        if search:
+            for answer, steps in zip(answers, checked, strict=True):
+                answer.events = search.find(steps, answer.values)
+        if asked.explain:
+            questions = self.explainer.questions(checked, values, asked.focus)
+            for answer, why in zip(answers, self.explainer.explain(questions), strict=True):
+                answer.explanation = why
+        return answers
 
-    def stream(self, window: int | None = None) -> "Stream":
+    def stream(self, window: int | None = None, **options: Unpack[StreamKeywords]) -> "Stream":
         """Start a stream. A pooled model answers for its last `window` steps."""
-        return Stream(self, self.choose_window(window))
+        asked = check_options(options)
+        if asked.explain:
+            raise InputError("explain: only `predict` takes it; give that the stream's window")
+        return Stream(self, self.choose_window(window), self._choose_detector(asked), asked)
 
     def push(self, streams: Sequence["Stream"], chunks: Any) -> list[AnyStreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
@@ -105,7 +117,13 @@ class Model:
             raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
         if len({stream for stream in streams if stream.model is self}) < len(streams):
             raise InputError("expected different streams, all of this model")
-        return self._append(streams, checked)
+        results = self.engine.advance(list(map(Stream._advance, streams, checked)))
+        if bad := overflowed(results):
+            raise overflow_error(f"chunks[{bad[0]}]")
+        watches = self.checks.advance(
+            [stream._watch for stream in streams], checked, [stream.window for stream in streams]
+        )
+        return list(map(Stream._take, streams, checked, results, watches))
 
     def choose_window(self, window: int | None) -> int:
         if window is None or window == self.spec.window:
@@ -119,39 +137,85 @@ class Model:
             raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
         return int(window)
 
-    def _append(self, streams: Sequence["Stream"], chunks: list[Steps]) -> list[AnyStreamAnswer]:
-        ends = [stream.offset + len(steps) for stream, steps in zip(streams, chunks, strict=True)]
-        advances = [
-            Advance(stream._key, stream.offset, stream._history, steps, wanted)
-            for stream, steps, wanted in zip(streams, chunks, zip(ends), strict=True)
-        ]
-        results = self.engine.advance(advances)
-        values = np.concatenate(results)  # [streams, classes]
-        if overflowed([values]):
-            raise overflow_error(f"chunks[{overflowed(results)[0]}]" if len(ends) > 1 else "steps")
-        starts = []
-        for stream, steps, end in zip(streams, chunks, ends, strict=True):
-            stream._history.extend(steps)
-            stream.offset = end
-            starts.append(end - stream.window if end > stream.window else 0)
-        classes = repeat(self.classes)
+    def choose_event_search(self, options: Options) -> EventSearch | None:
+        """How to find a batch's events, unless they are off."""
+        if detector := self._choose_detector(options):
+            window = self.choose_window(options.window)
+            return EventSearch(detector, self.engine, self.spec.readout, window)
+        return None
+
+    def _choose_detector(self, options: Options) -> Detector | None:
+        detector = self._usual_detector
+        if options.events is not None:
+            detector = choose_detector(self.spec, options.events, options.hop or 1)
+        if not detector and (options.hop or options.window):
+            name = "hop" if options.hop else "window"
+            raise InputError(f"{name}: expected none, since it is for events and they are off")
+        return detector
+
+    def _as_answers(self, values: list[Floats], least: float | None) -> Sequence[Answer]:
+        classes, per_step = self.classes, self.spec.readout == "per_step"
         if self.thresholds:
-            thresholds = repeat(self.thresholds)
-            return list(map(MultiLabelStreamAnswer, classes, thresholds, values, starts, ends))
-        return list(map(StreamAnswer, classes, values, starts, ends))
+            multi = MultiLabelStepPredictions if per_step else MultiLabelPrediction
+            return [multi(classes, self.thresholds, one, min_confidence=least) for one in values]
+        kind = StepPredictions if per_step else Prediction
+        return [kind(classes, one, min_confidence=least) for one in values]
 
 
 class Stream:
     """One live sequence. Use it from one thread at a time."""
 
-    def __init__(self, model: Model, window: int) -> None:
+    def __init__(
+        self, model: Model, window: int, detector: Detector | None, options: Options
+    ) -> None:
         self.model = model
         self.window = window
         self.offset = 0
+        self.open_events: OpenEvents = ()
+        self._detector = detector
+        self._min_confidence = options.min_confidence
+        self._sample_rate = options.sample_rate
         self._history = History(window, model.reader.no_steps)
+        self._watch = b""
         self._key = object()
         weakref.finalize(self, model.engine.forget, self._key)
 
     def push(self, steps: Any) -> AnyStreamAnswer:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
-        return self.model._append([self], [self.model.reader.read(steps)])[0]
+        model = self.model
+        chunk = model.reader.read(steps)
+        results = model.engine.advance([self._advance(chunk)])
+        if overflowed(results):
+            raise overflow_error("steps")
+        [watch] = model.checks.advance([self._watch], [chunk], [self.window])
+        return self._take(chunk, results[0], watch)
+
+    def _advance(self, chunk: Steps) -> Advance:
+        end = self.offset + len(chunk)
+        wanted: Sequence[int] = (end,)
+        if self._detector:
+            points = self._detector.points(self.offset, end)
+            wanted = points if end in points else [*points, end]
+        return Advance(self._key, self.offset, self._history, chunk, wanted)
+
+    def _take(self, chunk: Steps, values: Floats, watch: bytes) -> AnyStreamAnswer:
+        """Move on by a chunk that has been run. `values` is [wanted, classes]."""
+        model, offset = self.model, self.offset
+        self.offset = end = offset + len(chunk)
+        self._history.extend(chunk)
+        self._watch = watch
+        start = end - self.window if end > self.window else 0
+        answer: AnyStreamAnswer
+        if model.thresholds:
+            answer = MultiLabelStreamAnswer(model.classes, model.thresholds, values[-1], start, end)
+        else:
+            answer = StreamAnswer(model.classes, values[-1], start, end)
+        answer.min_confidence = self._min_confidence
+        answer.warnings = model.checks.warnings(watch, end, self._sample_rate)
+        if self._detector:
+            points = self._detector.points(offset, end)
+            self.open_events, events = self._detector.step(
+                self.open_events, points, values[: len(points)]
+            )
+            answer.events = list(events)
+        return answer

@@ -1,9 +1,9 @@
 """What a caller may ask of an answer, checked the same way in Python and over HTTP."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from tcn_model.errors import InputError, describe_fields
 from tcn_model.runtime.events import EventOptions
@@ -39,6 +39,7 @@ SampleRate = Annotated[
         description="Steps a second. Answers carry a warning if the model was trained at another.",
     ),
 ]
+_Steps = Annotated[int, Field(ge=1, le=2**53)]
 EventsOption = Annotated[
     EventOptions | bool | None,
     BeforeValidator(partial(_switch_or, EventOptions)),
@@ -52,20 +53,40 @@ ExplainOption = Annotated[
 
 
 class Options(Frozen):
+    """`window` and `hop` are those of the stream whose events are wanted."""
+
     min_confidence: MinConfidence | None = None
     sample_rate: SampleRate | None = None
     events: EventsOption = None
-    hop: PositiveInt | None = None
+    window: _Steps | None = Field(None, description="For a pooled model's events, as in a stream.")
+    hop: _Steps | None = Field(None, description="Steps between the answers that events come from.")
     explain: ExplainOption = None
+
+    @property
+    def focus(self) -> Focus | None:
+        """What to explain, if anything."""
+        return Focus() if self.explain is True else self.explain or None
+
+
+class StreamKeywords(TypedDict, total=False):
+    min_confidence: float | None
+    sample_rate: float | None
+    events: EventOptions | dict[str, Any] | bool | None
+    hop: int | None
+
+
+class PredictKeywords(StreamKeywords, total=False):
+    window: int | None
+    explain: Focus | dict[str, Any] | bool | None
 
 
 _DEFAULTS = Options()
 
 
-def check_options(**given: Any) -> Options:
-    if not (given := {name: value for name, value in given.items() if value is not None}):
+def check_options(given: StreamKeywords) -> Options:
+    if not given:
         return _DEFAULTS
     try:
-        return Options(**given)
+        return Options.model_validate(given)
     except ValidationError as error:
         raise InputError(describe_fields(error)) from None

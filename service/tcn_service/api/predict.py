@@ -1,10 +1,13 @@
 """The batch route."""
 
+from collections import defaultdict
+
 from fastapi import Request, Response
 from numpy.lib.format import MAGIC_PREFIX
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
+from tcn_service.api.input_checks import check_input
 from tcn_service.api.routing import (
     DataFile,
     DataFileRoute,
@@ -15,15 +18,17 @@ from tcn_service.api.routing import (
     make_router,
     service_of,
 )
-from tcn_service.api.schemas import PredictReply, PredictRequest
+from tcn_service.api.schemas import PredictOptions, PredictReply, PredictRequest
 from tcn_service.api.visit import make_room, visit_of
-from tcn_service.limits import MOST_SEQUENCES, require_at_most
-from tcn_service.predictor import classify
+from tcn_service.limits import MOST_EXPLAINED, MOST_SEQUENCES, require_at_most
+from tcn_service.predictor import classify, explain, find_events, require_searchable
 from tcn_service.replies import Reply, answer, answer_by_step
-from tcn_service.tally import count_batch
+from tcn_service.tally import count_batch, count_events
 from tcn_service.uploads import Batch, Unpacker, is_packed, read_file
 
 router = make_router("Batches", DataFileRoute)
+
+_Extras = defaultdict[int, Reply]  # for some of the answers, their fields beside the verdict
 
 
 @router.post("/v1/models/{name}/predict", response_model=PredictReply)
@@ -31,26 +36,47 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     """Classify whole sequences.
 
     The body may also be any data file that `tcn predict` reads, under that file's content type.
+    The options then go in the query, each as JSON: `?top_k=1&explain=true`.
     """
     service = service_of(request)
     model = service.registry.get(name)
     if isinstance(body, DataFile):
+        options = body.options
         batch = await _read_file(request, model, body.content)
         visit_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
     else:
+        options = body
         batch = Batch(
             await by_size(body_size(request), model.reader.read_sequences, body.sequences)
         )
 
-    count, steps = len(batch.sequences), sum(map(len, batch.sequences))
+    scheduler, sequences, is_abandoned = service.scheduler, batch.sequences, request.is_disconnected
+    count, steps = len(sequences), sum(map(len, sequences))
     require_at_most(MOST_SEQUENCES, count, "sequences")
     rows = steps if model.spec.readout == "per_step" else count
+    if search := model.choose_event_search(options):
+        require_searchable(search, sequences)
+        rows = max(rows, search.points(sequences))
+    if options.explain:
+        require_at_most(MOST_EXPLAINED, count, "sequences to explain")
     size = make_room(request, steps, rows * len(model.classes))
-    answers = await classify(
-        service.scheduler, model, batch.sequences, batch.locate, request.is_disconnected
-    )
-    count_batch(name, model, answers)
-    return await by_size(size, _respond, name, model, batch, answers, body.top_k)
+
+    answers = await classify(scheduler, model, sequences, batch.locate, is_abandoned)
+    extras: _Extras = defaultdict(dict)
+    if options.explain:
+        questions = model.explainer.questions(sequences, answers, options.focus, batch.locate)
+        for index, why in enumerate(await explain(scheduler, model, questions, is_abandoned)):
+            extras[index]["explanation"] = why.to_wire()
+    if search:
+        found = await find_events(scheduler, search, sequences, answers, is_abandoned)
+        for index, events in enumerate(found):
+            extras[index]["events"] = events
+            count_events(name, events)
+    sample_rate = options.sample_rate or batch.sample_rate
+    for index, warnings in (await check_input(name, model, sequences, sample_rate)).items():
+        extras[index]["warnings"] = warnings
+    count_batch(name, model, answers, options.min_confidence)
+    return await by_size(size, _respond, name, model, batch, answers, extras, options)
 
 
 async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
@@ -64,10 +90,17 @@ async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
 
 
 def _respond(
-    name: str, model: Model, batch: Batch, answers: list[Floats], top_k: int | None
+    name: str,
+    model: Model,
+    batch: Batch,
+    answers: list[Floats],
+    extras: _Extras,
+    options: PredictOptions,
 ) -> Response:
     word = answer_by_step if model.spec.readout == "per_step" else answer
-    predictions = [word(model, values, top_k) for values in answers]
+    predictions = [word(model, values, options.top_k, options.min_confidence) for values in answers]
+    for index, fields in extras.items():
+        predictions[index] |= fields
     if batch.ids:
         predictions = [{"id": id_, **one} for id_, one in zip(batch.ids, predictions, strict=True)]
     reply: Reply = {"model": name, "version": model.version, "predictions": predictions}

@@ -14,13 +14,14 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
+from tcn_model.runtime.options import Options
 from tcn_service.api import json_body
 from tcn_service.api.compression import MOST_EXPANSION, inflate
-from tcn_service.api.schemas import DataFileQuery
+from tcn_service.api.schemas import PredictOptions
 from tcn_service.api.shedding import Shedder
 from tcn_service.api.visit import VISIT, visit_of
 from tcn_service.limits import body_too_large
-from tcn_service.problems import QueueFull, UnsupportedMediaType
+from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
 from tcn_service.service import Service
 from tcn_service.streams.service import Streams
 from tcn_service.vitals import Vitals
@@ -42,6 +43,7 @@ DATA_FILE_TYPES = (
     "application/gzip",
     "application/octet-stream",
 )
+_NO_OPTIONS = PredictOptions()
 _WORTH_A_THREAD = 2**18  # bytes
 _THREADS = ThreadPoolExecutor(3)  # few, since each may unpack a body to many times its size
 
@@ -83,7 +85,7 @@ class DirectRoute(APIRoute):
 @dataclass(frozen=True)
 class DataFile:
     content: bytes
-    top_k: int | None
+    options: PredictOptions
 
 
 class DataFileRoute(DirectRoute):
@@ -91,14 +93,32 @@ class DataFileRoute(DirectRoute):
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
         if _media_type(request) in DATA_FILE_TYPES:
-            query = json_body.validate(dict(request.query_params), DataFileQuery)
-            return DataFile(content, query.top_k)
+            return DataFile(content, _read_query(request))
         if content and content[:1] not in b"{[ \t\r\n\xef" and _media_type(request) != _JSON:
             raise UnsupportedMediaType(
                 "expected JSON, or a data file under a Content-Type such as text/csv or "
                 f"application/x-npy, got other content as {_media_type(request)!r:.80}"
             )
+        if request.scope["query_string"] and (
+            misplaced := [name for name in request.query_params if name in Options.model_fields]
+        ):
+            raise Problem(f"{misplaced[0]}: expected it in the JSON body, got it in the query")
         return await super().read(request, content, schema)
+
+
+def _read_query(request: Request) -> PredictOptions:
+    if not request.scope["query_string"]:
+        return _NO_OPTIONS
+    given = {name: _as_json(text) for name, text in request.query_params.items()}
+    return json_body.validate(given, PredictOptions)
+
+
+def _as_json(text: str) -> object:
+    """Or else the text itself, for the error to quote. Python's clients write `True`."""
+    try:
+        return orjson.loads(text.lower() if text.isalpha() else text)
+    except ValueError:
+        return text
 
 
 def make_router(tag: str, route_class: type[APIRoute] = APIRoute) -> APIRouter:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation
 
 from tcn_model.runtime.checks import InputWarning
 from tcn_model.runtime.events import Event
+from tcn_model.runtime.options import Options
 from tcn_model.spec import ChannelStatistics, EventRule, Quantization, Reading, Readout
 
 LARGEST_OFFSET = 2**53  # JavaScript counts no higher
@@ -42,37 +43,55 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
 
-class PredictRequest(Body):
-    sequences: SkipValidation[list[Steps]] = Field(description="They may differ in length.")
+class PredictOptions(Body, Options):
     top_k: Count | None = Field(None, description="Keep only the highest `probabilities`.")
 
 
-class DataFileQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    top_k: Count | None = None
+class _Sequences(BaseModel):
+    sequences: SkipValidation[list[Steps]] = Field(description="They may differ in length.")
 
 
-class Prediction(BaseModel):
-    id: str | None = Field(None, description="With a data file: the sequence's id there.")
+class PredictRequest(PredictOptions, _Sequences):
+    pass
+
+
+class Explanation(BaseModel):
+    """Evidence adds up to `log_odds - blank_log_odds`. What is negative is against the label."""
+
     label: str
+    step: int | None = Field(None, description="Of a model that labels each step: which answer.")
+    log_odds: float
+    blank_log_odds: float = Field(description="Were each channel at its training mean throughout.")
+    edges: list[int] = Field(description="Stretch i covers steps `edges[i]` up to `edges[i + 1]`.")
+    by_time: list[float] = Field(description="For each stretch.")
+    by_channel: dict[str, float] = Field({}, description="Left out for a token model.")
+    evidence: dict[str, list[float]] = Field({}, description="For each channel and stretch.")
+
+
+class _Answer(BaseModel):
+    id: str | None = Field(None, description="With a data file: the sequence's id there.")
+    warnings: InputWarnings = []
+    events: Events = []
+    explanation: Explanation | None = None
+
+
+class Prediction(_Answer):
+    label: str | None = Field(description="Null if `confidence` is below `min_confidence`.")
     confidence: float
     probabilities: dict[str, float]
 
 
-class MultiLabelPrediction(BaseModel):
+class MultiLabelPrediction(_Answer):
     """From a model for which several classes can hold at once."""
 
-    id: str | None = None
     labels: LabelsThatHold
     probabilities: dict[str, float]
 
 
-class StepPredictions(BaseModel):
+class StepPredictions(_Answer):
     """From a model that labels each step."""
 
-    id: str | None = None
-    labels: list[str] | list[LabelsThatHold]
+    labels: list[str | None] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
 
 

@@ -4,6 +4,7 @@ from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
+from tcn_service.api.input_checks import check_input
 from tcn_service.api.routing import (
     ModelName,
     body_size,
@@ -15,7 +16,7 @@ from tcn_service.api.routing import (
 from tcn_service.api.v2 import streams
 from tcn_service.api.v2.framing import InferRoute, frame
 from tcn_service.api.v2.inputs import read_batch
-from tcn_service.api.v2.outputs import write_output
+from tcn_service.api.v2.outputs import write_output, write_warnings
 from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_model
 from tcn_service.api.v2.schemas import InferReply, InferRequest
 from tcn_service.api.visit import make_room
@@ -64,6 +65,8 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
         answers = await classify(
             service.scheduler, model, sequences, locate, request.is_disconnected
         )
+        if warned := await check_input(name, model, sequences):
+            reply["parameters"] = {"warnings": write_warnings(warned)}
         count_batch(name, model, answers)
     return await by_size(size, _respond, request, model, body, reply, answers, time)
 

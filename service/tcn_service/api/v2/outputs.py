@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tcn_model import Model
+from tcn_model import InputWarning, Model
 from tcn_model.arrays import Array, Floats
 from tcn_service.api.v2.schemas import InferRequest, OutputParameters
 from tcn_service.api.v2.tensors import pack_strings
@@ -47,3 +47,12 @@ def _padded(answers: list[Array], time: int) -> Array:
     for row, values in zip(padded, answers, strict=True):
         row[: len(values)] = values
     return padded
+
+
+def write_warnings(by_sequence: dict[int, list[InputWarning]]) -> str:
+    """A line for each, since the protocol's parameters can't hold a list."""
+    return "\n".join(
+        f"sequences[{index}]: {warning.cause}: {warning.detail}"
+        for index, warnings in by_sequence.items()
+        for warning in warnings
+    )

@@ -130,18 +130,19 @@ class Output(BaseModel):
     parameters: InputParameters | None = None
 
 
-class Position(BaseModel):
-    """The answer is the batch answer on the stream's steps from `start` up to `offset`."""
+class ReplyParameters(BaseModel):
+    """A stream's answer is the batch answer on its steps from `start` up to `offset`."""
 
-    start: int
-    offset: int
+    start: int | None = None
+    offset: int | None = None
+    warnings: str | None = Field(None, description="How the input is unlike the training data.")
 
 
 class InferReply(BaseModel):
     model_name: str
     model_version: str
     id: str | None = None
-    parameters: Position | None = None
+    parameters: ReplyParameters | None = None
     outputs: list[Output]
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
+from tcn_service.api.v2.outputs import write_warnings
 from tcn_service.api.v2.schemas import RequestParameters
 from tcn_service.limits import MOST_TRACE_POINTS, require_at_most
 from tcn_service.problems import NotFound, Problem
@@ -44,4 +45,7 @@ async def append(
     count_append(name, reply)
     by_class = (reply["trace"] if per_step else reply)["probabilities"]
     values = np.array(list(by_class.values()), np.float32).T
-    return values, {"start": reply["start"], "offset": reply["offset"]}
+    position = {"start": reply["start"], "offset": reply["offset"]}
+    if "warnings" in reply:
+        position["warnings"] = write_warnings({0: reply["warnings"]})
+    return values, position
