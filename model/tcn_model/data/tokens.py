@@ -13,6 +13,10 @@ from tcn_model.errors import DataError
 from tcn_model.spec import Reading, Split
 
 
+def split_text(text: str, split: Split) -> Sequence[str]:
+    return text.split() if split == "words" else text.strip()
+
+
 def split_texts(texts: Sequence[str], guide: Guide) -> tuple[list[Steps], tuple[str, ...], Split]:
     """Token ids for each text, their vocabulary, and how the texts were split."""
     spaced = any(len(text.split(maxsplit=1)) > 1 for text in texts)
@@ -20,7 +24,7 @@ def split_texts(texts: Sequence[str], guide: Guide) -> tuple[list[Steps], tuple[
     id_of: dict[str, int] = {}
     sequences = []
     for text in texts:
-        tokens = text.split() if split == "words" else text.strip()
+        tokens = split_text(text, split)
         sequences.append(np.array([id_of.setdefault(one, len(id_of)) for one in tokens], np.int64))
     return sequences, tuple(id_of), split
 

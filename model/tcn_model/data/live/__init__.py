@@ -1,0 +1,1 @@
+"""Rows that are still being written, read as they arrive."""

@@ -1,0 +1,88 @@
+"""How arriving lines divide into cells, which the first row of data settles."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import orjson
+
+from tcn_model.data.guide import Guide
+from tcn_model.data.live.lines import NAME, Line, fault
+from tcn_model.data.names import key
+from tcn_model.data.source import Source
+from tcn_model.data.tables.dialect import find_dialect, split_rows
+from tcn_model.data.tables.header import is_number
+
+_MOST_HEAD_LINES = 100
+_JSON = re.compile(r'\s*(\{\s*"|\[\s*([-\d]|null).*\]\s*$)')
+_ANY_SEPARATOR = re.compile(r'[\s;|,"]+')
+
+
+@dataclass(frozen=True)
+class Format:
+    names: list[str] | None
+    split: Callable[[Line], list[str]]
+    head: frozenset[str] = frozenset()  # the lines above the data, which a logger may write again
+
+
+def find_format(head: list[Line], guide: Guide) -> Format | None:
+    """None until the last of these lines is a row of data."""
+    number, text = head[-1]
+    if guide.expects_tokens:
+        return _token_format(head, guide)
+    if _JSON.match(text):
+        return _json_format(head)
+    if 2 * sum(map(is_number, _ANY_SEPARATOR.split(text))) < (guide.width or 1) or text[0] == "#":
+        if len(head) >= _MOST_HEAD_LINES:
+            raise fault(number, f"expected rows of {guide.width} numbers, and none has come")
+        return None
+    # The reader of files judges by the rows below a header, so it is given this one many times.
+    texts = [one for _, one in head]
+    sample = "\n".join(texts + texts[-1:] * (len(head) + 1))
+    dialect = find_dialect(Source.of_bytes(NAME, sample.encode()), guide)
+    if dialect is None:
+        raise fault(number, f"expected a row of {guide.width} numbers, got {text!r:.80}")
+    above = frozenset(texts[: dialect.skipped_lines])
+    return Format(dialect.names, partial(_text_cells, dialect.separator), above)
+
+
+def _token_format(head: list[Line], guide: Guide) -> Format:
+    """A table, if it starts with the name of the tokens' column; otherwise plain text."""
+    _, text = head[0]
+    column = key(guide.chosen.tokens or guide.known.tokens or "")
+    if column and text.startswith('{"'):
+        return _json_format(head)
+    for separator in "\t;|,":
+        names = _text_cells(separator, head[0])
+        if column and column in map(key, names):
+            return Format(names, partial(_text_cells, separator), frozenset([text]))
+    return Format(None, lambda line: [line[1]])
+
+
+def _text_cells(separator: str, line: Line) -> list[str]:
+    return next((cells for _, cells in split_rows([line[1]], separator)), line[1].split(separator))
+
+
+def _json_format(head: list[Line]) -> Format:
+    first = _parse(head[-1])
+    names = list(first) if isinstance(first, dict) else None
+    return Format(names, partial(_json_cells, names), frozenset(text for _, text in head[:-1]))
+
+
+def _parse(line: Line) -> object:
+    try:
+        return orjson.loads(line[1])
+    except orjson.JSONDecodeError as error:
+        raise fault(line[0], f"expected JSON: {error.msg}") from None
+
+
+def _json_cells(names: list[str] | None, line: Line) -> list[str]:
+    row = _parse(line)
+    if names and isinstance(row, dict):
+        values = [row.get(name) for name in names]
+    elif names is None and isinstance(row, list):
+        values = row
+    else:
+        raise fault(line[0], f"expected {'an object' if names else 'a list'}, like the first row")
+    return [value if isinstance(value, str) else orjson.dumps(value).decode() for value in values]

@@ -1,0 +1,113 @@
+"""Rows read as they arrive give the same steps however they are written, or cut by the pipe."""
+
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tcn_model import DataError
+from tcn_model.data.guide import Guide
+from tcn_model.data.live.lines import LONGEST_LINE
+from tcn_model.data.live.rows import LiveReader
+from tcn_model.data.names import numbered_channels
+from tcn_model.spec import Description, Reading
+
+STEPS = np.array([[0.5, -2], [3, 4.25], [1000, 6]], np.float32)
+SPELLINGS = {
+    "bare": "0.5,-2\n3,4.25\n1e3,6",
+    "header": "x,y\n0.5,-2\n3,4.25\n1000,6\n",
+    "other order": "Y, label, X\n-2, a, 0.5\n4.25, a, 3\n6, b, 1000\n",
+    "Excel": "\ufeffsep=;\r\nx;y\r\n0,5;-2\r\n3;4,25\r\n\r\n1.000;6\r\n",
+    "old Mac": "x\ty\r0.5\t\u22122\r3\t4.25\r1000\t6\r",
+    "spaces": "# x y\n 0.5  -2\n3 4.25\n# restarted\n1000 6\n",
+    "title and units": "Logger\ntime,x,y\ns,m,m\n0,0.5,-2\n1,3,4.25\n2,1000,6\n",
+    "header again": "x,y\n0.5,-2\n\ufeffx,y\n3,4.25\nx,y\n1000,6\n",
+    "quoted": '"note","x","y"\n"a,b","0.5","-2"\n"","3","4.25"\nc,1000,6\n',
+    "ends with a comma": "0.5,-2,\n3,4.25,\n1000,6,\n",
+    "tail of a log": "2027-01-01 10:00,0.5,-2\n2027-01-01 10:01,3,4.25\n2027-01-02,1000,6",
+    "objects": '{"y": -2, "x": 0.5}\n{"x": 3, "y": 4.25, "more": 1}\n{"x": 1000, "y": "6"}\n',
+    "lists": "[0.5, -2]\n[3, 4.25]\n[1000, 6]\n",
+}
+
+
+class Trickle(io.BytesIO):
+    def read1(self, _):
+        return super().read1(1)
+
+
+def arrivals(content, pipe=io.BytesIO, columns=(), chosen=None, encoding="utf-8", **model):
+    description = Description(classes=("a", "b"), **({"channels": ("x", "y")} | model))
+    guide = Guide(chosen=chosen or Reading(), encoding=encoding).for_model(description)
+    content = content.encode(encoding) if isinstance(content, str) else content
+    return LiveReader(guide, description.gaps, columns).read(pipe(content))
+
+
+def steps_of(*arguments, **options):
+    return np.concatenate([one.steps for one in arrivals(*arguments, **options)])
+
+
+@pytest.mark.parametrize("pipe", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_steps(spelling, pipe):
+    assert_array_equal(steps_of(SPELLINGS[spelling], pipe), STEPS)
+
+
+def test_options_say_what_the_rows_do_not():
+    rows = "7,-2,0.5\n8,4.25,3\n9,6,1000\n"
+    assert_array_equal(steps_of(rows, columns=["n", "y", "x"]), STEPS)
+    assert_array_equal(steps_of(f"n,b,a\n{rows}", chosen=Reading(channels=("a", "b"))), STEPS)
+    assert_array_equal(steps_of(SPELLINGS["Excel"], Trickle, encoding="utf-16"), STEPS)
+
+
+def test_a_model_with_unnamed_channels_takes_the_columns_that_have_no_other_role():
+    rows = ",time,u,v,label\n0,0,0.5,-2,1\n1,1,3,4.25,1\n2,2,1000,6,0\n"
+    assert_array_equal(steps_of(rows, channels=numbered_channels(2)), STEPS)
+
+
+def test_gaps_reach_a_model_that_takes_them():
+    expected = [[1, np.nan], [np.nan, np.nan], [np.nan, 2]]
+    assert_array_equal(steps_of("x,y\n1,\n,\nNA,2\n", gaps=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("reading", "text"),
+    [
+        (Reading(split="words"), "go # on\ngo\n"),
+        (Reading(tokens="event"), "time,event\n1,go\n2,#\n3,on\n4,go\n"),
+        (Reading(tokens="event"), "go\n#\non\ngo\n"),
+        (Reading(tokens="text", split="words"), '{"text": "go #"}\n{"text": "on go"}\n'),
+    ],
+)
+def test_tokens_are_split_as_in_training(reading, text):
+    tokens = steps_of(text, channels=None, vocabulary=("?", "go"), reading=reading)
+    assert tokens.tolist() == ["go", "#", "on", "go"]
+
+
+@pytest.mark.parametrize("pipe", [io.BytesIO, Trickle])
+@pytest.mark.parametrize(
+    ("content", "good_rows", "words"),
+    [
+        ("1,2\n3\n", 1, "line 2: expected 2 columns, got 1"),
+        ("x,y\r\n1,2\r\n\r\n3,\r\n", 1, "line 4: y: it has a gap"),
+        ("1,2\n3,4\ninf,1\n", 2, "line 3: column 1: expected a finite"),
+        ("1,2\n3,\nx,1\n", 1, "line 2"),
+        (b"1,2\n\xff,3\n", 1, "line 2: it is not utf-8"),
+        ("[1,2]\n[3,\n", 1, "line 2: expected JSON"),
+        ("0,1,2\n", 0, "--columns"),
+        ("pump,1,2\n", 0, "--columns"),
+        ("x,z\n1,2\n", 0, "'y' is missing"),
+        ("x;y\n1,234;2\n", 0, "--decimal"),
+        ("only\nwords\n", 0, "expected rows of 2 numbers"),
+    ],
+)
+def test_a_fault_is_named_after_the_rows_before_it(content, good_rows, words, pipe):
+    taken = []
+    with pytest.raises(DataError, match=words):
+        taken.extend(len(one.steps) for one in arrivals(content, pipe))
+    assert sum(taken) == good_rows
+
+
+def test_an_endless_line_is_refused():
+    with pytest.raises(DataError, match="characters in a line"):
+        steps_of("1" * 2 * LONGEST_LINE)
