@@ -1,61 +1,168 @@
 """`tcn predict`."""
 
-import csv
-import re
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, pairwise
+from typing import Annotated, Any
 
-import numpy as np
+from typer import BadParameter, Option
 
 from tcn_model.arrays import Floats
 from tcn_model.cli.data_options import read_and_tell, with_data_options
+from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.options import DataPaths, ModelPath, Provider
+from tcn_model.cli.sheet import (
+    EVENT_COLUMNS,
+    answer_cells,
+    answer_columns,
+    as_text,
+    event_cells,
+    write_rows,
+)
+from tcn_model.cli.terminal import messages
+from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.evaluation import classify_in_pieces
-from tcn_model.runtime.answers import labels_by_row
+from tcn_model.evaluation import classify, classify_in_pieces
+from tcn_model.runtime.answers import label_by_row, labels_by_row
+from tcn_model.runtime.checks import InputWarning
+from tcn_model.runtime.event_search import EventSearch
+from tcn_model.runtime.events import EventOptions
+from tcn_model.runtime.explanation import Focus
 from tcn_model.runtime.model import Model, load
+from tcn_model.runtime.options import check_options
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_Rows = Iterator[list[object]]
+
+_MOST_WARNINGS_SHOWN = 5
+
+
+def _report(name: str, text: str) -> Any:
+    return Option(name, help=text, rich_help_panel="In place of the labels")
+
+
+def _detail(report: str, text: str, **limits: Any) -> Any:
+    return Option(help=text, rich_help_panel=f"With {report}", **limits)
 
 
 @with_data_options
+@with_event_options
 def predict(
-    model_path: ModelPath, files: DataPaths, guide: Guide, provider: Provider = "auto"
+    model_path: ModelPath,
+    files: DataPaths,
+    guide: Guide,
+    event_options: EventOptions | None,
+    min_confidence: Annotated[
+        float | None, Option(min=0, max=1, help="Leave out a label that is less likely than this.")
+    ] = None,
+    events: Annotated[bool, _report("--events", "A row for each event's start and end.")] = False,
+    explain: Annotated[
+        bool, _report("--explain", "The evidence for each label, by stretch of time and channel.")
+    ] = False,
+    warnings: Annotated[
+        bool, _report("--warnings", "A row for each way that input is unlike the training data.")
+    ] = False,
+    window: Annotated[int | None, _detail("--events", "A pooled model's window.", min=1)] = None,
+    hop: Annotated[int | None, _detail("--events", "Steps between answers.", min=1)] = None,
+    explain_label: Annotated[str | None, _detail("--explain", "Any class, by name.")] = None,
+    explain_step: Annotated[
+        int | None, _detail("--explain", "Of a per-step model: whose answer.", min=0)
+    ] = None,
+    provider: Provider = "auto",
 ) -> None:
     """Classify sequences, and print a CSV row for each."""
+    events = events or any((event_options, window, hop))
+    explain = explain or (explain_label, explain_step) != (None, None)
+    if sum((events, explain, warnings, min_confidence is not None)) > 1:
+        raise BadParameter("choose one of --events, --explain, --warnings and --min-confidence")
+    options = check_options(
+        {
+            "min_confidence": min_confidence,
+            "events": event_options or events,
+            "window": window,
+            "hop": hop,
+            "explain": explain and Focus(label=explain_label, step=explain_step),
+        }
+    )
     model = load(model_path, provider)
+    search = model.choose_event_search(options)
     dataset = read_and_tell(files, replace(guide.for_model(model.spec), with_labels=False))
-    pieces = classify_in_pieces(model, dataset)
-    first = next(pieces)  # so that data which the model refuses prints nothing
+    found = model.checks.of_sequences(dataset.as_input_of(model.spec), dataset.sample_rate)
+    warned = [(id_, own) for id_, own in zip(dataset.ids, found, strict=True) if own]
+    if search:
+        _write(["id", *EVENT_COLUMNS], _event_rows(model, dataset, search))
+    elif options.focus:
+        channels = map(as_text, model.spec.channels or ())
+        columns = ["id", "label", "step", "start", "end", "evidence", *channels]
+        _write(columns, _evidence_rows(model, dataset, options.focus))
+    elif warnings:
+        _write(["id", "cause", "channel", "detail"], _warning_rows(warned))
+        return
+    else:
+        columns = ["id", "step"] if model.spec.readout == "per_step" else ["id"]
+        columns += answer_columns(model.classes, multi_label=bool(model.thresholds))
+        _write(columns, _answer_rows(model, dataset, min_confidence))
+    _tell_warnings(warned, len(found))
 
-    ids = map(_as_text, dataset.ids)
-    columns, places = ["id"], ([id_] for id_ in ids)
+
+def _write(columns: list[str], rows: _Rows) -> None:
+    first = list(islice(rows, 1))  # so that data which the model refuses prints nothing
+    write_rows(chain([columns], first, rows))
+
+
+def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -> _Rows:
+    ids = map(as_text, dataset.ids)
+    places: _Rows = ([id_] for id_ in ids)
     if model.spec.readout == "per_step":
         lengths = zip(ids, dataset.lengths(), strict=True)
-        columns = ["id", "step"]
-        places = ([id_, str(step)] for id_, length in lengths for step in range(length))
-    columns += ["labels"] if model.thresholds else ["label", "confidence"]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*columns, *map(_as_text, model.classes)])
-    rows = (row for piece in chain([first], pieces) for row in _rows(model, piece))
-    writer.writerows([*place, *row] for place, row in zip(places, rows, strict=True))
+        places = ([id_, step] for id_, length in lengths for step in range(length))
+    cells = (
+        answer_cells(label, values.tolist(), model.spec.reading)
+        for piece in classify_in_pieces(model, dataset)
+        for label, values in zip(_labels(model, piece, min_confidence), piece, strict=True)
+    )
+    return ([*place, *own] for place, own in zip(places, cells, strict=True))
 
 
-def _rows(model: Model, values: Floats) -> Iterator[list[str]]:
-    """`values` is [rows, classes]."""
+def _labels(
+    model: Model, values: Floats, min_confidence: float | None
+) -> Sequence[str | list[str] | None]:
     if model.thresholds:
-        separator = (model.spec.reading and model.spec.reading.label_separator) or "|"
-        labels = list(map(separator.join, labels_by_row(model.classes, model.thresholds, values)))
-    else:
-        labels = [model.classes[index] for index in values.argmax(axis=1).tolist()]
-        values = np.column_stack([values.max(axis=1), values])
-    for label, row in zip(labels, values, strict=True):
-        yield [_as_text(label), *(f"{value:.6f}" for value in row.tolist())]
+        return labels_by_row(model.classes, model.thresholds, values, min_confidence)
+    return label_by_row(model.classes, values, min_confidence)
 
 
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula. A signed number is no formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+def _event_rows(model: Model, dataset: Dataset, search: EventSearch) -> _Rows:
+    sequences, answers = dataset.as_input_of(model.spec), classify(model, dataset)
+    for id_, steps, values in zip(dataset.ids, sequences, answers, strict=True):
+        for event in search.find(steps, values):
+            yield [as_text(id_), *event_cells(event)]
+
+
+def _evidence_rows(model: Model, dataset: Dataset, focus: Focus) -> _Rows:
+    sequences, answers = dataset.as_input_of(model.spec), classify(model, dataset)
+    questions = model.explainer.questions(
+        sequences, answers, focus, lambda index: dataset.locate(index, 0)
+    )
+    for id_, question in zip(dataset.ids, questions, strict=True):
+        [why] = model.explainer.explain([question])
+        for stretch, evidence in zip(pairwise(why.edges), why.evidence, strict=True):
+            figures = [
+                f"{one:z.5f}" for one in [evidence.sum(), *(evidence if why.channels else ())]
+            ]
+            yield [as_text(id_), as_text(why.label), why.step, *stretch, *figures]
+
+
+def _warning_rows(warned: list[tuple[str, list[InputWarning]]]) -> _Rows:
+    for id_, warnings in warned:
+        for warning in warnings:
+            yield [as_text(id_), warning.cause, as_text(warning.channel or ""), warning.detail]
+
+
+def _tell_warnings(warned: list[tuple[str, list[InputWarning]]], count: int) -> None:
+    for id_, warnings in warned[:_MOST_WARNINGS_SHOWN]:
+        messages.print(f"Warning: sequence {id_!r}: {warnings[0].detail}")
+    if warned:
+        messages.print(
+            f"Input is unlike the training data in {len(warned):,} of {count:,} sequences, so "
+            "their answers may be wrong however confident; --warnings lists every cause."
+        )
