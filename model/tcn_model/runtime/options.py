@@ -83,7 +83,7 @@ class PredictKeywords(StreamKeywords, total=False):
 _DEFAULTS = Options()
 
 
-def check_options(given: StreamKeywords) -> Options:
+def check_options(given: StreamKeywords | PredictKeywords) -> Options:
     if not given:
         return _DEFAULTS
     try:

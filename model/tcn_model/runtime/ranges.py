@@ -28,7 +28,8 @@ def _measure(values: Floats, lengths: Indices) -> ChannelRange:
 
     run_values, runs = _runs(values, lengths)
     rest = run_values[runs.argmax()]
-    longest_rest, longest_run = runs.max(), runs[run_values != rest].max(initial=1)
+    others = runs[run_values != rest] if len(levels) > 1 else runs
+    longest_rest, longest_run = runs.max(), others.max()
     rests = longest_rest > longest_run
     return ChannelRange(
         low=low,
