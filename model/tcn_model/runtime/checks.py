@@ -59,7 +59,8 @@ class Checks:
         self._least_most_run = float(self._most_run.min())
         # Written out for a whole tile, since NumPy is slow to broadcast along a short axis.
         self._tile_steps = max(1, _TILE_VALUES // width)
-        self._low, self._high = np.tile(np.array([low, high], np.float32), self._tile_steps)
+        rows = np.array([low, high, self._most_run], np.float32)
+        self._low, self._high, self._tiled_most_run = np.tile(rows, self._tile_steps)
         self._sentinels = np.full((max(len(one.sentinels) for one in self._ranges), width), np.nan)
         for channel, one in enumerate(self._ranges):
             self._sentinels[: len(one.sentinels), channel] = one.sentinels
@@ -173,15 +174,28 @@ class Checks:
         outside: Array = (values < self._low[: len(values)]) | (values > self._high[: len(values)])
         return outside
 
-    def _is_plain(self, steps: Floats, most_repeats: float | None = None) -> bool:
-        """A shortcut: whether all is in range, with too few repeats to make one long run."""
+    def _repeats_in_range(self, steps: Floats) -> Array | None:
+        """Whether each value repeats the one a step before, flattened; if all are in range."""
         values, width = steps.ravel(), len(self._ranges)
-        return bool(
-            len(values) <= len(self._low)
-            and not np.count_nonzero(self._outside(values))
-            and np.count_nonzero(values[width:] == values[:-width])
-            < (most_repeats or self._least_most_run)
-        )
+        if len(values) > len(self._low) or np.count_nonzero(self._outside(values)):
+            return None
+        repeats: Array = values[width:] == values[:-width]
+        return repeats
+
+    def _is_plain(self, steps: Floats) -> bool:
+        """A shortcut: whether all is in range, with no run that could be too long."""
+        if (flags := self._repeats_in_range(steps)) is None:
+            return False
+        if np.count_nonzero(flags) < self._least_most_run:
+            return True
+        flags &= self._tiled_most_run[: len(flags)] < steps.shape[-2]
+        span = 1  # each flag stands for this many repeats on end
+        while np.count_nonzero(flags):
+            if 2 * span > self._least_most_run:
+                return False
+            shift = span * len(self._ranges)
+            flags, span = flags[shift:] & flags[:-shift], 2 * span
+        return True
 
     def _advance_quietly(self, watch: bytes, steps: Steps) -> bytes | None:
         """A shortcut for a lone chunk: its watch, if there is plainly nothing to report."""
@@ -199,7 +213,7 @@ class Checks:
                 if runs[at] > (most_rest if value == rest else most_run):
                     return None
         if len(steps) > 1:
-            if not self._is_plain(steps, most_repeats=1):
+            if (repeats := self._repeats_in_range(steps)) is None or np.count_nonzero(repeats):
                 return None
             values, runs = steps[-1].tolist(), [1.0] * width
         return self._quiet.pack(*values, *runs)
