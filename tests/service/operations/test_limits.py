@@ -5,6 +5,7 @@ import io
 import json
 import re
 import resource
+import sys
 import time
 import zlib
 from contextlib import ExitStack, suppress
@@ -210,6 +211,16 @@ def test_a_frame_past_the_limit_closes_its_socket(server, client):
         with suppress(ConnectionClosed):
             socket.send(bytes(3 * MIB))
         assert close_code(socket) == 1009
+
+
+def test_a_connection_that_stays_idle_is_closed_in_the_end(light_models):
+    impatient = "from tcn_service import cli, server; server._KEEP_ALIVE_SECONDS = 0.1; cli.main()"
+    with (
+        serving("-c", impatient, "serve", light_models, program=sys.executable) as server,
+        plain_socket(server) as link,
+    ):
+        post(link, PREDICT, BATCH)
+        assert b"".join(iter(partial(link.recv, 9999), b"")).startswith(b"HTTP/1.1 200")
 
 
 def test_slow_senders_are_dropped_and_idle_ones_are_not(server, client):
