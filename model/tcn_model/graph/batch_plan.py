@@ -1,103 +1,44 @@
 """Plans for whole sequences: `sequences`, and `lengths` if they differ, to `probabilities`."""
 
-from functools import cache
-
-import numpy as np
 import onnx
 
-from tcn_model.arrays import Floats
-from tcn_model.graph.layouts import END, Rows, Taps, Value
-from tcn_model.graph.lowering import Lowering, widened
+from tcn_model.graph.batch_trunks import EveryStep, LastStep
+from tcn_model.graph.layouts import Planes, Rows
 from tcn_model.graph.model_file import ModelParts, input_type
-from tcn_model.graph.program import Convolution, Input, Program, Signal
+from tcn_model.graph.pools import PoolWriter
 from tcn_model.graph.readout import ReadoutWriter
-from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
+from tcn_model.graph.writer import INT64, GraphWriter
 
 
-def write_batch_plan(parts: ModelParts, layout_type: type[Rows], ragged: bool) -> onnx.ModelProto:
-    """A last-step model's plan takes at most its receptive field, with the newest step first."""
+def write_batch_plan(
+    parts: ModelParts,
+    layout_type: type[Rows],
+    ragged: bool,
+    short: bool = False,
+    trunk_type: type[EveryStep] = EveryStep,
+) -> onnx.ModelProto:
+    """A last-step model's plan takes at most its receptive field, with the newest step first.
+
+    A pooled model's `short` plan takes at most `pools.SHORT` steps.
+    """
     program, readout = parts.program, parts.spec.readout
     writer = GraphWriter()
     layout = layout_type(writer)
     sequences = writer.input("sequences", *input_type(program))
     lengths = writer.input("lengths", INT64, ["batch"]) if ragged else None
     reader = ReadoutWriter(writer, sequences, lengths)
+    reductions = [reduction for _, reduction in program.outputs]
 
     if readout == "last":
         outputs = LastStep(program, layout, reader.real if ragged else None).write(sequences)
         features = reader.features([(output, "none") for output in outputs])
+    elif readout == "pooled" and isinstance(layout, Planes) and (short or not ragged):
+        outputs = trunk_type(program, layout).write_outputs(sequences)
+        pools = PoolWriter(layout, sequences, lengths, short)
+        features = pools.features(list(zip(outputs, reductions, strict=True)))
     else:
-        outputs = EveryStep(program, layout).write(sequences)
-        reductions = [reduction for _, reduction in program.outputs]
+        outputs = trunk_type(program, layout).write(sequences)
         features = reader.features(list(zip(outputs, reductions, strict=True)))
     [answers] = writer.include(parts.head, features, "head")
     writer.output("probabilities", reader.by_step(answers) if readout == "per_step" else answers)
     return writer.finish()
-
-
-class EveryStep(Lowering):
-    def convolve(self, layer: Convolution) -> Value:
-        taps = Taps(layer.dilation, stride=1, pads=(layer.reach, 0))
-        return self._apply(layer, self.values[layer.sources[0]], layer.weight, taps)
-
-    def _apply(self, layer: Convolution, source: Value, weight: Floats, taps: Taps) -> Value:
-        inputs = self.layout.stored_width(source.width)
-        width = self.layout.stored_width(layer.width)
-        weight = np.pad(widened(weight, width), [(0, 0), (0, inputs - weight.shape[1]), (0, 0)])
-        bias = widened(layer.bias, width)
-        return Value(self.layout.convolve(self.resized(source, inputs), weight, bias, taps), width)
-
-
-class LastStep(EveryStep):
-    """Computes only what the last step depends on.
-
-    With time reversed, a signal that is needed at every Nth step from the end starts at index 0
-    whatever the length, and dilated convolutions become strided ones.
-    """
-
-    def __init__(self, program: Program, layout: Rows, real: str | None) -> None:
-        super().__init__(program, layout)
-        self._strides = program.last_step_strides | {program.input: 1}  # it arrives whole
-        self._real = real
-        self._mask = cache(self._write_mask)
-        self._convolved: set[Signal] = set(program.convolutions)
-        for signal in program.signals:
-            if self._convolved.intersection(signal.sources):
-                self._convolved.add(signal)
-
-    def read(self, source: Signal, user: Signal | None) -> Value:
-        value, stride = self.values[source], self._stride_between(source, user)
-        if stride == 1:
-            return value
-        if source in self._convolved:
-            return self.layout.every(stride, value)
-        # Before any convolution a signal may hold tokens, flags or gaps, which only Slice keeps.
-        axis = 1 if isinstance(source, Input) and source.tokens else self.layout.time_axis
-        return value._replace(name=self._slice(value.name, stride, axis))
-
-    def convolve(self, layer: Convolution) -> Value:
-        source = layer.sources[0]
-        value = self.values[source]
-        dilation = layer.dilation // self._strides[source] if layer.reach else 1
-        if layer.reach and self._real:
-            # A shorter sequence's padding now lies before its start, where taps must read zero.
-            value = value._replace(
-                name=self.node("Mul", value.name, self._mask(self._strides[source]))
-            )
-        stride = self._stride_between(source, layer)
-        taps = Taps(dilation, stride, pads=(0, (layer.kernel - 1) * dilation))
-        return self._apply(layer, value, layer.weight[:, :, ::-1], taps)
-
-    def _stride_between(self, source: Signal, user: Signal | None) -> int:
-        held, wanted = self._strides[source], self._strides[user] if user else 0
-        if wanted == 0:
-            return self.program.receptive_field if held else 1
-        return wanted // held
-
-    def _write_mask(self, stride: int) -> str:
-        assert self._real is not None
-        real = self.node("Cast", self._slice(self._real, stride, axis=1), to=FLOAT)
-        return self.layout.from_rows(self.node("Unsqueeze", real, [2]))
-
-    def _slice(self, tensor: str, stride: int, axis: int) -> str:
-        return self.node("Slice", tensor, [0], [END], [axis], [stride])

@@ -47,6 +47,11 @@ class Rows:
         return constant
 
     def stored_width(self, width: int) -> int:
+        """The channels that a convolution writes, for a signal of this width."""
+        return width
+
+    def input_width(self, width: int) -> int:
+        """The channels that a convolution reads, of a tensor that holds this many."""
         return width
 
     def every(self, stride: int, value: Value) -> Value:
@@ -90,7 +95,10 @@ class Planes(Rows):
         return constant.reshape(-1, 1, 1)
 
     def stored_width(self, width: int) -> int:
-        return width if width < 8 else -(-width // 4) * 4
+        return width if width < 8 else -(-width // 8) * 8
+
+    def input_width(self, width: int) -> int:
+        return width if width < 16 else -(-width // 4) * 4  # a kernel of its own reads the narrow
 
     def every(self, stride: int, value: Value) -> Value:
         # Unlike Slice, pooling works on the blocked form, which saves two conversions.

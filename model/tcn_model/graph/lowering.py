@@ -28,13 +28,17 @@ class Lowering(ABC):
 
     def write(self, steps: str) -> list[str]:
         """Write the trunk. `steps` and the tensors returned all have their channels last."""
+        return list(map(self.layout.to_rows, self.write_outputs(steps)))
+
+    def write_outputs(self, steps: str) -> list[str]:
+        """The same, with the tensors returned still in the layout."""
         source = self.program.input
         name = steps if source.tokens else self.layout.from_rows(steps)
         self.values[source] = Value(name, source.width)
         for signal in self.program.signals[1:]:
             self.values[signal] = self._lower(signal)
         return [
-            self.layout.to_rows(self.resized(self.read(signal, None), signal.width))
+            self.resized(self.read(signal, None), signal.width)
             for signal, _ in self.program.outputs
         ]
 
@@ -55,6 +59,8 @@ class Lowering(ABC):
         if isinstance(signal, Convolution):
             return self.convolve(signal)
         if isinstance(signal, Elementwise):
+            if signal.operator == "Relu" and signal.sources[0] in self.program.never_negative:
+                return self.read(signal.sources[0], signal)
             return self._elementwise(signal)
         layout = self.layout
         first, *others = (

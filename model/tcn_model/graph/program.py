@@ -140,6 +140,18 @@ class Program:
         return sum(layer.weight.size for layer in self.convolutions)
 
     @cached_property
+    def never_negative(self) -> set[Signal]:
+        """What comes out of a ReLU, and sums of that: another ReLU would change nothing."""
+        found: set[Signal] = set()
+        for signal in self.signals:
+            match signal:
+                case Elementwise(operator="Relu"):
+                    found.add(signal)
+                case Elementwise(operator="Add", sources=(a, b)) if {a, b} <= found:
+                    found.add(signal)
+        return found
+
+    @cached_property
     def receptive_field(self) -> int:
         """How many steps, the newest among them, an output can depend on."""
         field: dict[Signal, int] = {}

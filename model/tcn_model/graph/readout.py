@@ -32,8 +32,7 @@ class ReadoutWriter:
 
     def features(self, reduced: list[tuple[str, Reduction]]) -> str:
         """The head's input: a row for each sequence, or for each step if nothing is reduced."""
-        parts = [self._reduce(tensor, reduction) for tensor, reduction in reduced]
-        return self._node("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
+        return self._joined([self._reduce(tensor, reduction) for tensor, reduction in reduced])
 
     def by_step(self, rows: str) -> str:
         """Turn a per-step head's [batch * time, classes] into [batch, time, classes]."""
@@ -43,6 +42,9 @@ class ReadoutWriter:
     @cached_property
     def _real_column(self) -> str:
         return self._node("Unsqueeze", self.real, [2])
+
+    def _joined(self, tensors: list[str], axis: int = 1) -> str:
+        return self._node("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
 
     def _reduce(self, tensor: str, reduction: Reduction) -> str:
         node = self._node

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from tcn_model.graph.batch_plan import EveryStep
+from tcn_model.graph.batch_trunks import EveryStep
 from tcn_model.graph.layouts import Lines, Rows
 from tcn_model.graph.program import Input, Program, Selection, Signal, Summary, in_order
 from tcn_model.graph.writer import FLOAT, GraphWriter, Shape

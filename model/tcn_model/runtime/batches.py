@@ -8,46 +8,53 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.batch_plan import write_batch_plan
 from tcn_model.graph.model_file import ModelParts
+from tcn_model.graph.pools import SHORT
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.tiles import Tiling, stack
 
 _WORTH_THREADS = 10**8  # multiply-adds: about a millisecond
+_MOST_SHORT_STEPS = 1024  # in a tile; this bounds the shapes whose memory patterns are kept
 
 
 class BatchRunner:
     def __init__(self, parts: ModelParts, provider: Provider, threads: int) -> None:
-        program = parts.program
+        program, layout = parts.program, provider.layout
         self._readout = parts.spec.readout
         self._field = program.receptive_field
         self._threads = threads
-        # Masking costs time, so tiles of one length have a plan without it.
-        self._even = provider.open(write_batch_plan(parts, provider.layout, ragged=False))
-        self._ragged = provider.open(write_batch_plan(parts, provider.layout, ragged=True))
+        pooled = self._readout == "pooled"
+        self._longest_short = SHORT if pooled else _MOST_SHORT_STEPS
+        # Masking costs time, so tiles of one length have plans without it.
+        self._short = provider.open(write_batch_plan(parts, layout, False, short=True), True)
+        self._long = provider.open(write_batch_plan(parts, layout, ragged=False))
+        self._ragged = provider.open(write_batch_plan(parts, layout, ragged=True, short=True))
         strides = program.last_step_strides
         self.step_cost = 1 + sum(
             layer.weight.size // ((strides[layer] or self._field) if self._readout == "last" else 1)
             for layer in program.convolutions
         )
         self._tiling = Tiling(
-            provider.tile_values // program.widest, provider.run_overhead // self.step_cost
+            min(provider.tile_values // program.widest, _MOST_SHORT_STEPS),
+            provider.run_overhead // self.step_cost,
+            longest_padded=self._longest_short,
         )
 
     def run(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
-        if not sequences:
-            return []
         if self._readout == "last":
             sequences = [sequence[: -self._field - 1 : -1] for sequence in sequences]
+        if len(sequences) < 2:
+            return [self._run_even(sequence[None])[0] for sequence in sequences]
         lengths = [len(sequence) for sequence in sequences]
         answers: list[Floats] = [None] * len(sequences)  # type: ignore[list-item]
 
         def run_tile(tile: Sequence[int]) -> None:
             counts = [lengths[index] for index in tile]
-            feed = {"sequences": stack([sequences[index] for index in tile], counts)}
+            stacked = stack([sequences[index] for index in tile], counts)
             if counts[0] == counts[-1]:
-                [rows] = self._even.run(None, feed)
+                rows = self._run_even(stacked)
             else:
-                [rows] = self._ragged.run(None, feed | {"lengths": np.array(counts)})
+                [rows] = self._ragged.run(None, {"sequences": stacked, "lengths": np.array(counts)})
             for index, row, count in zip(tile, rows, counts, strict=True):
                 answers[index] = row[:count] if self._readout == "per_step" else row
 
@@ -59,4 +66,9 @@ class BatchRunner:
         else:
             for tile in tiles:
                 run_tile(tile)
+        return answers
+
+    def _run_even(self, sequences: Steps) -> Floats:
+        session = self._short if sequences.shape[1] <= self._longest_short else self._long
+        answers: Floats = session.run(["probabilities"], {"sequences": sequences})[0]
         return answers

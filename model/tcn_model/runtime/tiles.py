@@ -1,5 +1,6 @@
 """Groups sequences of similar length, so that little work is spent on padding."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from tcn_model.arrays import Steps
 class Tiling:
     most_steps: int  # in a tile, padding included; a longer sequence gets a tile of its own
     most_padding: int  # the padding that costs as much as one more run
+    longest_padded: float = math.inf  # a longer sequence shares a tile only with its equals
 
     def split(self, lengths: Sequence[int]) -> list[Sequence[int]]:
         """Indices into `lengths`, a list for each tile, longest first."""
@@ -25,9 +27,8 @@ class Tiling:
         padding = 0
         for index in sorted(range(count), key=lengths.__getitem__, reverse=True):
             padding += longest - lengths[index]
-            if tile and (
-                padding > self.most_padding or (len(tile) + 1) * longest > self.most_steps
-            ):
+            most_padding = self.most_padding if longest <= self.longest_padded else 0
+            if tile and (padding > most_padding or (len(tile) + 1) * longest > self.most_steps):
                 tiles.append(tile)
                 tile, padding, longest = [], 0, lengths[index]
             tile.append(index)
