@@ -7,8 +7,19 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from tcn_model.runtime.events import Detector, OpenEvents, step_all
-from tcn_model.spec import EventRule
+import tcn_model
+from tcn_model.errors import InputError
+from tcn_model.runtime.events import (
+    MOST_EVENTS,
+    Detector,
+    EventOptions,
+    OpenEvent,
+    OpenEvents,
+    cut_short,
+    step_all,
+)
+from tcn_model.spec import Description, EventRule
+from tests.linear_models import write_linear_model
 
 CLASSES = ("calm", "leak", "jam")
 STATE = TypeAdapter(OpenEvents)
@@ -81,3 +92,80 @@ def test_events_are_the_same_for_any_chunking_and_resume(seed):
         assert as_tuples(events) == expected
         total += len(expected)
     assert total > 500
+
+
+@pytest.mark.parametrize(
+    ("reduction", "options"),
+    [("none", {}), ("last", {"hop": 2}), ("mean", {"window": 5}), ("max", {"window": 9, "hop": 4})],
+)
+def test_a_stream_in_any_chunks_reports_the_batchs_events(tmp_path, reduction, options):
+    rules = dict.fromkeys(CLASSES[1:], EventRule(on=0.8, off=0.4, min_steps=3, hold_steps=2))
+    description = Description(classes=CLASSES, channels=CLASSES, events=rules)
+    model = tcn_model.load(
+        write_linear_model(tmp_path / "m.onnx", description, np.eye(3), reduction)
+    )
+    random = np.random.default_rng(0)
+    steps = random.normal(4 * np.eye(3)[random.integers(0, 3, 250).repeat(10)])
+    hop, window = options.get("hop", 1), options.get("window", 1)
+    windows = [steps[max(0, end - window) : end] for end in range(hop, len(steps) + 1, hop)]
+    probabilities = np.vstack([answer.values for answer in model.predict(windows, events=False)])
+    expected = reference_events(rules, probabilities, hop)
+    assert len(expected) > 80
+
+    found = [model.predict([steps], events=True, **options)[0].events]
+    for count in (2, 40, 1000):
+        cuts = np.unique(random.integers(1, len(steps), count))
+        stream = model.stream(events=True, **options)
+        found.append([one for chunk in np.split(steps, cuts) for one in stream.push(chunk).events])
+    for events in found:
+        assert as_tuples(events) == [
+            (*one[:-1], pytest.approx(one[-1], abs=1e-4)) for one in expected
+        ]
+
+
+LEAKS = Detector(CLASSES, {"leak": EventRule(on=0.8, off=0.5, min_steps=2, hold_steps=1)})
+
+
+def leaking(*values):
+    return np.array([[0, value, 0] for value in values], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("values", "spans"), [((0, 1, 1, 1), [(1, 4)]), ((0, 1, 1, 0), [(1, 3)]), ((0, 0, 0, 1), [])]
+)
+def test_a_break_in_the_history_ends_only_the_events_that_were_reported(values, spans):
+    state, _ = LEAKS.step((), LEAKS.points(0, 4), leaking(*values))
+    assert [(event.start, event.end) for event in cut_short(state, 4)] == spans
+
+
+def test_a_flood_of_events_refuses_only_its_own_chunk():
+    chunks = [leaking(*[1, 1, 0, 0] * (MOST_EVENTS // 2 + extra)) for extra in (1, 0)]
+    points = [LEAKS.points(0, len(chunk)) for chunk in chunks]
+    refused, (_, events) = step_all([LEAKS] * 2, [()] * 2, points, chunks)
+    assert isinstance(refused, InputError)
+    assert len(events) == MOST_EVENTS
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        [OpenEvent("jam", 3, 0.9, True)],
+        [OpenEvent("leak", 3, 0.9, True)] * 2,
+        [OpenEvent("leak", 10, 0.9, True)],
+        [OpenEvent("leak", 3, 0.9, False, below_since=5)],
+        [OpenEvent("leak", 3, 0.9, True, below_since=3)],
+        [OpenEvent("leak", 3, 0.9, True, below_since=10)],
+    ],
+)
+def test_a_state_that_no_stream_could_be_in_is_refused(state):
+    with pytest.raises(InputError, match="open_events"):
+        LEAKS.restore(state, offset=10)
+
+
+@pytest.mark.parametrize(
+    ("given", "on", "off"),
+    [({"on": 0.9}, 0.9, 0.5), ({"on": 0.3}, 0.3, 0.3), ({"off": 0.9}, 0.9, 0.9)],
+)
+def test_one_threshold_pushes_the_other_along(given, on, off):
+    rule = EventOptions(**given).applied_to(LEAKS.rules["leak"])
+    assert rule == EventRule(on=on, off=off, min_steps=2, hold_steps=1)
