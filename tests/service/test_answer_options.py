@@ -14,7 +14,7 @@ import tcn_model
 from tcn_model import InputError
 from tcn_model.spec import Description
 from tcn_service.api.schemas import PredictReply
-from tests.commands import refusal, tcn
+from tests.commands import refusal, tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving
 from tests.service.checks import assert_problem
@@ -266,6 +266,13 @@ def test_the_inference_protocol_gives_warnings_as_a_parameter(client):
     lines = infer(STEPS, FAULTY)["parameters"]["warnings"].splitlines()
     for line, (cause, channel) in zip(lines, FAULTS, strict=True):
         assert line.startswith(f"sequences[1]: {cause}: channel '{channel}'")
+
+
+def test_a_model_s_description_shows_what_it_checks(client, folder):
+    facts = tcn_json("inspect", folder / "last.onnx")
+    assert (facts["ranges"], facts["sample_rate"]) == ({"x": [-5, 5], "y": [-5, 5]}, 10)
+    served = client.get("/v1/models/last").json()
+    assert (served["statistics"]["ranges"][1]["high"], served["sample_rate"]) == (5, 10)
 
 
 def test_the_command_prints_events(command):

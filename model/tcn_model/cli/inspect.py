@@ -36,6 +36,11 @@ def _describe_model(model: Model) -> dict[str, object]:
     facts = model.spec.model_dump(mode="json", exclude={"cuts", "statistics"}, exclude_none=True)
     if model.spec.reading:
         facts["reading"] = model.spec.reading.model_dump(mode="json", exclude_defaults=True)
+    if model.spec.statistics and (ranges := model.spec.statistics.ranges):
+        facts["ranges"] = {
+            name: [float(f"{bound:.7g}") for bound in (seen.low, seen.high)]
+            for name, seen in zip(model.spec.channels or (), ranges, strict=True)
+        }
     return {"version": model.version, **facts, "multiply_adds": model.multiply_adds}
 
 
