@@ -49,11 +49,7 @@ def find_dialect(source: Source, guide: Guide) -> Dialect | None:
     separators = _SEPARATORS
     if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', head[0]):
         head[0], separators = "", [stated[1]]
-    splits = {separator: list(split_rows(head, separator)) for separator in separators}
-    separator = max(splits, key=lambda one: _fit(one, splits[one]))
-    if not _fit(separator, splits[separator]):
-        separator = ";"  # one column, in which a comma can only be part of a number
-    rows = splits.get(separator, [])
+    separator, rows = _best_split(head, separators)
     while rows and rows[0][1][0].startswith("#") and len(rows[0][1]) < usual_width(rows):
         rows.pop(0)
     if not rows:
@@ -80,6 +76,16 @@ def _read_head(source: Source) -> list[str]:
             if len(head) >= (8 if size > _HEAD_CHARACTERS else _HEAD_LINES) and line.strip():
                 break
     return head
+
+
+def _best_split(head: list[str], separators: list[str]) -> tuple[str, list[Row]]:
+    text = "".join(head)
+    splits = {one: list(split_rows(head, one)) for one in separators if one in text}
+    fits = {one: fit for one, rows in splits.items() if (fit := _fit(one, rows))}
+    if not fits:  # one column, in which a comma can only be part of a number
+        return ";", list(split_rows(head, ";"))
+    best = max(fits, key=fits.__getitem__)
+    return best, splits[best]
 
 
 def _fit(separator: str, rows: list[Row]) -> float:
