@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test format benchmark
+.PHONY: demo test format benchmark benchmark-peers
 
 demo: .venv/.train
 	$(BIN)/tcn demo
@@ -21,6 +21,9 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.over_http
 	$(BIN)/python -m benchmarks.loading
+
+benchmark-peers: .venv/.dev
+	$(BIN)/python -m benchmarks.peers
 
 # One stamp for each extra, so that `make demo` doesn't wait for the test tools.
 .venv/.%: pyproject.toml constraints.txt

@@ -3,7 +3,7 @@
     clients = [Client([request("POST", path, body)]) for _ in range(32)]
     run = drive(server, clients, seconds=2)
 
-`python -m benchmarks.peers --rows generator` shows its top rate.
+Each run says how much of its core the generator used, which shows whether it was the limit.
 """
 
 import gc

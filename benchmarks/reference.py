@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 import tcn_model  # noqa: F401  (turns ONNX Runtime's telemetry off before it is imported)
 from benchmarks.commands import tcn
+from tcn_model.runtime.ranges import measure_ranges
 from tcn_model.spec import ChannelStatistics, Description, Reduction
 from tcn_model.training.export import export, to_onnx
 from tcn_model.training.network import Classifier, Trunk
@@ -52,9 +53,8 @@ class Reference:
     def network(self, reduction: Reduction) -> Classifier:
         """The paper's blocks, with random weights that are large enough to show a wrong answer."""
         torch.manual_seed(0)
-        statistics = ChannelStatistics(mean=(0,) * self.channels, spread=(1,) * self.channels)
         widths = [self.width] * self.levels
-        trunk = Trunk(Scaling(statistics, gaps=False), widths, self.kernel_size, "weight")
+        trunk = Trunk(Scaling(self._statistics(), gaps=False), widths, self.kernel_size, "weight")
         for name, weights in trunk.named_parameters():
             if name.endswith("original0"):
                 nn.init.constant_(weights, 0.7)
@@ -66,10 +66,17 @@ class Reference:
             self._write(reduction, path)
         return path
 
+    def _statistics(self) -> ChannelStatistics:
+        """With ranges, as `tcn train` writes them, so that every input check runs."""
+        ranges = measure_ranges(list(np.float32(self.signals(32, self.length))))
+        zeros, ones = (0,) * self.channels, (1,) * self.channels
+        return ChannelStatistics(mean=zeros, spread=ones, ranges=ranges)
+
     def _write(self, reduction: Reduction, path: Path) -> None:
         description = Description(
             classes=tuple(f"class{index}" for index in range(self.classes)),
             channels=tuple(f"channel{index}" for index in range(self.channels)),
+            statistics=self._statistics(),
         )
         export(self.network(reduction), description, path, pooled_window=self.length)
 

@@ -47,11 +47,29 @@ class Workload:
     def run(self, seconds: float, **options: Any) -> Run:
         return replace(drive(self.server, self.clients, seconds, **options), each=self.each)
 
+    def by_message(self) -> "Workload":
+        """The same, counted in messages and not in what they hold."""
+        return replace(self, each=1)
+
     def check(self) -> float:
         """Of answers that were given under load, where a server might have mixed them up."""
         picks = set(np.linspace(0, len(self.clients) - 1, CHECKED, dtype=int))
         samples = [(self.subject(n), self.read(self.clients[n].reply)) for n in picks]
         return require_agreement(self.file, samples)
+
+
+class Paced:
+    """Work at a share of its top rate, beside other work that goes flat out."""
+
+    def __init__(self, work: Workload, share: float, beside: Workload) -> None:
+        self._work, self._share, self._beside = work, share, beside
+
+    def run(self, seconds: float) -> Run:
+        rate = self._share * self._work.by_message().run(seconds / 3).rate
+        return self._work.run(seconds, rate=rate, beside=self._beside.clients)
+
+    def check(self) -> float:
+        return max(self._work.check(), self._beside.check())
 
 
 def batches(

@@ -1,0 +1,30 @@
+"""Installs each peer from PyPI into an environment of its own."""
+
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from tcn_model.runtime.provider import onnxruntime
+
+_RUNTIME = f"onnxruntime=={onnxruntime.__version__}"  # the one that we run
+REQUIREMENTS = {
+    "Triton": ["nvidia-pytriton==0.7.0", _RUNTIME],
+    "mosec": ["mosec==0.9.8", "orjson", _RUNTIME],
+    "MLServer": ["mlserver==1.7.1", "httptools", _RUNTIME],
+    "FastAPI": ["fastapi==0.170.10", "uvicorn[standard]", _RUNTIME],
+    "tract": ["tract==0.23.9", "numpy"],
+}
+
+
+def install(folder: Path, peer: str) -> Path:
+    """The environment of this peer, which is made only once."""
+    environment, wanted = folder.resolve() / peer.lower(), " ".join(REQUIREMENTS[peer])
+    stamp = environment / "installed.txt"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing {wanted}", file=sys.stderr)
+        venv.create(environment, with_pip=True, symlinks=True)
+        pip = [environment / "bin/python", "-I", "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, *REQUIREMENTS[peer]], stdout=sys.stderr, check=True)
+        stamp.write_text(wanted)
+    return environment
