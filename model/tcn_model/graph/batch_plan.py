@@ -10,34 +10,35 @@ from tcn_model.graph.readout import ReadoutWriter
 from tcn_model.graph.writer import INT64, GraphWriter
 
 
-def write_batch_plan(
-    parts: ModelParts,
-    layout_type: type[Rows],
-    ragged: bool,
-    short: bool = False,
-    trunk_type: type[EveryStep] = EveryStep,
+def write_batch_plan(parts: ModelParts, layout_type: type[Rows], ragged: bool) -> onnx.ModelProto:
+    """The plan that any provider can run."""
+    trunk_type = LastStep if parts.spec.readout == "last" else EveryStep
+    return write_plan(parts, trunk_type(parts.program, layout_type(GraphWriter())), ragged)
+
+
+def write_plan(
+    parts: ModelParts, trunk: EveryStep, ragged: bool = False, short: bool = False
 ) -> onnx.ModelProto:
     """A last-step model's plan takes at most its receptive field, with the newest step first.
 
     A pooled model's `short` plan takes at most `pools.SHORT` steps.
     """
-    program, readout = parts.program, parts.spec.readout
-    writer = GraphWriter()
-    layout = layout_type(writer)
+    program, readout, layout = parts.program, parts.spec.readout, trunk.layout
+    writer = layout.writer
     sequences = writer.input("sequences", *input_type(program))
     lengths = writer.input("lengths", INT64, ["batch"]) if ragged else None
     reader = ReadoutWriter(writer, sequences, lengths)
     reductions = [reduction for _, reduction in program.outputs]
 
-    if readout == "last":
-        outputs = LastStep(program, layout, reader.real if ragged else None).write(sequences)
-        features = reader.features([(output, "none") for output in outputs])
+    if isinstance(trunk, LastStep):
+        trunk.real = reader.real if ragged else None
+        features = reader.features([(output, "none") for output in trunk.write(sequences)])
     elif readout == "pooled" and isinstance(layout, Planes) and (short or not ragged):
-        outputs = trunk_type(program, layout).write_outputs(sequences)
+        outputs = trunk.write_outputs(sequences)
         pools = PoolWriter(layout, sequences, lengths, short)
         features = pools.features(list(zip(outputs, reductions, strict=True)))
     else:
-        outputs = trunk_type(program, layout).write(sequences)
+        outputs = trunk.write(sequences)
         features = reader.features(list(zip(outputs, reductions, strict=True)))
     [answers] = writer.include(parts.head, features, "head")
     writer.output("probabilities", reader.by_step(answers) if readout == "per_step" else answers)

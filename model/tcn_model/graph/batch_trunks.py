@@ -31,10 +31,10 @@ class LastStep(EveryStep):
     whatever the length, and dilated convolutions become strided ones.
     """
 
-    def __init__(self, program: Program, layout: Rows, real: str | None) -> None:
+    def __init__(self, program: Program, layout: Rows) -> None:
         super().__init__(program, layout)
         self._strides = program.last_step_strides | {program.input: 1}  # it arrives whole
-        self._real = real
+        self.real: str | None = None  # if lengths differ: which steps are not padding
         self._mask = cache(self._write_mask)
         self._convolved: set[Signal] = set(program.convolutions)
         for signal in program.signals:
@@ -55,7 +55,7 @@ class LastStep(EveryStep):
         source = layer.sources[0]
         value = self.values[source]
         dilation = layer.dilation // self._strides[source] if layer.reach else 1
-        if layer.reach and self._real:
+        if layer.reach and self.real:
             # A shorter sequence's padding now lies before its start, where taps must read zero.
             value = value._replace(
                 name=self.node("Mul", value.name, self._mask(self._strides[source]))
@@ -71,8 +71,8 @@ class LastStep(EveryStep):
         return wanted // held
 
     def _write_mask(self, stride: int) -> str:
-        assert self._real is not None
-        real = self.node("Cast", self._slice(self._real, stride, axis=1), to=FLOAT)
+        assert self.real is not None
+        real = self.node("Cast", self._slice(self.real, stride, axis=1), to=FLOAT)
         return self.layout.from_rows(self.node("Unsqueeze", real, [2]))
 
     def _slice(self, tensor: str, stride: int, axis: int) -> str:

@@ -59,8 +59,6 @@ class Lowering(ABC):
         if isinstance(signal, Convolution):
             return self.convolve(signal)
         if isinstance(signal, Elementwise):
-            if signal.operator == "Relu" and signal.sources[0] in self.program.never_negative:
-                return self.read(signal.sources[0], signal)
             return self._elementwise(signal)
         layout = self.layout
         first, *others = (
@@ -82,6 +80,8 @@ class Lowering(ABC):
         return Value(name, signal.width)
 
     def _elementwise(self, signal: Elementwise) -> Value:
+        if self.program.is_idle(signal):
+            return self.read(signal.sources[0], signal)
         values = {source: self.read(source, signal) for source in signal.sources}
         width = max(value.width for value in values.values())
         inputs: list[str | Array] = []

@@ -139,9 +139,12 @@ class Program:
         """The trunk's cost for one step."""
         return sum(layer.weight.size for layer in self.convolutions)
 
+    def is_idle(self, signal: Elementwise) -> bool:
+        """Whether it is a ReLU that changes nothing, as at the end of most residual blocks."""
+        return signal.operator == "Relu" and signal.sources[0] in self._never_negative
+
     @cached_property
-    def never_negative(self) -> set[Signal]:
-        """What comes out of a ReLU, and sums of that: another ReLU would change nothing."""
+    def _never_negative(self) -> set[Signal]:
         found: set[Signal] = set()
         for signal in self.signals:
             match signal:

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 
 from tcn_model.arrays import Floats, Steps
-from tcn_model.graph.batch_plan import write_batch_plan
+from tcn_model.graph.batch_plan import write_plan
+from tcn_model.graph.batch_trunks import EveryStep, LastStep
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.pools import SHORT
+from tcn_model.graph.writer import GraphWriter
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.tiles import Tiling, stack
+from tcn_model.runtime.winograd import WinogradRunner
 
 _WORTH_THREADS = 10**8  # multiply-adds: about a millisecond
 _MOST_SHORT_STEPS = 1024  # in a tile; this bounds the shapes whose memory patterns are kept
@@ -24,10 +28,16 @@ class BatchRunner:
         self._threads = threads
         pooled = self._readout == "pooled"
         self._longest_short = SHORT if pooled else _MOST_SHORT_STEPS
+        trunk_type = LastStep if self._readout == "last" else EveryStep
+
+        def write(ragged: bool = False, short: bool = False) -> onnx.ModelProto:
+            return write_plan(parts, trunk_type(program, layout(GraphWriter())), ragged, short)
+
         # Masking costs time, so tiles of one length have plans without it.
-        self._short = provider.open(write_batch_plan(parts, layout, False, short=True), True)
-        self._long = provider.open(write_batch_plan(parts, layout, ragged=False))
-        self._ragged = provider.open(write_batch_plan(parts, layout, ragged=True, short=True))
+        self._short = provider.open(write(short=True), few_shapes=True)
+        self._long = provider.open(write())
+        self._ragged = provider.open(write(ragged=True, short=True))
+        self._winograd = WinogradRunner.of(parts, provider)
         strides = program.last_step_strides
         self.step_cost = 1 + sum(
             layer.weight.size // ((strides[layer] or self._field) if self._readout == "last" else 1)
@@ -69,6 +79,8 @@ class BatchRunner:
         return answers
 
     def _run_even(self, sequences: Steps) -> Floats:
+        if self._winograd and self._winograd.pays(*sequences.shape[:2]):
+            return self._winograd.run(sequences)
         session = self._short if sequences.shape[1] <= self._longest_short else self._long
         answers: Floats = session.run(["probabilities"], {"sequences": sequences})[0]
         return answers
