@@ -25,11 +25,11 @@ CLASSES = ("calm", "leak", "jam")
 STATE = TypeAdapter(OpenEvents)
 
 
-def reference_events(rules, probabilities, hop):
+def reference_events(rules, probabilities, hop, classes=CLASSES):
     events, under_way = [], {}
     for index, row in enumerate(probabilities.tolist()):
         offset, ends, starts = (index + 1) * hop, [], []
-        for label, value in zip(CLASSES, row, strict=True):
+        for label, value in zip(classes, row, strict=True):
             if (rule := rules.get(label)) is None:
                 continue
             if label not in under_way and value >= rule.on:

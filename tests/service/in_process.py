@@ -3,7 +3,7 @@
 from tcn_service.registry import Registry
 from tcn_service.service import Service
 from tcn_service.settings import Settings
-from tcn_service.streams.appends import Chunk
+from tcn_service.streams.chunks import Chunk
 from tcn_service.streams.opening import Opening
 
 
@@ -28,7 +28,8 @@ class InProcess(Service):
         return await self.streams.open(self.name, stream, None, read)
 
     async def chunk(self, stream, steps, offset=None):
-        return Chunk(stream, await self.streams.model_of(self.name, stream), steps, offset)
+        model = await self.streams.model_of(self.name, stream)
+        return Chunk(stream, model, model.reader.read(steps), offset, sent=steps)
 
     async def append(self, stream, steps, offset=None):
         return await self.streams.append(self.name, await self.chunk(stream, steps, offset))

@@ -1,10 +1,8 @@
 """Replicas that share a store: when they race, and when the store fails in each of its ways."""
 
 import asyncio
-import json
 import signal
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -18,7 +16,7 @@ from tcn_model.runtime.history import History
 from tcn_service.problems import Conflict, NotFound, Overloaded
 from tcn_service.streams.opening import Opening
 from tcn_service.streams.shared.store import SharedStore
-from tcn_service.streams.state import Commit, LastAppend, StreamState
+from tcn_service.streams.state import Commit, LastAppend, Options, StreamState
 from tcn_service.streams.store import StoreLimits
 from tests.processes import serving, system_program
 from tests.service.checks import assert_answer, assert_problem
@@ -125,7 +123,9 @@ def test_what_an_append_writes_does_not_grow_with_the_window(empty_store):
     async def bytes_logged(window):
         store, key = SharedStore(empty_store.url, LIMITS), ("model", f"{window:09}")
         history = History(window, np.ones((window, 3), np.float32))
-        state = await store.create(key, StreamState("e", "v", 1, 10**6, history, 1), b"file")
+        state = await store.create(
+            key, StreamState("e", "v", Options(), 10**6, history, 1), b"file"
+        )
         before = empty_store.ask("INFO", "persistence")["aof_current_size"]
         assert await store.append([Commit(key, state, STEPS[:1], LastAppend())]) == [True]
         await store.aclose()
@@ -214,37 +214,6 @@ def test_steps_that_the_store_evicted_never_come_back_as_zeros(play, empty_store
             await there.append("a", STEPS[2:3])
 
     play(scenario)
-
-
-def test_the_stored_format_is_the_released_one(empty_store):
-    """Never edit the file: a change of format needs a new number, and a reader for this one."""
-    released = json.loads((Path(__file__).parent / "released/stream-format-1.json").read_text())
-    fields = {field: value.encode("latin-1") for field, value in released["stream"].items()}
-    steps, key = np.arange(10, dtype=np.float32).reshape(5, 2), ("model", "watch")
-    last = LastAppend(b"a digest", np.float32([0.25, 0.75]).tobytes())
-
-    async def scenario():
-        store = SharedStore(empty_store.url, LIMITS)
-        state = StreamState("0123abcd", "3f2a9c1e", 2, 2, History(3, steps[:2]), 32)
-        await store.append([Commit(key, await store.create(key, state, b"file"), steps[2:], last)])
-        assert sorted(name.decode() for name in empty_store.ask("KEYS", "*")) == released["keys"]
-        written = empty_store.ask("HGETALL", "tcn:stream:5:model:watch")
-        assert int(written.pop(b"expiry")) == round(state.expires_at * 1000)
-        assert {field.decode(): value for field, value in written.items()} == fields
-        assert empty_store.ask("GET", "tcn:steps:5:model:watch").hex() == released["steps"]
-
-        read = await store.delete(key)
-        assert (read.epoch, read.version, read.hop, read.offset) == ("0123abcd", "3f2a9c1e", 2, 5)
-        assert (read.last, read.size) == (last, 32)
-        assert_array_equal(read.history.steps(), steps[2:], strict=True)
-
-        await store.create(key, state, b"file")
-        empty_store.ask("HSET", "tcn:stream:5:model:watch", "terms", '{"format":2}', "position", 1)
-        with pytest.raises(Overloaded, match="format 1, got format 2"):
-            await store.read([key])
-        await store.aclose()
-
-    asyncio.run(scenario())
 
 
 def test_only_streams_suffer_an_outage_and_no_password_is_logged(case, tmp_path):

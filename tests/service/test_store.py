@@ -12,7 +12,7 @@ from tcn_model.runtime.history import History
 from tcn_service.problems import TooManyStreams
 from tcn_service.streams.memory import MemoryStore
 from tcn_service.streams.shared.store import SharedStore
-from tcn_service.streams.state import Commit, LastAppend, StreamState
+from tcn_service.streams.state import Commit, LastAppend, Options, StreamState
 from tcn_service.streams.store import StoreLimits
 
 KEY = ("model", "stream")
@@ -22,11 +22,12 @@ ROOMY = StoreLimits(ttl=60, streams=10**6, bytes=10**9)
 
 
 def new_state(epoch="epoch", version="version"):
-    return StreamState(epoch, version, 1, 0, History(4, STEP[:0]), reserved=100)
+    return StreamState(epoch, version, Options(), 0, History(4, STEP[:0]), reserved=100)
 
 
 def commit(state, steps=STEP, key=KEY, trace=b""):
-    return Commit(key, state, steps, LastAppend(b"digest %d" % state.offset, b"answer", trace))
+    last = LastAppend(b"digest %d" % state.offset, b"answer", trace, unreserved=len(trace))
+    return Commit(key, state, steps, last)
 
 
 async def sweep_all(store):
@@ -72,7 +73,7 @@ def test_every_replica_reads_the_last_window_however_it_was_chunked(play, shape)
     async def scenario(*views):
         for window, start, base in [(1, 0, 0), (7, 0, 0), (7, 3, 0), (7, 40, 2**53), (50, 77, 0)]:
             history, end = History(window, signal[:start]), start
-            state = StreamState("epoch", "version", 1, base + start, history, reserved=1)
+            state = StreamState("epoch", "version", Options(), base + start, history, reserved=1)
             await views[0].create(KEY, state, FILE, replace=True)
             for turn, size in enumerate([1, 1, window, 2, window + 1, *random.integers(1, 20, 12)]):
                 view = views[turn % 3 % 2]

@@ -101,6 +101,7 @@ def example_bodies(model: Model) -> dict[str, dict[str, Any]]:
     return {
         "predict": {"sequences": [steps]},
         "open_stream": {"window": model.spec.window},
+        "open_many": {"streams": [{"stream": EXAMPLE_STREAM}]},
         "append": {"steps": steps},
         "append_to_many": {"chunks": [{"stream": EXAMPLE_STREAM, "steps": steps}]},
         "infer": {"inputs": [tensor | {"data": [steps]}]},

@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.frames import CloseCode
 
 from tcn_model import InputError, Model
-from tcn_model.arrays import Steps
+from tcn_model.arrays import Floats
 from tcn_service.api import json_body
 from tcn_service.api.errors import as_problem
 from tcn_service.api.gate import REFUSAL
@@ -20,8 +20,7 @@ from tcn_service.api.streams import STREAM, make_room_for
 from tcn_service.api.visit import visit_of
 from tcn_service.metrics import FRAMES
 from tcn_service.problems import NotFound, Overloaded, Problem
-from tcn_service.streams.appends import Chunk
-from tcn_service.tally import count_append
+from tcn_service.streams.chunks import Chunk
 
 _SUBPROTOCOL = "tcn"
 _CLOSE_CODES = 4000  # plus the HTTP status
@@ -82,9 +81,9 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
             problem = as_problem(error)
             await socket.send_text(encode(problem.document()).decode())
             return problem
+        model = chunk.model  # the stream may have been moved
         del frame, chunk  # an idle socket must not keep them
         FRAMES.add()
-        count_append(name, reply)
 
 
 async def _watch_for_expiry(socket: WebSocket, name: str, stream: str) -> None:
@@ -97,13 +96,15 @@ async def _watch_for_expiry(socket: WebSocket, name: str, stream: str) -> None:
 
 def _read_frame(model: Model, frame: Message, stream: str, offset: int) -> Chunk:
     if frame.get("text") is None:
-        return Chunk(stream, model, _read_floats(model, frame["bytes"]), offset)
+        floats = _floats_in(model, frame["bytes"])
+        return Chunk(stream, model, model.reader.read(floats), offset, sent=floats)
     body = json_body.parse(frame["text"], AppendRequest)
     stated = offset if body.offset is None else body.offset
-    return Chunk(stream, model, model.reader.read(body.steps), stated, body.every)
+    steps = model.reader.read(body.steps)
+    return Chunk(stream, model, steps, stated, body.every, body.hole, body.steps)
 
 
-def _read_floats(model: Model, content: bytes) -> Steps:
+def _floats_in(model: Model, content: bytes) -> Floats:
     if model.spec.channels is None:
         raise Problem("expected a JSON frame, since this model takes tokens, got a binary one")
     width = len(model.spec.channels)
@@ -112,7 +113,7 @@ def _read_floats(model: Model, content: bytes) -> Steps:
             f"expected whole steps of {width} little-endian float32 values, {4 * width} bytes "
             f"each, got a frame of {len(content)} bytes"
         )
-    return model.reader.read(np.frombuffer(content, "<f4").reshape(-1, width))
+    return np.frombuffer(content, "<f4").reshape(-1, width)
 
 
 async def _no_such_socket(_: WebSocket) -> None:

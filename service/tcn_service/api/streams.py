@@ -1,6 +1,7 @@
 """The stream routes over HTTP."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from fastapi import Path, Query, Request, Response
 from starlette.requests import HTTPConnection
 
 from tcn_model import InputError, Model
+from tcn_model.runtime.events import MOST_EVENTS
 from tcn_service.api.json_body import validate
 from tcn_service.api.routing import (
     DirectRoute,
@@ -30,13 +32,14 @@ from tcn_service.api.stream_schemas import (
     StreamStatus,
 )
 from tcn_service.api.visit import make_room, visit_of
-from tcn_service.limits import MOST_PROBABILITIES, MOST_TRACE_POINTS
+from tcn_service.limits import MOST_PROBABILITIES, MOST_REQUEST_EVENTS, MOST_TRACE_POINTS
 from tcn_service.problems import Problem
-from tcn_service.streams.appends import Chunk, Unreadable
+from tcn_service.streams.chunks import Chunk, Unreadable
+from tcn_service.streams.fleet import refusal
 from tcn_service.streams.opening import Opening
-from tcn_service.tally import count_append
 
-STREAM = "/v1/models/{name}/streams/{stream}"
+STREAMS = "/v1/models/{name}/streams"
+STREAM = STREAMS + "/{stream}"
 StreamName = Annotated[str, Path(description="Your own id, of up to 128 characters.")]
 
 direct = make_router("Streams", DirectRoute)
@@ -54,14 +57,12 @@ async def append(
     streams = streams_of(request)
     model = await streams.model_of(name, stream)
     steps = await by_size(body_size(request), model.reader.read, body.steps)
-    chunk = Chunk(stream, model, steps, body.offset, body.every)
+    chunk = Chunk(stream, model, steps, body.offset, body.every, body.hole, body.steps)
     make_room_for(request, [chunk])
-    reply = await streams.append(name, chunk)
-    count_append(name, reply)
-    return json_response(reply)
+    return json_response(await streams.append(name, chunk))
 
 
-@direct.post("/v1/models/{name}/streams", response_model=AppendManyReply)
+@direct.post(STREAMS, response_model=AppendManyReply)
 async def append_to_many(request: Request, name: ModelName, body: AppendManyRequest) -> Response:
     """Append to many streams in one run. Each chunk succeeds or fails on its own."""
     streams = streams_of(request)
@@ -72,11 +73,9 @@ async def append_to_many(request: Request, name: ModelName, body: AppendManyRequ
     make_room_for(request, chunks)
     outcomes = await streams.append_many(name, chunks)
     results = [
-        {"stream": chunk.stream, **outcome.document()} if isinstance(outcome, Problem) else outcome
+        refusal(chunk.stream, outcome) if isinstance(outcome, Problem) else outcome
         for outcome, chunk in zip(outcomes, chunks, strict=True)
     ]
-    for result in results:
-        count_append(name, result)
     return json_response({"results": results})
 
 
@@ -92,7 +91,7 @@ async def open_stream(
     """Open a stream under your own id, or resume one from its last steps."""
     validate({"stream": stream}, NamedStream)
     body = body or OpenRequest()
-    read = partial(by_size, body_size(request), _read_opening, body)
+    read = partial(by_size, body_size(request), read_opening, body)
     reply, created = await streams_of(request).open(name, stream, body.version, read)
     return json_response(reply, HTTPStatus.CREATED if created else HTTPStatus.OK)
 
@@ -135,47 +134,62 @@ def make_room_for(connection: HTTPConnection, chunks: Sequence[Chunk | Unreadabl
     make_room(connection, steps, probabilities)
 
 
-def _read_opening(body: OpenRequest, model: Model) -> Opening:
+def read_opening(body: OpenRequest, model: Model) -> Opening:
     history = None
     if body.history is not None:
         history = model.reader.no_steps
         if not isinstance(body.history, list) or body.history:
             history = model.reader.read(body.history, "history")
-    return Opening(body.window, body.hop, body.version, body.offset, history)
+    stated = {field.name: getattr(body, field.name) for field in fields(Opening)}
+    stated["history"] = history
+    return Opening(**stated)
 
 
 def _read_envelopes(sent: list[Any]) -> list[StreamChunk | Unreadable]:
     """All but the steps, which each stream's own version of the model must read."""
     envelopes: list[StreamChunk | Unreadable] = []
-    for index, fields in enumerate(sent):
+    for index, one in enumerate(sent):
         try:
-            envelopes.append(validate(fields, StreamChunk, f"chunks[{index}]"))
+            envelopes.append(validate(one, StreamChunk, f"chunks[{index}]"))
         except Problem as problem:
-            envelopes.append(Unreadable(_stream_named_in(fields), problem))
+            envelopes.append(Unreadable(stream_named_in(one), problem))
     return envelopes
 
 
 def _read_chunks(
     envelopes: list[StreamChunk | Unreadable], models: Iterator[Model | Problem]
 ) -> list[Chunk | Unreadable]:
+    most_events = min(MOST_EVENTS, MOST_REQUEST_EVENTS // (len(envelopes) or 1))
     return [
         one
         if isinstance(one, Unreadable)
-        else _read_chunk(one, next(models), f"chunks[{at}].steps")
+        else _read_chunk(one, next(models), f"chunks[{at}].steps", most_events)
         for at, one in enumerate(envelopes)
     ]
 
 
-def _read_chunk(body: StreamChunk, model: Model | Problem, place: str) -> Chunk | Unreadable:
+def _read_chunk(
+    body: StreamChunk, model: Model | Problem, place: str, most_events: int
+) -> Chunk | Unreadable:
     if isinstance(model, Problem):
         return Unreadable(body.stream, model)
     try:
         steps = model.reader.read(body.steps, place)
     except InputError as error:
         return Unreadable(body.stream, Problem(str(error)))
-    return Chunk(body.stream, model, steps, body.offset, body.every, place=place)
+    return Chunk(
+        body.stream,
+        model,
+        steps,
+        body.offset,
+        body.every,
+        body.hole,
+        body.steps,
+        place,
+        most_events,
+    )
 
 
-def _stream_named_in(fields: Any) -> str | None:
-    stream = fields.get("stream") if isinstance(fields, dict) else None
+def stream_named_in(sent: Any) -> str | None:
+    stream = sent.get("stream") if isinstance(sent, dict) else None
     return stream.encode(errors="replace").decode() if isinstance(stream, str) else None

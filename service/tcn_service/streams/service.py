@@ -2,23 +2,25 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime
-
-import numpy as np
 
 from tcn_model import InputError, Model
 from tcn_service.predictor import classify
-from tcn_service.problems import Problem
+from tcn_service.problems import Overloaded, Problem
 from tcn_service.registry import Registry
-from tcn_service.replies import Reply, answer, answer_fields
+from tcn_service.replies import Reply
 from tcn_service.scheduler import Scheduler
 from tcn_service.streams.appender import Appender
-from tcn_service.streams.appends import Chunk, Unreadable, not_open, position
+from tcn_service.streams.appends import not_open
+from tcn_service.streams.chunks import Chunk, Unreadable
+from tcn_service.streams.moving import moved
 from tcn_service.streams.opening import Opening
 from tcn_service.streams.state import StreamKey, StreamState
-from tcn_service.streams.store import StreamStore
+from tcn_service.streams.store import Page, StreamStore
 from tcn_service.streams.turns import Turns
 from tcn_service.streams.versions import Versions
+from tcn_service.streams.wording import events_so_far, position, standing, terms
+
+_MOVE_ATTEMPTS = 8  # for a stream that other replicas keep appending to
 
 
 class Streams:
@@ -46,6 +48,12 @@ class Streams:
             view._belong_to(f"{owner}/")
         return self._by_owner[owner]
 
+    async def model(self, name: str, version: str | None) -> Model:
+        """That version, or with None the current one."""
+        if version is None:
+            return self._registry.get(name)
+        return await self._versions.get(name, version)
+
     async def model_of(self, name: str, stream: str) -> Model:
         """The version that must read a stream's chunks; the current one, if it is not open."""
         current, [state] = self._registry.find(name), self._store.recall([self._key(name, stream)])
@@ -70,7 +78,7 @@ class Streams:
         models: dict[str | None, Model | Problem] = {}
         for version in {None, *versions.values()}:
             try:
-                models[version] = await self._model(name, version)
+                models[version] = await self.model(name, version)
             except Problem as problem:
                 models[version] = problem
         return [models[versions.get(key)] for key in keys]
@@ -89,23 +97,24 @@ class Streams:
         key = self._key(name, stream)
         async with self._turns.take([key]):
             [live] = await self._store.read([key])
-            model = await self._model(name, live.version if live else version)
+            model = await self.model(name, live.version if live else version)
             opening = await read_opening(model)
             if live is None:
                 state = opening.new_state(model, self._max_window)
-                latest = await self._latest_answer(model, stream, state)  # may refuse the history
+                # This may refuse the history.
+                latest = state.last.earlier_answer = await self._latest_answer(model, state)
                 live = await self._store.create(key, state, model.content)
                 if live is state:
-                    return latest | _terms(live), True
-                model = await self._model(name, live.version)
-            opening.require_agreement(stream, live)
-            return await self._latest_answer(model, stream, live) | _terms(live), False
+                    return _status(stream, model, live, latest), True
+                model = await self.model(name, live.version)
+            opening.require_agreement(stream, model, live)
+            return _status(stream, model, live, await self._latest_answer(model, live)), False
 
     async def describe(self, name: str, stream: str, with_history: bool) -> Reply:
         async with self._turns.take([self._key(name, stream)]):
             state = await self._require(name, stream)
-            model = await self._model(name, state.version)
-            reply = await self._latest_answer(model, stream, state) | _terms(state)
+            model = await self.model(name, state.version)
+            reply = _status(stream, model, state, await self._latest_answer(model, state))
             if with_history:
                 reply["history"] = model.reader.to_wire(state.history.steps())
             return reply
@@ -114,7 +123,25 @@ class Streams:
         """Where the stream stands, its epoch, and its version of the model."""
         async with self._turns.take([self._key(name, stream)]):
             state = await self._require(name, stream)
-            return position(stream, state), state.epoch, await self._model(name, state.version)
+            reply = position(stream, state) | events_so_far(state)
+            return reply, state.epoch, await self.model(name, state.version)
+
+    async def page(self, name: str, after: str, most: int) -> Page:
+        return await self._store.page(name, self._prefix, after, most)
+
+    async def move(self, name: str, stream: str, target: Model) -> bool:
+        """Put a stream on this version, and say whether it was on another."""
+        key = self._key(name, stream)
+        async with self._turns.take([key]):
+            for _ in range(_MOVE_ATTEMPTS):
+                state = await self._require(name, stream)
+                if state.version == target.version:
+                    return False
+                model = await self.model(name, state.version)
+                after = moved(stream, state, model, target, self._max_window)
+                if await self._store.replace(key, state, after, target.content):
+                    return True
+        raise Overloaded(f"other writers kept appending to stream {stream!r}; try again")
 
     async def close(self, name: str, stream: str) -> Reply | None:
         async with self._turns.take([self._key(name, stream)]):
@@ -123,8 +150,8 @@ class Streams:
                 self._registry.get(name)
                 return None
             try:
-                model = await self._model(name, state.version)
-                return await self._latest_answer(model, stream, state)
+                model = await self.model(name, state.version)
+                return standing(stream, model, state, await self._latest_answer(model, state))
             except (InputError, Problem):  # it is closed, with or without an answer
                 return position(stream, state)
 
@@ -161,16 +188,11 @@ class Streams:
             return await self._appender.append_in_rounds(name, chunks)
 
     def _belong_to(self, prefix: str) -> None:
-        def key(name: str, stream: str) -> StreamKey:
-            return name, prefix + stream
+        self._prefix = prefix
+        self._appender = Appender(self._scheduler, self._store, self._versions, prefix)
 
-        self._key = key
-        self._appender = Appender(self._scheduler, self._store, key)
-
-    async def _model(self, name: str, version: str | None) -> Model:
-        if version is None:
-            return self._registry.get(name)
-        return await self._versions.get(name, version)
+    def _key(self, name: str, stream: str) -> StreamKey:
+        return name, self._prefix + stream
 
     async def _require(self, name: str, stream: str) -> StreamState:
         [state] = await self._store.read([self._key(name, stream)])
@@ -179,18 +201,14 @@ class Streams:
             raise not_open(stream)
         return state
 
-    async def _latest_answer(self, model: Model, stream: str, state: StreamState) -> Reply:
+    async def _latest_answer(self, model: Model, state: StreamState) -> bytes:
         """The answer at the current offset, even after a resume or between hops."""
-        reply = position(stream, state)
-        if state.offset == 0:
-            return reply | dict.fromkeys(answer_fields(model))
-        if state.last.answer:
-            return reply | answer(model, np.frombuffer(state.last.answer, np.float32))
+        if state.last.answer or not len(state.history):
+            return state.last.answer
         window = state.history.steps()
         [values] = await classify(self._scheduler, model, [window], lambda _: "history")
-        return reply | answer(model, values.reshape(-1, len(model.classes))[-1])
+        return values.ravel()[-len(model.classes) :].tobytes()
 
 
-def _terms(state: StreamState) -> Reply:
-    expires_at = datetime.fromtimestamp(state.expires_at, UTC)
-    return {"window": state.history.window, "hop": state.hop, "expires_at": expires_at}
+def _status(stream: str, model: Model, state: StreamState, values: bytes) -> Reply:
+    return standing(stream, model, state, values) | events_so_far(state) | terms(state)

@@ -24,10 +24,15 @@ class Shelf:
         self._states[key] = state
         self.bytes += state.size
 
-    def apply(self, commit: Commit) -> None:
+    def swap(self, key: StreamKey, state: StreamState) -> None:
+        """In its old state's place in the order."""
+        self.bytes += state.size - self._states[key].size
+        self._states[key] = state
+
+    def apply(self, commit: Commit, growth: int) -> None:
         if self._states.get(commit.key) is commit.state:
             self._states.move_to_end(commit.key)
-            self.bytes += commit.growth
+            self.bytes += growth
         commit.apply()
 
     def pop(self, key: StreamKey) -> StreamState | None:
@@ -38,10 +43,10 @@ class Shelf:
     def pop_oldest(self) -> None:
         self.pop(next(iter(self._states)))
 
-    def sweep(self, now: float) -> int:
-        """Remove some that have expired, and say how many."""
+    def sweep(self, now: float) -> list[StreamKey]:
+        """Remove some that have expired, and say which."""
         oldest = islice(self._states.items(), SWEEP_SIZE)
-        expired = list(takewhile(lambda entry: entry[1].expires_at <= now, oldest))
-        for key, _ in expired:
+        expired = [key for key, _ in takewhile(lambda entry: entry[1].expires_at <= now, oldest)]
+        for key in expired:
             self.pop(key)
-        return len(expired)
+        return expired

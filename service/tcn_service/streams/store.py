@@ -35,6 +35,12 @@ class Sweep(NamedTuple):
     is_complete: bool
 
 
+class Page(NamedTuple):
+    streams: list[tuple[str, StreamState]]  # by id; a state here may lack its steps
+    next: str | None  # the id to go on after, if there may be more
+    renewed: float  # the expiry of a stream that takes a step now
+
+
 class StreamStore(Protocol):
     """A store owns expiry: an expired stream is the same as one that never was.
 
@@ -46,6 +52,11 @@ class StreamStore(Protocol):
     ) -> StreamState:
         """Store `state` unless the key is live, and return the state that is live now."""
 
+    async def replace(
+        self, key: StreamKey, old: StreamState, new: StreamState, model_file: bytes
+    ) -> bool:
+        """Store `new` if the stream is still `old`. Only new steps renew the expiry."""
+
     def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
         """What this process last saw, at no cost. Another may have moved on since."""
 
@@ -56,6 +67,9 @@ class StreamStore(Protocol):
 
         False is for a stream that is no longer where the commit found it.
         """
+
+    async def page(self, name: str, prefix: str, after: str, most: int) -> Page:
+        """Look at the next few of one owner's streams, in the order of their ids."""
 
     async def delete(self, key: StreamKey) -> StreamState | None: ...
 

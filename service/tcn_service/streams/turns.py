@@ -1,68 +1,74 @@
 """Keeps the requests for one stream in arrival order."""
 
 import asyncio
-from collections.abc import Collection, Hashable
+from collections import deque
+from collections.abc import AsyncIterator, Collection, Hashable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from tcn_service.limits import MOST_WAITING_TURNS
 from tcn_service.problems import Overloaded
 
 
-class Turns:
-    """`async with turns.take(keys)` waits for every earlier taker of any of those keys.
+@dataclass(slots=True)
+class _Waiter:
+    keys: Collection[Hashable]
+    missing: int  # of those keys
+    has_all: asyncio.Future[None]
 
-    A taker joins all its queues at once and waits only for earlier ones, so none can deadlock.
+
+class Turns:
+    """A taker gets its keys once every earlier taker of any of them has given them back.
+
+    It joins all its queues at once and waits only for earlier takers, so none can deadlock.
     """
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, asyncio.Future[None]] = {}
-        self._waiting: dict[Hashable, int] = {}
+        self._taken: set[Hashable] = set()
+        self._queues: dict[Hashable, deque[_Waiter]] = {}
 
-    def take(self, keys: Collection[Hashable]) -> "_Turn":
-        return _Turn(self._last, self._waiting, keys)
+    @asynccontextmanager
+    async def take(self, keys: Collection[Hashable]) -> AsyncIterator[None]:
+        if not self.take_if_free(keys):
+            await self.wait_for(keys)
+        try:
+            yield
+        finally:
+            self.give_back(keys)
 
+    def take_if_free(self, keys: Collection[Hashable]) -> bool:
+        if is_free := self._taken.isdisjoint(keys):
+            self._taken.update(keys)
+        return is_free
 
-class _Turn:
-    def __init__(
-        self,
-        last: dict[Hashable, asyncio.Future[None]],
-        waiting: dict[Hashable, int],
-        keys: Collection[Hashable],
-    ) -> None:
-        self._last, self._waiting, self._keys = last, waiting, keys
-        self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    async def __aenter__(self) -> None:
-        earlier = {key: self._last[key] for key in self._keys if key in self._last}
-        if earlier and max(self._waiting.get(key, 0) for key in earlier) >= MOST_WAITING_TURNS:
+    async def wait_for(self, keys: Collection[Hashable]) -> None:
+        """Take keys of which some are not free."""
+        busy = self._taken.intersection(keys)
+        if any(len(self._queues.get(key, ())) >= MOST_WAITING_TURNS for key in busy):
             raise Overloaded(
                 f"{MOST_WAITING_TURNS} requests are waiting for one stream already; "
                 "wait for their replies, or send larger chunks"
             )
-        self._last.update(dict.fromkeys(self._keys, self._over))
-        if earlier:
-            await self._wait_for(earlier)
-
-    async def _wait_for(self, earlier: dict[Hashable, asyncio.Future[None]]) -> None:
-        self._count(earlier, 1)
+        waiter = _Waiter(keys, len(busy), asyncio.get_running_loop().create_future())
+        self._taken.update(keys)
+        for key in busy:
+            self._queues.setdefault(key, deque()).append(waiter)
         try:
-            await asyncio.wait({*earlier.values()})
-        except asyncio.CancelledError:
-            # Those behind must still wait for those in front.
-            asyncio.gather(*earlier.values()).add_done_callback(self._end)
+            await asyncio.shield(waiter.has_all)
+        except asyncio.CancelledError:  # those behind must still wait for those in front
+            waiter.has_all.add_done_callback(lambda _: self.give_back(keys))
             raise
-        finally:
-            self._count(earlier, -1)
 
-    def _count(self, keys: Collection[Hashable], change: int) -> None:
-        for key in keys:
-            if count := self._waiting.pop(key, 0) + change:
-                self._waiting[key] = count
+    def give_back(self, keys: Collection[Hashable]) -> None:
+        self._taken.difference_update(keys)
+        for key in filter(self._queues.__contains__, keys) if self._queues else ():
+            self._pass_on(key)
 
-    async def __aexit__(self, *_: object) -> None:
-        self._end()
-
-    def _end(self, *_: object) -> None:
-        self._over.set_result(None)
-        for key in self._keys:
-            if self._last.get(key) is self._over:
-                del self._last[key]
+    def _pass_on(self, key: Hashable) -> None:
+        waiter = self._queues[key].popleft()
+        if not self._queues[key]:
+            del self._queues[key]
+        self._taken.add(key)
+        waiter.missing -= 1
+        if not waiter.missing:
+            waiter.has_all.set_result(None)

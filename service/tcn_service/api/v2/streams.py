@@ -9,10 +9,9 @@ from tcn_service.api.v2.schemas import RequestParameters
 from tcn_service.limits import MOST_TRACE_POINTS, require_at_most
 from tcn_service.problems import NotFound, Problem
 from tcn_service.replies import Reply
-from tcn_service.streams.appends import Chunk
+from tcn_service.streams.chunks import Chunk
 from tcn_service.streams.opening import Opening
 from tcn_service.streams.service import Streams
-from tcn_service.tally import count_append
 
 
 async def append(
@@ -42,7 +41,6 @@ async def append(
             f"sequence {stream!r} is not open: it has expired, has ended or never began; "
             "begin it with sequence_start"
         ) from None
-    count_append(name, reply)
     by_class = (reply["trace"] if per_step else reply)["probabilities"]
     values = np.array(list(by_class.values()), np.float32).T
     position = {"start": reply["start"], "offset": reply["offset"]}

@@ -1,8 +1,10 @@
 -- Every change to the store. A script runs alone and is logged whole, so each is atomic.
 --
---   tcn:stream:ID   hash: terms, position, answer, trace, model, size, expiry
---   tcn:steps:ID    the mark "s", then a ring in which step t lies at place t % window
+--   tcn:stream:ID   hash: terms, position, answer, trace, notes, recent, model, size, expiry
+--   tcn:steps:ID    the mark "s", then a ring in which step t lies at place (t - origin) % window
 --   tcn:streams     ids, each scored by a time before which its stream can't expire
+--   tcn:ids         the ids that have no owner, all scored 0 so that they sort by name
+--   tcn:owned-ids   the same for those that have one
 --   tcn:bytes       the sum of the streams' sizes
 --   tcn:model:ID    a model file
 --   tcn:models      their ids, each scored by the last expiry of any stream on it
@@ -28,27 +30,30 @@ local function size_of(id)
   return tonumber(redis.call('HGET', 'tcn:stream:' .. id, 'size') or 0)
 end
 
+local function index_of(id)
+  return id:find('/', 1, true) and 'tcn:owned-ids' or 'tcn:ids'
+end
+
 local function remove(id)
   redis.call('DECRBY', 'tcn:bytes', size_of(id))
   redis.call('UNLINK', 'tcn:stream:' .. id, 'tcn:steps:' .. id)
   redis.call('ZREM', 'tcn:streams', id)
+  redis.call('ZREM', index_of(id), id)
 end
 
 -- A live stream's record; or just DONE, if the caller knows its position already.
 local function read(id, known)
-  local expiry, position, terms, answer, trace = unpack(
-    redis.call('HMGET', 'tcn:stream:' .. id, 'expiry', 'position', 'terms', 'answer', 'trace'))
+  local expiry, position, terms, answer, notes, trace, recent = unpack(redis.call('HMGET',
+    'tcn:stream:' .. id, 'expiry', 'position', 'terms', 'answer', 'notes', 'trace', 'recent'))
   if not expiry or tonumber(expiry) <= now then return MISSING end
   if position == known then return DONE end
   local ring = redis.call('GET', 'tcn:steps:' .. id)
   -- Writing to a ring that was evicted pads it with zeros, which must not pass for steps.
   if not ring or ring:sub(1, 1) ~= 's' then return MISSING end
-  return {expiry, terms, position, answer, trace, ring}
+  return {expiry, terms, position, answer, notes or '', trace, recent or '', ring}
 end
 
-local function create(id, replace, terms, position, answer, trace, ring, size, model, file)
-  local live = replace == '0' and read(id) or MISSING
-  if live ~= MISSING then return live end
+local function put(id, expiry, terms, position, answer, notes, trace, recent, ring, size, model, file)
   local is_new = not redis.call('ZSCORE', 'tcn:streams', id)
   if is_new and redis.call('ZCARD', 'tcn:streams') >= most_streams then return TOO_MANY_STREAMS end
   if not fits(size - size_of(id)) then return TOO_MANY_BYTES end
@@ -58,15 +63,30 @@ local function create(id, replace, terms, position, answer, trace, ring, size, m
   end
   remove(id)
   redis.call('HSET', 'tcn:stream:' .. id, 'terms', terms, 'position', position, 'answer', answer,
-    'trace', trace, 'model', model, 'size', size, 'expiry', renewed)
+    'notes', notes, 'trace', trace, 'recent', recent, 'model', model, 'size', size, 'expiry', expiry)
   redis.call('SET', 'tcn:steps:' .. id, ring)
-  redis.call('ZADD', 'tcn:streams', renewed, id)
+  redis.call('ZADD', 'tcn:streams', expiry, id)
+  redis.call('ZADD', index_of(id), 0, id)
   redis.call('INCRBY', 'tcn:bytes', size)
   models_in_use[model] = true
   return DONE
 end
 
-local function append(id, expected, position, answer, trace, growth, place, steps, wrapped)
+local function create(id, replace, ...)
+  local live = replace == '0' and read(id) or MISSING
+  if live ~= MISSING then return live end
+  return put(id, renewed, ...)
+end
+
+local function replace(id, expected, renews, ...)
+  local held = redis.call('HMGET', 'tcn:stream:' .. id, 'position', 'expiry')
+  if held[1] ~= expected or tonumber(held[2]) <= now then return MISSING end
+  return put(id, renews == '1' and renewed or held[2], ...)
+end
+
+-- An empty `recent` leaves that field as it is.
+local function append(id, expected, position, answer, notes, trace, recent, growth, place, steps,
+    wrapped)
   local stream = 'tcn:stream:' .. id
   local held = redis.call('HMGET', stream, 'position', 'expiry', 'model')
   if held[1] ~= expected or tonumber(held[2]) <= now then return MISSING end
@@ -77,10 +97,30 @@ local function append(id, expected, position, answer, trace, growth, place, step
   end
   redis.call('SETRANGE', 'tcn:steps:' .. id, place, steps)
   if wrapped ~= '' then redis.call('SETRANGE', 'tcn:steps:' .. id, 1, wrapped) end
-  redis.call('HSET', stream, 'position', position, 'answer', answer, 'trace', trace,
-    'expiry', renewed)
+  redis.call('HSET', stream, 'position', position, 'answer', answer, 'notes', notes,
+    'trace', trace, 'expiry', renewed)
+  if recent ~= '' then redis.call('HSET', stream, 'recent', recent) end
   models_in_use[held[3]] = true
   return DONE
+end
+
+-- The live streams among the next ids, and the last id looked at, unless no more follow it.
+local function page(prefix, after, most, most_content)
+  local index, records, content = index_of(prefix), {}, 0
+  local ids = redis.call('ZRANGE', index, '(' .. prefix .. after, '(' .. prefix .. '\255',
+    'BYLEX', 'LIMIT', 0, most + 1)
+  for at, id in ipairs(ids) do
+    if at > tonumber(most) or content > tonumber(most_content) then return {records, ids[at - 1]} end
+    local expiry, terms, position, answer, notes = unpack(
+      redis.call('HMGET', 'tcn:stream:' .. id, 'expiry', 'terms', 'position', 'answer', 'notes'))
+    if not expiry then
+      redis.call('ZREM', index, id)
+    elseif tonumber(expiry) > now then
+      records[#records + 1] = {id, expiry, terms, position, answer, notes or ''}
+      content = content + #answer + #(notes or '')
+    end
+  end
+  return {records, ''}
 end
 
 local function delete(id)
@@ -93,8 +133,15 @@ local function model_file(model)
   return redis.call('GET', 'tcn:model:' .. model) or MISSING
 end
 
+-- Replicas that know only format 1 keep no index of ids, so sweeps go round and fill it in.
+local function index_some(cursor, most)
+  local following, scored = unpack(redis.call('ZSCAN', 'tcn:streams', cursor, 'COUNT', most))
+  for at = 1, #scored, 2 do redis.call('ZADD', index_of(scored[at]), 0, scored[at]) end
+  return following
+end
+
 -- Appends leave `tcn:streams` alone, to save time, so a stream that is due may have been renewed.
-local function sweep(most)
+local function sweep(most, cursor)
   local due = redis.call('ZRANGE', 'tcn:streams', '-inf', now, 'BYSCORE', 'LIMIT', 0, most)
   local expired = 0
   for _, id in ipairs(due) do
@@ -111,8 +158,8 @@ local function sweep(most)
     redis.call('ZREM', 'tcn:models', model)
   end
   local open = redis.call('ZCARD', 'tcn:streams')
-  if open == 0 then redis.call('DEL', 'tcn:bytes') end
-  return {expired, open, #due}
+  if open == 0 then redis.call('UNLINK', 'tcn:bytes', 'tcn:ids', 'tcn:owned-ids') end
+  return {expired, open, #due, index_some(cursor, most)}
 end
 
 local function for_each_item(operation, width)

@@ -11,11 +11,13 @@ from typing import Any
 
 from tcn_service.problems import TooManyStreams
 from tcn_service.streams.shared import layout
-from tcn_service.streams.shared.layout import Outcome, identifier
-from tcn_service.streams.shared.link import Link
+from tcn_service.streams.shared.layout import Arguments, Outcome, identifier
+from tcn_service.streams.shared.link import Link, Operation
 from tcn_service.streams.shelf import Shelf
 from tcn_service.streams.state import Commit, StreamKey, StreamState
-from tcn_service.streams.store import SWEEP_SIZE, StoreLimits, Sweep
+from tcn_service.streams.store import SWEEP_SIZE, Page, StoreLimits, Sweep
+
+_MOST_PAGE_BYTES = 2**22
 
 
 class SharedStore:
@@ -23,37 +25,34 @@ class SharedStore:
         self._limits = limits
         self._copies = Shelf()
         self._link = link = Link(url, limits)
-        self._create = link.operation("create", 10)
-        self._append = link.operation("append", 9)
+        self._create = link.operation("create", 12)
+        self._replace = link.operation("replace", 13)
+        self._append = link.operation("append", 11)
         self._read = link.operation("read", 2, "no-writes")
         self._model_file = link.operation("model_file", 1, "no-writes")
         self._delete = link.operation("delete", 1, "allow-oom")
-        self._sweep = link.operation("sweep", 1, "allow-oom")
+        self._page = link.operation("page", 4, "allow-oom")
+        self._sweep = link.operation("sweep", 2, "allow-oom")
+        self._sweep_cursor = b"0"
         self._uploading = asyncio.Lock()
 
     async def create(
         self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
     ) -> StreamState:
-        model = identifier(key[0], state.version)
-        item = identifier(*key), b"%d" % replace, *layout.write_state(state), model
-        renewed, [outcome] = await self._create([(*item, b"")])
-        if outcome == Outcome.NEEDS_MODEL:
-            # Many streams may open at once on a new version; one of them sends its file.
-            if self._uploading.locked():
-                async with self._uploading:
-                    pass
-                return await self.create(key, state, model_file, replace)
-            async with self._uploading:
-                renewed, [outcome] = await self._create([(*item, model_file)])
-        match outcome:
-            case Outcome.TOO_MANY_STREAMS:
-                raise self._limits.too_many_streams()
-            case Outcome.TOO_MANY_BYTES:
-                raise self._limits.too_many_bytes(state.size)
-            case Outcome.DONE:
-                state.expires_at = layout.seconds(renewed)
-                return self._keep(key, state)
-        return self._keep(key, layout.read_state(outcome))
+        outcome = await self._put(self._create, (b"%d" % replace,), key, state, model_file)
+        return state if outcome == Outcome.DONE else self._keep(key, layout.read_state(*outcome))
+
+    async def replace(
+        self, key: StreamKey, old: StreamState, new: StreamState, model_file: bytes
+    ) -> bool:
+        renews = new.offset > old.offset
+        condition = layout.position(old), b"%d" % renews
+        if await self._put(self._replace, condition, key, new, model_file) != Outcome.DONE:
+            self._copies.pop(key)
+            return False
+        if not renews:
+            new.expires_at = old.expires_at
+        return True
 
     def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
         return list(map(self._copies.get, keys))
@@ -72,7 +71,7 @@ class SharedStore:
         results: list[bool | TooManyStreams] = []
         for commit, outcome in zip(commits, outcomes, strict=True):
             if outcome == done:
-                self._copies.apply(commit)
+                self._copies.apply(commit, commit.growth)
                 commit.state.expires_at = expires_at
                 results.append(True)
             elif outcome == Outcome.TOO_MANY_BYTES:
@@ -82,21 +81,59 @@ class SharedStore:
                 results.append(False)
         return results
 
+    async def page(self, name: str, prefix: str, after: str, most: int) -> Page:
+        start = identifier(name, prefix)
+        item = start, after.encode(), b"%d" % most, b"%d" % _MOST_PAGE_BYTES
+        renewed, [(records, last)] = await self._page([item])
+        streams = [(id_[len(start) :].decode(), layout.read_state(*rest)) for id_, *rest in records]
+        return Page(streams, last[len(start) :].decode() or None, layout.seconds(renewed))
+
     async def delete(self, key: StreamKey) -> StreamState | None:
         self._copies.pop(key)
         record = await self._delete.one(identifier(*key))
-        return layout.read_state(record) if record else None
+        return layout.read_state(*record) if record else None
 
     async def model_file(self, name: str, version: str) -> bytes | None:
         return await self._model_file.one(identifier(name, version)) or None
 
     async def sweep(self) -> Sweep:
-        dropped = self._copies.sweep(time.time())
-        expired, open_streams, examined = await self._sweep.one(b"%d" % SWEEP_SIZE)
+        dropped = len(self._copies.sweep(time.time()))
+        swept = await self._sweep.one(b"%d" % SWEEP_SIZE, self._sweep_cursor)
+        expired, open_streams, examined, self._sweep_cursor = swept
         return Sweep(expired, open_streams, max(dropped, examined) < SWEEP_SIZE)
 
     async def aclose(self) -> None:
         await self._link.client.aclose()
+
+    async def _put(
+        self,
+        operation: Operation,
+        condition: Arguments,
+        key: StreamKey,
+        state: StreamState,
+        model_file: bytes,
+    ) -> Any:
+        """Write a whole state, and give the operation's outcome unless a limit refused it."""
+        model = identifier(key[0], state.version)
+        item = identifier(*key), *condition, *layout.write_state(state), model
+        renewed, [outcome] = await operation([(*item, b"")])
+        if outcome == Outcome.NEEDS_MODEL:
+            # Many streams may open at once on a new version; one of them sends its file.
+            if self._uploading.locked():
+                async with self._uploading:
+                    pass
+                return await self._put(operation, condition, key, state, model_file)
+            async with self._uploading:
+                renewed, [outcome] = await operation([(*item, model_file)])
+        match outcome:
+            case Outcome.TOO_MANY_STREAMS:
+                raise self._limits.too_many_streams()
+            case Outcome.TOO_MANY_BYTES:
+                raise self._limits.too_many_bytes(state.size)
+            case Outcome.DONE:
+                state.expires_at = layout.seconds(renewed)
+                self._keep(key, state)
+        return outcome
 
     def _refresh(self, key: StreamKey, copy: StreamState | None, record: Any) -> StreamState | None:
         if record == Outcome.MISSING:
@@ -104,7 +141,7 @@ class SharedStore:
             return None
         if record == Outcome.DONE:  # it is where the copy says, so the copy's cache holds
             return copy
-        return self._keep(key, layout.read_state(record))
+        return self._keep(key, layout.read_state(*record))
 
     def _keep(self, key: StreamKey, state: StreamState) -> StreamState:
         """Streams that were closed elsewhere leave copies here, so those need a bound too."""
