@@ -110,7 +110,7 @@ def _load(path: Path, settings: Settings) -> tuple["Service", str]:
 
 def _announce(url: str, path: Path, settings: Settings, example: object, summary: str) -> None:
     messages.print(summary)
-    messages.print(f"Serving on {url}, with the API's documentation at {url}/docs")
+    messages.print(f"Serving on {url}, a playground, with the API's documentation at {url}/docs")
     if example:
         route = f"{url}/v1/models/{quote(path.stem)}/predict"
         body = json.dumps(example, separators=(",", ":"))

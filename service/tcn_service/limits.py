@@ -8,6 +8,7 @@ MOST_CHUNKS = 20_000
 MOST_JSON_LISTS = 4_000_000  # and objects; nearly all of them are steps
 MOST_JSON_DEPTH = 1024  # the parsers' own limit
 MOST_PROBABILITIES = 5_000_000  # in a reply
+MOST_VALUES_READ = 5_000_000  # from a file, to be sent back
 MOST_TRACE_POINTS = 10_000  # from a chunk
 MOST_RECOMPUTED_STEPS = 2_000_000  # a full pooled window is run again for each trace point
 MOST_BATCH_EVENTS = 100_000  # in a reply

@@ -40,7 +40,7 @@ def test_the_docs_page_predicts_in_a_browser_with_no_network(server):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.route("**/*", only_our_server)
-        page.goto(server.url)
+        page.goto(f"{server.url}/docs")
         page.get_by_text("/v1/models/{name}/predict").click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_role("button", name="Execute").click()

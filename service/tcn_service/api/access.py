@@ -16,6 +16,8 @@ Headers = dict[bytes, bytes]
 HEALTH_PATHS = frozenset(["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"])
 PAGES = frozenset(["/", "/docs", "/openapi.json"])
 STATIC_FILES = "/static-offline-docs"
+PLAYGROUND_FILES = "/playground"
+_OPEN_FOLDERS = f"{STATIC_FILES}/", f"{PLAYGROUND_FILES}/"
 NOBODY = ""
 _KEY_SUBPROTOCOL = "key."  # a browser can set no other header on a WebSocket
 
@@ -38,7 +40,7 @@ class Access:
         key = _presented_key(scope, headers)
         if owner := self._keys.owner_of(key):
             return owner
-        if path in HEALTH_PATHS or path in PAGES or path.startswith(f"{STATIC_FILES}/"):
+        if path in HEALTH_PATHS or path in PAGES or path.startswith(_OPEN_FOLDERS):
             return NOBODY
         raise Unauthorized(
             "expected one of this server's API keys, as `Authorization: Bearer KEY`, "

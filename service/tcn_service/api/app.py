@@ -6,12 +6,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from tcn_service.api import fleet, predict, sockets, status, streams
+from tcn_service.api import fleet, playground, predict, reading, sockets, status, streams
 from tcn_service.api.access import STATIC_FILES
 from tcn_service.api.docs_page import docs_page
 from tcn_service.api.errors import handle_errors
@@ -53,10 +52,10 @@ def create_app(service: Service, vitals: Vitals) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # First, and not through `include_router`: routes are tried in order, and nesting costs time.
-    direct = [predict.router, streams.direct, infer.router, fleet.direct]
+    direct = [predict.router, streams.direct, infer.router, fleet.direct, reading.router]
     routers = [*direct, streams.ordinary, fleet.ordinary, status.router, metadata.router]
     pages = [
-        Route("/", lambda _: RedirectResponse("docs")),
+        *playground.routes,
         Route("/docs", docs_page),
         Route("/openapi.json", description),
     ]

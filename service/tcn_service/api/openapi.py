@@ -82,7 +82,7 @@ def _describe_bodies(operation: dict[str, Any], bodies: dict[str, dict[str, Any]
     content["application/json"]["examples"] = {
         name: {"value": body[kind]} for name, body in bodies.items()
     }
-    if kind == "predict":
+    if kind in ("predict", "read_sequences"):
         content |= dict.fromkeys(DATA_FILE_TYPES, _FILE)
     elif kind == "infer":
         reply = operation["responses"]["200"]
@@ -100,6 +100,7 @@ def example_bodies(model: Model) -> dict[str, dict[str, Any]]:
     tensor = {"name": "sequences", "shape": [1, *np.shape(steps)], "datatype": datatype}
     return {
         "predict": {"sequences": [steps]},
+        "read_sequences": {"sequences": [steps]},
         "open_stream": {"window": model.spec.window},
         "open_many": {"streams": [{"stream": EXAMPLE_STREAM}]},
         "append": {"steps": steps},

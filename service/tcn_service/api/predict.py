@@ -3,28 +3,27 @@
 from collections import defaultdict
 
 from fastapi import Request, Response
-from numpy.lib.format import MAGIC_PREFIX
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
 from tcn_service.api.input_checks import check_input
+from tcn_service.api.reading import read_batch
 from tcn_service.api.routing import (
     DataFile,
     DataFileRoute,
     ModelName,
-    body_size,
     by_size,
     json_response,
     make_router,
     service_of,
 )
 from tcn_service.api.schemas import PredictOptions, PredictReply, PredictRequest
-from tcn_service.api.visit import make_room, visit_of
-from tcn_service.limits import MOST_EXPLAINED, MOST_SEQUENCES, require_at_most
+from tcn_service.api.visit import make_room
+from tcn_service.limits import MOST_EXPLAINED, require_at_most
 from tcn_service.predictor import classify, explain, find_events, require_searchable
 from tcn_service.replies import Reply, answer, answer_by_step
 from tcn_service.tally import count_batch, count_events
-from tcn_service.uploads import Batch, Unpacker, is_packed, read_file
+from tcn_service.uploads import Batch
 
 router = make_router("Batches", DataFileRoute)
 
@@ -40,19 +39,11 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     """
     service = service_of(request)
     model = service.registry.get(name)
-    if isinstance(body, DataFile):
-        options = body.options
-        batch = await _read_file(request, model, body.content)
-        visit_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
-    else:
-        options = body
-        batch = Batch(
-            await by_size(body_size(request), model.reader.read_sequences, body.sequences)
-        )
+    options = body.options if isinstance(body, DataFile) else body
+    batch = await read_batch(request, model, body)
 
     scheduler, sequences, is_abandoned = service.scheduler, batch.sequences, request.is_disconnected
     count, steps = len(sequences), sum(map(len, sequences))
-    require_at_most(MOST_SEQUENCES, count, "sequences")
     rows = steps if model.spec.readout == "per_step" else count
     if search := model.choose_event_search(options):
         require_searchable(search, sequences)
@@ -77,16 +68,6 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
         extras[index]["warnings"] = warnings
     count_batch(name, model, answers, options.min_confidence)
     return await by_size(size, _respond, name, model, batch, answers, extras, options)
-
-
-async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
-    if is_packed(content):
-        unpacker: Unpacker = request.scope["state"]["unpacker"]
-        return await unpacker.read(model.spec, content)
-    most_bytes = service_of(request).settings.max_body_bytes
-    # Only an array's size tells how long it will take.
-    size = len(content) if content.startswith(MAGIC_PREFIX) else most_bytes
-    return await by_size(size, read_file, model.spec, content, most_bytes)
 
 
 def _respond(

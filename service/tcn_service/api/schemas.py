@@ -47,11 +47,13 @@ class PredictOptions(Body, Options):
     top_k: Count | None = Field(None, description="Keep only the highest `probabilities`.")
 
 
-class _Sequences(BaseModel):
+class Sequences(BaseModel):
+    model_config = Body.model_config  # as a Body, its field would follow the options
+
     sequences: SkipValidation[list[Steps]] = Field(description="They may differ in length.")
 
 
-class PredictRequest(PredictOptions, _Sequences):
+class PredictRequest(PredictOptions, Sequences):
     pass
 
 

@@ -140,7 +140,7 @@ def test_a_browser_uses_its_key_on_the_docs_page_and_on_a_socket(keyed):
         client.put(f"{STREAMS}/page")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=system_program("chromium")).new_page()
-        page.goto(keyed.url)
+        page.goto(f"{keyed.url}/docs")
         page.get_by_role("button", name="Authorize", exact=True).click()
         page.locator(".auth-container input").fill(BOB)
         with page.expect_response("**/openapi.json"):
