@@ -57,7 +57,7 @@ def test_the_examples_run(demo, folder, page):
     for language, code in examples_on(page):
         program = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
         code = code.replace("127.0.0.1:8000", demo.url.removeprefix("http://"))
-        assert '"detail"' not in run(*program, "-c", code, cwd=folder, env=environment).stdout
+        assert '"about:blank"' not in run(*program, "-c", code, cwd=folder, env=environment).stdout
 
 
 def test_links_between_pages_lead_somewhere():

@@ -303,3 +303,9 @@ def test_the_command_withholds_labels_and_tells_of_warnings(command):
     assert "channel 'y' was 99 at step 9" in done.stderr
     assert faults(rows_of(command("last", as_csv(FAULTY), "--warnings"))) == FAULTS
     assert "choose one" in command("last", as_csv(STEPS), "--events", "--explain", run=refusal)
+
+
+def test_an_evaluation_tells_of_warnings(folder, tmp_path):
+    (tmp_path / "data.csv").write_text("x,y,label\n0,1,calm\n1,99,=alarm\n")
+    done = tcn("evaluate", folder / "steps.onnx", tmp_path / "data.csv")
+    assert "channel 'y' was 99 at step 1" in done.stderr

@@ -9,6 +9,7 @@ from typer import BadParameter, Option
 from tcn_model import evaluation
 from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.event_options import with_event_options
+from tcn_model.cli.input_warnings import tell_warnings
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
 from tcn_model.cli.stream_results import tell_events, tell_stream
 from tcn_model.cli.terminal import messages, print_json, results
@@ -68,6 +69,7 @@ def evaluate(
         _tell(scores)
     else:
         tell_stream(scores)
+    tell_warnings(model, dataset)
 
 
 def _tell(scores: Scores) -> None:

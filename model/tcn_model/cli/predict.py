@@ -10,6 +10,7 @@ from typer import BadParameter, Option
 from tcn_model.arrays import Floats
 from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.event_options import with_event_options
+from tcn_model.cli.input_warnings import find_warnings, tell_warnings
 from tcn_model.cli.options import DataPaths, ModelPath, Provider
 from tcn_model.cli.sheet import (
     EVENT_COLUMNS,
@@ -19,12 +20,10 @@ from tcn_model.cli.sheet import (
     event_cells,
     write_rows,
 )
-from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.evaluation import classify, classify_in_pieces
 from tcn_model.runtime.answers import label_by_row, labels_by_row
-from tcn_model.runtime.checks import InputWarning
 from tcn_model.runtime.event_search import EventSearch
 from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.explanation import Focus
@@ -32,8 +31,6 @@ from tcn_model.runtime.model import Model, load
 from tcn_model.runtime.options import check_options
 
 _Rows = Iterator[list[object]]
-
-_MOST_WARNINGS_SHOWN = 5
 
 
 def _report(name: str, text: str) -> Any:
@@ -86,8 +83,6 @@ def predict(
     model = load(model_path, provider)
     search = model.choose_event_search(options)
     dataset = read_and_tell(files, replace(guide.for_model(model.spec), with_labels=False))
-    found = model.checks.of_sequences(dataset.as_input_of(model.spec), dataset.sample_rate)
-    warned = [(id_, own) for id_, own in zip(dataset.ids, found, strict=True) if own]
     if search:
         _write(["id", *EVENT_COLUMNS], _event_rows(model, dataset, search))
     elif options.focus:
@@ -95,13 +90,13 @@ def predict(
         columns = ["id", "label", "step", "start", "end", "evidence", *channels]
         _write(columns, _evidence_rows(model, dataset, options.focus))
     elif warnings:
-        _write(["id", "cause", "channel", "detail"], _warning_rows(warned))
+        _write(["id", "cause", "channel", "detail"], _warning_rows(model, dataset))
         return
     else:
         columns = ["id", "step"] if model.spec.readout == "per_step" else ["id"]
         columns += answer_columns(model.classes, multi_label=bool(model.thresholds))
         _write(columns, _answer_rows(model, dataset, min_confidence))
-    _tell_warnings(warned, len(found))
+    tell_warnings(model, dataset)
 
 
 def _write(columns: list[str], rows: _Rows) -> None:
@@ -152,17 +147,7 @@ def _evidence_rows(model: Model, dataset: Dataset, focus: Focus) -> _Rows:
             yield [as_text(id_), as_text(why.label), why.step, *stretch, *figures]
 
 
-def _warning_rows(warned: list[tuple[str, list[InputWarning]]]) -> _Rows:
-    for id_, warnings in warned:
+def _warning_rows(model: Model, dataset: Dataset) -> _Rows:
+    for id_, warnings in find_warnings(model, dataset):
         for warning in warnings:
             yield [as_text(id_), warning.cause, as_text(warning.channel or ""), warning.detail]
-
-
-def _tell_warnings(warned: list[tuple[str, list[InputWarning]]], count: int) -> None:
-    for id_, warnings in warned[:_MOST_WARNINGS_SHOWN]:
-        messages.print(f"Warning: sequence {id_!r}: {warnings[0].detail}")
-    if warned:
-        messages.print(
-            f"Input is unlike the training data in {len(warned):,} of {count:,} sequences, so "
-            "their answers may be wrong however confident; --warnings lists every cause."
-        )
