@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
+from tcn_model.runtime.bindings import BoundPlan
 from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import CPU, Provider
 from tcn_model.runtime.selfcheck import run_plain
@@ -180,12 +181,12 @@ def test_a_cached_step_runs_one_row_and_many_streams_share_a_run(case_named, nam
     for _ in range(200):
         model.push(streams, np.ones((50, 1, 3), np.float32))
 
-    rows, run = [], onnxruntime.InferenceSession.run
+    rows, run = [], BoundPlan.run
 
-    def counting(session, outputs, feed):
-        rows.extend(feed[name].size // 3 for name in ("steps", "sequences") if name in feed)
-        return run(session, outputs, feed)
+    def counting(plan, feed):
+        rows.append(len(feed["steps"]))
+        return run(plan, feed)
 
-    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counting)
+    monkeypatch.setattr(BoundPlan, "run", counting)
     model.push(streams, np.ones((50, 1, 3), np.float32))
     assert rows == [50]

@@ -1,110 +1,207 @@
-"""Plans for streams: gathered rows in, new rows out.
+"""Plans for streams. Each reads and updates the states in place, and has one output, `result`.
 
-A layer keeps `(kernel - 1) * dilation` past steps of its input in a ring, but a new step reads
-only `kernel - 1` of them. These plans take just the rows that are read, for many streams at once.
-Their first output is for the readout. The others hold the new rows of each bank of rings.
+A layer's ring holds `(kernel - 1) * dilation` past steps, but a new step reads only `kernel - 1`
+of them. These plans gather just those rows, for many streams at once.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
+import numpy as np
 import onnx
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from tcn_model.graph.layouts import Rows, Value, as_matrix
 from tcn_model.graph.lowering import Lowering
 from tcn_model.graph.model_file import ModelParts, input_type
-from tcn_model.graph.program import Convolution, Program
-from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
+from tcn_model.graph.program import Convolution
+from tcn_model.graph.stream_state import Bank, State, StreamLayout
+from tcn_model.graph.writer import DOUBLE, FLOAT, INT64, GraphWriter
+from tcn_model.spec import Reduction
 
 
-@dataclass(frozen=True)
-class Ring:
-    """The past of one layer's input."""
+def write_step_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
+    """One new step for each stream, from `steps`, `slots` and `offsets`, to its answer.
 
-    layer: Convolution
-    name: str  # the plans' input for its past rows
-
-    @property
-    def taps_name(self) -> str:
-        """The chunk plan's input that lists, for each new row, the rows that it reads."""
-        return f"taps_{self.layer.kernel}_{self.layer.dilation}"
-
-
-def banks_of_rings(program: Program) -> list[list[Ring]]:
-    """The rings, grouped by width and kernel, so that a group can move as one array."""
-    banks: dict[tuple[int, int], list[Ring]] = defaultdict(list)
-    for index, layer in enumerate(program.convolutions):
-        if layer.reach:
-            banks[layer.sources[0].width, layer.kernel].append(Ring(layer, f"past_{index}"))
-    return list(banks.values())
-
-
-def write_step_plan(parts: ModelParts) -> onnx.ModelProto:
-    """One new step for each stream, a row a stream, with each ring's past rows side by side.
-
-    A lone step is nearly all overhead, so this plan includes the head, unless running reductions
-    stand in between.
+    A lone step is nearly all overhead, so this plan works out for itself where its rows lie.
     """
-    lowering = _OneStep(parts.program)
-    features = lowering.features()
-    if parts.spec.readout != "pooled":
-        [features] = lowering.writer.include(parts.head, features, "head")
-    return lowering.finish(features)
+    return _OneStep(parts, layout).finish()
 
 
-def write_chunk_plan(program: Program) -> onnx.ModelProto:
+def write_chunk_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
     """`n` new steps for each of `S` streams, as `n * S` rows, oldest step first.
 
     A layer with dilation `d` takes `(kernel - 1) * min(d, n)` past steps. With the new rows after
     those, each tap stands `min(d, n)` steps from the next, so one plan serves every chunk size.
+    A pooled model answers at each chunk's end, and any other at the `wanted` rows.
     """
-    lowering = _SeveralSteps(program)
-    return lowering.finish(lowering.features())
+    return _SeveralSteps(parts, layout).finish()
+
+
+def write_clearing_plan(layout: StreamLayout) -> onnx.ModelProto:
+    """Makes `slots` ready for new streams."""
+    writer = GraphWriter()
+    node = writer.node
+    slots = writer.input("slots", INT64, ["streams", 1, 1])
+    writer.output("result", node("Cast", slots, to=FLOAT))
+    for state in layout.states:
+        places = node("Add", node("Mul", slots, [state.rows]), np.arange(state.rows)[:, None])
+        shape = node("Concat", node("Shape", places, end=2), [state.width], axis=0)
+        writer.overwrite(_declare(writer, state), places, node("Expand", state.blank, shape))
+    return writer.finish()
+
+
+def taps_name(layer: Convolution) -> str:
+    """The chunk plan's input that lists, for each new row, the rows that it reads."""
+    return f"taps_{layer.kernel}_{layer.dilation}"
+
+
+def _declare(writer: GraphWriter, state: State) -> str:
+    element = np_dtype_to_tensor_dtype(state.blank.dtype)
+    return writer.input(state.name, element, [f"{state.name}_rows", state.width])
 
 
 class _StreamLowering(Lowering):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, parts: ModelParts, layout: StreamLayout) -> None:
         self.writer = GraphWriter()
-        super().__init__(program, Rows(self.writer))
-        self.banks = banks_of_rings(program)
-        self.rings = {ring.layer: ring for bank in self.banks for ring in bank}
-
-    def features(self) -> str:
+        super().__init__(parts.program, Rows(self.writer))
+        self.banks, self.pools, self._head = layout.banks, layout.pools, parts.head
+        self.past: dict[Convolution, str] = {}
         element, shape = input_type(self.program)
-        outputs = self.write(self.writer.input("steps", element, ["rows", *shape[2:]]))
-        return self.node("Concat", *outputs, axis=1) if len(outputs) > 1 else outputs[0]
+        self.steps = self.writer.input("steps", element, ["rows", *shape[2:]])
+        for state in layout.states:
+            _declare(self.writer, state)
 
-    def finish(self, result: str) -> onnx.ModelProto:
-        self.writer.output("result", result)
-        for index, rings in enumerate(self.banks):
-            rows = [self.values[ring.layer.sources[0]].name for ring in rings]
-            self.writer.output(f"new_{index}", self.node("Concat", *rows, axis=0))
+    def multiply(self, rows: str, layer: Convolution) -> Value:
+        """`rows` is [rows, kernel * source width], oldest tap first."""
+        return Value(self.node("Gemm", rows, as_matrix(layer.weight), layer.bias), layer.width)
+
+    def new_rows(self, bank: Bank) -> list[str]:
+        return [self.values[signal].name for signal in bank.rings]
+
+    def side_by_side(self, tensors: Sequence[str]) -> str:
+        return self.node("Concat", *tensors, axis=1) if len(tensors) > 1 else tensors[0]
+
+    def pooled(
+        self, reduce: Callable[[list[int], Reduction], str], slots: str, seen: str
+    ) -> list[str]:
+        """Fold reductions of the new steps into the totals. `slots` and `seen` are [streams, 1]."""
+        node, features = self.node, []
+        streams, counts = node("Squeeze", slots, [1]), node("Cast", seen, to=DOUBLE)
+        for reduction, outputs, state in self.pools:
+            total = reduce(outputs, reduction)
+            if state:
+                before = node("Gather", state.name, streams)
+                total = node("Add" if reduction == "mean" else "Max", before, total)
+                self.writer.overwrite(state.name, slots, total)
+            if reduction == "mean":
+                total = node("Cast", node("Div", total, counts), to=FLOAT)
+            features.append(total)
+        return features
+
+    def answer(self, features: Sequence[str]) -> onnx.ModelProto:
+        [answers] = self.writer.include(self._head, self.side_by_side(features), "head")
+        self.writer.output("result", answers)
         return self.writer.finish()
 
 
 class _OneStep(_StreamLowering):
+    def __init__(self, parts: ModelParts, layout: StreamLayout) -> None:
+        super().__init__(parts, layout)
+        self._slots = self.writer.input("slots", INT64, ["rows", 1, 1])
+        self._offsets = self.writer.input("offsets", INT64, ["rows", 1, 1])
+        self._places, self._lengths = layout.places(steps=1)
+
+    def finish(self) -> onnx.ModelProto:
+        node, count = self.node, len(self.banks)
+        places = self._locate() if count else []
+        for bank, reads in zip(self.banks, places[:count], strict=True):
+            rows = node("Flatten", node("Gather", bank.state.name, reads))
+            sizes = [(layer.kernel - 1) * bank.state.width for layer in bank.layers]
+            pieces = self.writer.split(rows, sizes, len(sizes), axis=1)
+            self.past.update(zip(bank.layers, pieces, strict=True))
+        self._outputs = features = self.write(self.steps)
+        for bank, writes in zip(self.banks, places[count:], strict=True):
+            rows = node(
+                "Reshape", self.side_by_side(self.new_rows(bank)), [0, -1, bank.state.width]
+            )
+            self.writer.overwrite(bank.state.name, writes, rows)
+        if self.pools:
+            seen = node("Add", node("Flatten", self._offsets), [1])
+            features = self.pooled(self._reduce, node("Flatten", self._slots), seen)
+        return self.answer(features)
+
     def convolve(self, layer: Convolution) -> Value:
         new, width = self.values[layer.sources[0]]
-        weight = as_matrix(layer.weight)
         if not layer.reach:
-            return Value(self.node("Gemm", new, weight, layer.bias), layer.width)
-        past = self.writer.input(self.rings[layer].name, FLOAT, ["rows", len(weight) - width])
-        from_past = self.node("Gemm", past, weight[:-width], layer.bias)
+            return self.multiply(new, layer)
+        if width < layer.width:  # then joining the inputs moves less than adding two products
+            return self.multiply(self.side_by_side([self.past[layer], new]), layer)
+        weight = as_matrix(layer.weight)
+        from_past = self.node("Gemm", self.past[layer], weight[:-width], layer.bias)
         return Value(self.node("Gemm", new, weight[-width:], from_past), layer.width)
+
+    def _locate(self) -> list[str]:
+        """Each bank's rows to read, then each one's rows to write, as [streams, rows, 1]."""
+        node = self.node
+        step, start, size, slot_rows = (column[:, None] for column in self._places)
+        in_ring = node("Mod", node("Add", self._offsets, step + size), size)
+        places = node("Add", node("Add", in_ring, start), node("Mul", self._slots, slot_rows))
+        sizes = [sum(lengths) for lengths in self._lengths]
+        return self.writer.split(places, sizes, len(sizes), axis=1)
+
+    def _reduce(self, outputs: list[int], reduction: Reduction) -> str:
+        step = self.side_by_side([self._outputs[index] for index in outputs])
+        return self.node("Cast", step, to=DOUBLE) if reduction == "mean" else step
 
 
 class _SeveralSteps(_StreamLowering):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        kernels = {ring.taps_name: layer.kernel for layer, ring in self.rings.items()}
+    """runtime/chunk_places.py makes its inputs."""
+
+    def finish(self) -> onnx.ModelProto:
+        node, writer = self.node, self.writer
+        kernels = {taps_name(layer): layer.kernel for bank in self.banks for layer in bank.layers}
         for name, kernel in kernels.items():
-            self.writer.input(name, INT64, ["rows", kernel])
+            writer.input(name, INT64, ["rows", kernel])
+        for bank in self.banks:
+            name, count = bank.state.name, len(bank.layers)
+            rows = node("Gather", name, writer.input(f"{name}_reads", INT64, [None]))
+            sizes = writer.input(f"{name}_sizes", INT64, [count])
+            self.past.update(zip(bank.layers, writer.split(rows, sizes, count, 0), strict=True))
+        self._outputs = self.write(self.steps)
+        for bank in self.banks:
+            name = bank.state.name
+            # None of the past rows is kept. They are here so that the reading must come first.
+            rows = node("Concat", *self.new_rows(bank), self.past[bank.layers[0]], axis=0)
+            kept = node("Gather", rows, writer.input(f"{name}_kept", INT64, [None]))
+            writer.overwrite(name, writer.input(f"{name}_writes", INT64, [None, 1]), kept)
+        if self.pools:
+            return self.answer(self.pooled(self._reduce, self._slots, self._by_stream("ends")))
+        wanted = writer.input("wanted", INT64, [None])
+        return self.answer([node("Gather", output, wanted) for output in self._outputs])
 
     def convolve(self, layer: Convolution) -> Value:
-        rows, width = self.values[layer.sources[0]]
+        rows = self.values[layer.sources[0]].name
         if layer.reach:
-            ring = self.rings[layer]
-            past = self.writer.input(ring.name, FLOAT, [None, width])
-            taps = self.node("Gather", self.node("Concat", past, rows, axis=0), ring.taps_name)
-            rows = self.node("Flatten", taps)  # [rows, kernel * width]
-        return Value(self.node("Gemm", rows, as_matrix(layer.weight), layer.bias), layer.width)
+            rows = self.node("Concat", self.past[layer], rows, axis=0)
+            rows = self.node("Flatten", self.node("Gather", rows, taps_name(layer)))
+        return self.multiply(rows, layer)
+
+    @cached_property
+    def _slots(self) -> str:
+        return self._by_stream("slots")
+
+    def _by_stream(self, name: str) -> str:
+        return self.writer.input(name, INT64, ["streams", 1])
+
+    def _reduce(self, outputs: list[int], reduction: Reduction) -> str:
+        node = self.node
+        steps = self.side_by_side([self._outputs[index] for index in outputs])
+        width = sum(self.program.outputs[index][0].width for index in outputs)
+        shape = node("Concat", [-1], node("Shape", self._slots, end=1), [width], axis=0)
+        steps = node("Reshape", steps, shape)  # [steps, streams, width]
+        if reduction == "mean":
+            return node("ReduceSum", node("Cast", steps, to=DOUBLE), [0], keepdims=0)
+        if reduction == "max":
+            return node("ReduceMax", steps, [0], keepdims=0)
+        return node("Gather", steps, np.int64(-1))

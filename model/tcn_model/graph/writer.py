@@ -20,6 +20,10 @@ INT64 = onnx.TensorProto.INT64
 Shape = Sequence[int | str | None]
 
 
+def updated(state: str) -> str:
+    return f"{state}_updated"
+
+
 class GraphWriter:
     """Collects nodes, and names their tensors. A tensor is referred to by its name."""
 
@@ -54,6 +58,24 @@ class GraphWriter:
         node.attribute.extend(copied)
         self._graph.node.append(node)
         return name
+
+    def split(self, tensor: str, sizes: str | list[int], count: int, axis: int) -> list[str]:
+        if count == 1:
+            return [tensor]
+        self.node("Split", tensor, sizes, axis=axis)
+        node = self._graph.node[-1]
+        node.output.extend(f"{node.name}_{index}" for index in range(1, count))
+        return list(node.output)
+
+    def overwrite(self, state: str, places: str, rows: str) -> None:
+        """Write rows into an input. A caller binds the output `updated(state)` to its memory.
+
+        ScatterND then works in place, so no other node may stand between it and that output.
+        """
+        name = updated(state)
+        self._graph.node.append(helper.make_node("ScatterND", [state, places, rows], [name], name))
+        self._graph.output.append(next(one for one in self._graph.input if one.name == state))
+        self._graph.output[-1].name = name
 
     def include(self, part: onnx.ModelProto, source: str, prefix: str) -> list[str]:
         """Copy in a graph that has one input, feed it `source`, and return its outputs."""

@@ -1,5 +1,6 @@
 """Runs the stream plans on slots that hold streams' activations."""
 
+from collections import deque
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache, partial
@@ -8,25 +9,32 @@ import numpy as np
 
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.graph.model_file import ModelParts
-from tcn_model.graph.stream_plans import Ring, banks_of_rings, write_chunk_plan, write_step_plan
-from tcn_model.runtime.pooling import RunningPool
+from tcn_model.graph.stream_plans import write_chunk_plan, write_clearing_plan, write_step_plan
+from tcn_model.graph.stream_state import StreamLayout
+from tcn_model.runtime.bindings import BoundPlan, LoneStep
+from tcn_model.runtime.chunk_places import ChunkPlaces
 from tcn_model.runtime.provider import Provider
-from tcn_model.runtime.rings import RingBank
 from tcn_model.runtime.tiles import stack
+
+_MOST_CLEARED_BYTES = 2**22  # in one run, which makes that much of blanks
 
 
 class Caches:
     def __init__(self, parts: ModelParts, provider: Provider, slots: int) -> None:
-        program = parts.program
-        self._step_plan = provider.open(write_step_plan(parts), few_shapes=True)
-        self._chunk_plan = provider.open(write_chunk_plan(program))
-        self._head = provider.open(parts.head)
-        self._head_input = parts.head.graph.input[0].name
-        self._rings = banks_of_rings(program)
-        self._pooled_program = program if parts.spec.readout == "pooled" else None
-        self._taps = lru_cache(32)(partial(_list_taps, self._rings))
+        self._layout = layout = StreamLayout(parts.program)
+        self._provider = provider
+        self._classes = len(parts.spec.classes)
+        self._sessions = (
+            provider.open(write_step_plan(parts, layout), few_shapes=True),
+            provider.open(write_chunk_plan(parts, layout)),
+            provider.open(write_clearing_plan(layout)),
+        )
+        self._cleared_at_once = 1 + _MOST_CLEARED_BYTES // layout.slot_bytes
+        # Not methods: a cycle through them would keep the states after the caches are dropped.
+        places = lru_cache(64)(partial(ChunkPlaces, layout))
+        self._places = places
+        self._by_shape = lru_cache(32)(lambda steps, streams: places(steps).by_shape(streams))
         self._allocate(slots)
-        self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
 
     def emptied(self, slots: int) -> "Caches":
         """The same plans, on new slots."""
@@ -34,25 +42,23 @@ class Caches:
         caches._allocate(slots)
         return caches
 
-    def clear(self, slot: int) -> None:
-        for bank in self._banks:
-            bank.clear(slot)
-        if self._pool:
-            self._pool.clear(slot)
+    def clear(self, slots: Sequence[int]) -> None:
+        for start in range(0, len(slots), self._cleared_at_once):
+            some = np.array(slots[start : start + self._cleared_at_once])
+            self._clearing_plan.run({"slots": some.reshape(-1, 1, 1)})
+
+    def lone_step(self, slot: int, offset: int, step: Steps) -> Floats:
+        try:
+            plan = self._lone_steps.pop()
+        except IndexError:
+            plan = LoneStep(self._sessions[0], self._states, step, self._classes)
+        answer = plan.run(slot, offset, step)
+        self._lone_steps.append(plan)
+        return answer
 
     def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
         """Take one step, a row of `steps`, into each slot, and answer [streams, classes]."""
-        slot_ids, starts = np.array([slots, offsets])
-        reads = [(bank, bank.step_places(slot_ids, starts)) for bank in self._banks]
-        feed = {"steps": steps}
-        for bank, places in reads:
-            feed.update(bank.gather_step(places))
-        result, *new_rows = self._step_plan.run(None, feed)
-        for (bank, places), new in zip(reads, new_rows, strict=True):
-            bank.scatter_step(places, new)
-        if self._pool:
-            return self._answer(self._pool.absorb_step(slot_ids, starts, result))
-        return np.asarray(result)
+        return self._step_plan.run(step_feed(slots, offsets, steps))
 
     def chunk(
         self,
@@ -61,42 +67,51 @@ class Caches:
         chunks: Sequence[Steps],
         wanted: Sequence[Sequence[int]],
     ) -> Floats:
-        """Take a chunk into each slot, the longest first, and answer at each wanted offset."""
-        lengths = [len(chunk) for chunk in chunks]
+        """Take a chunk into each slot, the longest first, and answer at each wanted offset.
+
+        A pooled model's chunks must be of one length, and can be answered only at their end.
+        """
+        lengths = list(map(len, chunks))
         steps, streams = lengths[0], len(chunks)
         slot_ids, starts, counts = np.array([slots, offsets, lengths])
-
         stacked = stack(chunks, lengths).swapaxes(0, 1)  # [steps, streams, ...]
-        feed = {"steps": stacked.reshape(-1, *stacked.shape[2:]), **self._taps(steps, streams)}
-        for bank in self._banks:
-            feed |= bank.gather_chunk(slot_ids, starts, steps)
-        features, *new_rows = self._chunk_plan.run(None, feed)
-        for bank, new in zip(self._banks, new_rows, strict=True):
-            bank.scatter_chunk(slot_ids, starts, counts, new)
-
-        features = features.reshape(steps, streams, -1)
-        at = (
-            [end - start - 1 for start, ends in zip(offsets, wanted, strict=True) for end in ends],
-            [stream for stream, ends in enumerate(wanted) for _ in ends],
+        feed = self._by_shape(steps, streams) | self._places(steps).by_stream(
+            slot_ids, starts, counts
         )
-        if self._pool:
-            return self._answer(self._pool.absorb_chunk(slot_ids, starts, counts, features, at))
-        return self._answer(features[at])
-
-    def _answer(self, features: Floats) -> Floats:
-        if not len(features):
-            return self.no_answers
-        return np.asarray(self._head.run(None, {self._head_input: features})[0])
+        feed["steps"] = np.ascontiguousarray(stacked).reshape(-1, *stacked.shape[2:])
+        if self._layout.pools:
+            feed |= {"slots": slot_ids[:, None], "ends": (starts + steps)[:, None]}
+            return self._chunk_plan.run(feed)[list(map(bool, wanted))]
+        rows = _rows(offsets, wanted)
+        feed["wanted"] = rows if len(rows) else np.zeros(1, np.int64)  # a head needs a row
+        return self._chunk_plan.run(feed)[: len(rows)]
 
     def _allocate(self, slots: int) -> None:
-        self._banks = [RingBank(rings, slots) for rings in self._rings]
-        self._pool = RunningPool(self._pooled_program, slots) if self._pooled_program else None
+        self._states = {
+            state.name: self._provider.allocate(
+                (slots * state.rows, state.width), state.blank.dtype
+            )
+            for state in self._layout.states
+        }
+        plans = (BoundPlan(session, self._states) for session in self._sessions)
+        self._step_plan, self._chunk_plan, self._clearing_plan = plans
+        self._lone_steps: deque[LoneStep] = deque()  # those that no thread is using
 
 
-def _list_taps(banks: list[list[Ring]], steps: int, streams: int) -> dict[str, Array]:
-    rows = np.arange(steps * streams)[:, None]
-    layers = {ring.taps_name: ring.layer for rings in banks for ring in rings}
-    return {
-        name: rows + np.arange(layer.kernel) * (min(layer.dilation, steps) * streams)
-        for name, layer in layers.items()
-    }
+def step_feed(slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> dict[str, Array]:
+    cursors = np.array([slots, offsets], np.int64).reshape(2, -1, 1, 1)
+    return {"steps": steps, "slots": cursors[0], "offsets": cursors[1]}
+
+
+def _rows(offsets: Sequence[int], wanted: Sequence[Sequence[int]]) -> Array:
+    """The chunk plan's rows for the wanted offsets, stream by stream."""
+    streams, rows = len(offsets), list[int]()
+    for stream, (start, ends) in enumerate(zip(offsets, wanted, strict=True)):
+        first = stream - (start + 1) * streams
+        if isinstance(ends, range):
+            rows += range(
+                first + ends.start * streams, first + ends.stop * streams, ends.step * streams
+            )
+        else:
+            rows += [first + end * streams for end in ends]
+    return np.array(rows, np.int64)

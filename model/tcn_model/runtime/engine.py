@@ -1,6 +1,7 @@
 """Sends each piece of work to the plan that does it best."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -22,13 +23,12 @@ class Engine:
         self, parts: ModelParts, provider: Provider, threads: int, cache_bytes: int
     ) -> None:
         self._readout = parts.spec.readout
-        self._classes = len(parts.spec.classes)
         self._field = parts.program.receptive_field
         self._batches = BatchRunner(parts, provider, threads)
         self._stepper = Stepper(parts, provider, cache_bytes)
         self._longest_whole = _LONGEST_WHOLE // parts.program.widest
         self._batch_step_cost = self._batches.step_cost + _STEP_OVERHEAD
-        self._stream_step_cost = parts.program.multiply_adds + _STEP_OVERHEAD
+        self._stream_step_cost = parts.program.multiply_adds * 4 // 3 + 4 * _STEP_OVERHEAD
 
     def classify(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
@@ -42,26 +42,26 @@ class Engine:
         ]
 
     def advance(self, advances: Sequence[Advance]) -> list[Floats]:
-        """[wanted, classes] for each stream, which must appear only once."""
-        uncached = self._need_no_cache(advances)
-        if not any(uncached):
+        """[wanted, classes] for each stream, which must appear only once.
+
+        Steps that want no answer are not run: the cache catches up on them at the next one.
+        """
+        stepped = list(filter(self._suits_a_cache, advances))
+        if len(stepped) == len(advances):
             return self._stepper.advance(advances)
 
-        classes = self._classes
-        windows: list[Steps] = []
-        cached = []
-        for advance, recompute in zip(advances, uncached, strict=True):
-            if recompute:
+        from_caches = dict(zip(map(id, stepped), self._stepper.advance(stepped), strict=True))
+        windows = []
+        for advance in advances:
+            if id(advance) in from_caches:
+                continue
+            if advance.wanted or self._stepper.slots.cached_up_to(advance.key) > advance.offset:
                 self.forget(advance.key)
-                windows += _windows(advance)
-            else:
-                cached.append(advance)
-        from_cache, from_windows = iter(self._stepper.advance(cached)), iter(self.classify(windows))
+            windows += self._windows(advance)
+        from_windows = iter(self.classify(windows))
         return [
-            np.array([next(from_windows) for _ in advance.wanted], np.float32).reshape(-1, classes)
-            if recompute
-            else next(from_cache)
-            for advance, recompute in zip(advances, uncached, strict=True)
+            from_caches[id(one)] if id(one) in from_caches else self._pick(one, from_windows)
+            for one in advances
         ]
 
     def forget(self, key: Hashable) -> None:
@@ -88,25 +88,53 @@ class Engine:
         return sum(map(len, sequences)) * self._batch_step_cost
 
     def advance_cost(self, advances: Sequence[Advance]) -> int:
-        recomputed = stepped = 0
-        for advance, recompute in zip(advances, self._need_no_cache(advances), strict=True):
-            if recompute:
-                recomputed += len(advance.wanted) * advance.history.window
-            elif self._stepper.slots.holds(advance.key, advance.offset):
-                stepped += len(advance.steps)
-            else:
-                stepped += len(advance.history) + len(advance.steps)
-        return recomputed * self._batch_step_cost + stepped * self._stream_step_cost
+        stepped, recomputed = 0, 0
+        for advance in advances:
+            if self._suits_a_cache(advance):
+                stepped += self._stepper.steps_to_run(advance)
+            elif advance.wanted:
+                recomputed += self._steps_in_windows(advance)
+        return stepped * self._stream_step_cost + recomputed * self._batch_step_cost
 
-    def _need_no_cache(self, advances: Sequence[Advance]) -> list[bool]:
-        if self._readout == "pooled":
-            # Cached activations have seen steps that a full window has since dropped.
-            return [one.offset + len(one.steps) > one.history.window for one in advances]
-        if self._readout == "last":
-            # The chunk alone decides the answer, and the batch plan skips most of it.
-            field = self._field
-            return [len(one.steps) >= field and len(one.wanted) <= 1 for one in advances]
-        return [False] * len(advances)
+    def _suits_a_cache(self, advance: Advance) -> bool:
+        """If not, the batch plan answers it, from the stream's raw steps."""
+        wanted, count = advance.wanted, len(advance.steps)
+        if not wanted:
+            return False
+        if self._readout != "pooled":
+            count = min(count, wanted[-1] - wanted[0] + self._field)
+        elif advance.offset + count > advance.history.window:
+            return False  # cached activations have seen steps that the window has since dropped
+        # Rebuilding a cache is left out of this, since later chunks gain from it.
+        return count == 1 or (
+            count * self._stream_step_cost < self._steps_in_windows(advance) * self._batch_step_cost
+        )
+
+    def _steps_in_windows(self, advance: Advance) -> int:
+        wanted, window = advance.wanted, advance.history.window
+        if self._readout == "per_step":
+            return wanted[-1] - wanted[0] + window
+        return len(wanted) * (min(window, wanted[-1]) if self._readout == "pooled" else window)
+
+    def _windows(self, advance: Advance) -> list[Steps]:
+        """The sequences whose batch answers are the wanted ones."""
+        wanted, window = advance.wanted, advance.history.window
+        if not wanted:
+            return []
+        start = max(0, wanted[0] - window)
+        steps = advance.steps_from(start)
+        if self._readout == "per_step":
+            return [steps[: wanted[-1] - start]]
+        return [steps[max(0, end - window) - start : end - start] for end in wanted]
+
+    def _pick(self, advance: Advance, answers: Iterator[Floats]) -> Floats:
+        """Take this stream's answers from those to `_windows`."""
+        wanted = advance.wanted
+        if not wanted:
+            return self._stepper.no_answers
+        if self._readout == "per_step":
+            return next(answers)[np.subtract(wanted, wanted[-1] + 1)]
+        return np.array(list(islice(answers, len(wanted))))
 
     def _classify_in_pieces(self, steps: Steps) -> Floats:
         key, count = object(), len(steps)
@@ -115,11 +143,3 @@ class Engine:
         [answers] = self._stepper.advance([Advance(key, 0, History(1, steps[:0]), steps, wanted)])
         self.forget(key)
         return answers if per_step else answers.ravel()
-
-
-def _windows(advance: Advance) -> list[Steps]:
-    if not advance.wanted:
-        return []
-    steps = np.concatenate([advance.history.steps(), advance.steps])
-    ends = [at - advance.offset + len(advance.history) for at in advance.wanted]
-    return [steps[max(0, end - advance.history.window) : end] for end in ends]

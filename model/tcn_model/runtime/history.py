@@ -26,3 +26,6 @@ class History:
 
     def steps(self) -> Steps:
         return np.frombuffer(bytes(self._bytes), self._step_type)
+
+    def last(self, count: int) -> Steps:
+        return np.frombuffer(self._bytes[-count * self._step_type.itemsize :], self._step_type)

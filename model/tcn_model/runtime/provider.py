@@ -40,6 +40,13 @@ class Provider:
         """About how many multiply-adds take as long as starting one more run."""
         return 10**9 if self.name == "cuda" else 2 * 10**6
 
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> onnxruntime.OrtValue:
+        """Memory that plans can work on in place. It may hold anything."""
+        if self.name == "cuda":
+            return onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, "cuda")
+        # The system backs these pages only as they come into use.
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
+
     def open(self, graph: onnx.ModelProto | bytes, few_shapes: bool = False) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # tiles run side by side instead

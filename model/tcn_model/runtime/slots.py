@@ -27,15 +27,21 @@ class Slots:
         found = [take(key, None) for key in keys]  # first, so that none of these is evicted
         return [held or (self._spare(), NOT_CACHED) for held in found]
 
+    def borrow_one(self, key: Hashable) -> tuple[int, int]:
+        return self._held.pop(key, None) or (self._spare(), NOT_CACHED)
+
+    def keep_one(self, key: Hashable, slot: int, offset: int) -> None:
+        self._held[key] = slot, offset
+
     def keep(self, keys: Iterable[Hashable], slots: Iterable[int], offsets: Iterable[int]) -> None:
         self._held.update(zip(keys, zip(slots, offsets, strict=True), strict=True))
 
     def release(self, slots: Iterable[int]) -> None:
         self._free.extend(slots)
 
-    def holds(self, key: Hashable, offset: int) -> bool:
+    def cached_up_to(self, key: Hashable) -> int:
         held = self._held.get(key)
-        return held is not None and held[1] == offset
+        return held[1] if held else NOT_CACHED
 
     def forget(self, key: Hashable) -> None:
         held = self._held.pop(key, None)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import add
 from queue import SimpleQueue
@@ -12,6 +12,7 @@ import numpy as np
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.model_file import ModelParts
+from tcn_model.graph.stream_state import StreamLayout
 from tcn_model.runtime.caches import Caches
 from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import Provider
@@ -33,6 +34,11 @@ class Advance:
     steps: Steps
     wanted: Sequence[int]  # ascending offsets to answer at, each within the new steps
 
+    def steps_from(self, start: int) -> Steps:
+        if start < self.offset:
+            return np.concatenate([self.history.last(self.offset - start), self.steps])
+        return self.steps[start - self.offset :]
+
 
 class Stepper:
     """One stream must not be in two calls at once; different streams may."""
@@ -41,14 +47,15 @@ class Stepper:
         program = parts.program
         self._pooled = parts.spec.readout == "pooled"
         self._field = program.receptive_field
-        slot_bytes = 4 * sum(layer.reach * layer.sources[0].width for layer in program.convolutions)
-        capacity = max(_MOST_CALLERS, min(cache_bytes // (slot_bytes + 1), _MOST_SLOTS))
-        self.capacity = self.full_capacity = capacity
-        self.slots = Slots(capacity)
-        self._caches = Caches(parts, provider, capacity)
+        slots = cache_bytes // StreamLayout(program).slot_bytes
+        self.capacity = self.full_capacity = max(_MOST_CALLERS, min(slots, _MOST_SLOTS))
+        self.slots = Slots(self.capacity)
+        self._caches = Caches(parts, provider, self.capacity)
+        self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
 
         rows = max(1, min(provider.tile_values // program.widest, 4 * _LONGEST_PIECE))
-        self._tiling = Tiling(rows, provider.run_overhead // (program.multiply_adds + 1))
+        padding = 0 if self._pooled else provider.run_overhead // (program.multiply_adds + 1)
+        self._tiling = Tiling(rows, padding)
         self._piece = min(rows, _LONGEST_PIECE)
         self._rows = rows
         self._turns: SimpleQueue[None] = SimpleQueue()  # a semaphore, without its overhead
@@ -56,15 +63,21 @@ class Stepper:
             self._turns.put(None)
 
     def advance(self, advances: Sequence[Advance]) -> list[Floats]:
-        """[wanted, classes] for each stream. A pooled one must still fit in its window."""
-        answers, group = [], min(self._rows, self.capacity // _MOST_CALLERS)
+        """[wanted, classes] for each stream. Each wants an answer, within any pooled window."""
         self._turns.get()
         try:
+            if len(advances) == 1:
+                return [self._advance_one(advances[0])]
+            answers, group = [], min(self._rows, self.capacity // _MOST_CALLERS)
             for start in range(0, len(advances), group):
                 answers += self._advance_group(advances[start : start + group])
+            return answers
         finally:
             self._turns.put(None)
-        return answers
+
+    def steps_to_run(self, advance: Advance) -> int:
+        start = max(self._first_needed(advance), self.slots.cached_up_to(advance.key))
+        return advance.offset + len(advance.steps) - start
 
     def emptied(self, capacity: int) -> "Stepper":
         """One with no caches and room for about this many. Calls under way finish on the old."""
@@ -74,6 +87,21 @@ class Stepper:
         stepper._caches = self._caches.emptied(stepper.capacity)
         return stepper
 
+    def _advance_one(self, advance: Advance) -> Floats:
+        """As `_advance_group`, without its lists, which would add a fifth to a lone step."""
+        offset, steps = advance.offset, advance.steps
+        slot, cached_up_to = self.slots.borrow_one(advance.key)
+        try:
+            if cached_up_to == offset and len(steps) == 1:
+                answers = self._caches.lone_step(slot, offset, steps)
+            else:
+                [answers] = self._catch_up_and_run([advance], [slot], [cached_up_to])
+        except BaseException:
+            self.slots.release([slot])
+            raise
+        self.slots.keep_one(advance.key, slot, offset + len(steps))
+        return answers
+
     def _advance_group(self, advances: Sequence[Advance]) -> list[Floats]:
         keys = [advance.key for advance in advances]
         slots, cached_up_to = zip(*self.slots.borrow(keys), strict=True)
@@ -81,45 +109,57 @@ class Stepper:
         chunks = [advance.steps for advance in advances]
         try:
             if cached_up_to == offsets and max(map(len, chunks)) == 1:
-                answers = self._step(slots, offsets, advances)
+                answers = list(self._caches.step(slots, offsets, np.concatenate(chunks))[:, None])
             else:
-                runs = list(map(self._with_replay, advances, slots, cached_up_to))
-                answers = self._run_in_pieces(slots, runs)
+                answers = self._catch_up_and_run(advances, slots, cached_up_to)
         except BaseException:
             self.slots.release(slots)
             raise
         self.slots.keep(keys, slots, map(add, offsets, map(len, chunks)))
         return answers
 
-    def _with_replay(self, advance: Advance, slot: int, cached_up_to: int) -> Advance:
-        """The steps to run: the new ones, or from a cleared slot, all that the answers need."""
-        offset, steps, wanted = advance.offset, advance.steps, advance.wanted
-        first_answer = wanted[0] if wanted else offset + len(steps)
-        start = 0 if self._pooled else max(0, first_answer - self._field)
-        if cached_up_to == offset and start <= offset:
-            return advance
-        self._caches.clear(slot)
-        if start < offset:
-            steps = np.concatenate([advance.history.steps()[start - offset :], steps])
-        return replace(advance, offset=start, steps=steps[max(0, start - offset) :])
+    def _first_needed(self, advance: Advance) -> int:
+        return 0 if self._pooled else max(0, advance.wanted[0] - self._field)
 
-    def _run_in_pieces(self, slots: Sequence[int], runs: list[Advance]) -> list[Floats]:
-        """Cut long chunks, which keeps memory bounded and the work within the CPU's cache."""
-        longest, size = max(len(run.steps) for run in runs), self._piece
-        if longest <= size:
-            return self._run_in_tiles(slots, runs)
+    def _catch_up_and_run(
+        self, advances: Sequence[Advance], slots: Sequence[int], cached_up_to: Sequence[int]
+    ) -> list[Floats]:
+        """Run each stream from where its cache ends, or in a cleared slot, all that it needs."""
+        runs, stale = [], []
+        for advance, slot, start in zip(advances, slots, cached_up_to, strict=True):
+            first = self._first_needed(advance)
+            if not first <= start <= advance.offset:
+                start = first
+                stale.append(slot)
+            run = Advance(None, start, advance.history, advance.steps_from(start), advance.wanted)
+            runs.append(self._cut(run))
+        if stale:
+            self._caches.clear(stale)
+        if max(map(len, runs)) == 1:
+            return self._run_in_tiles(slots, [pieces[0] for pieces in runs])
+
         answers: list[list[Floats]] = [[] for _ in runs]
         unfinished: Sequence[int] = range(len(runs))
-        for done in range(0, longest, size):
-            unfinished = [index for index in unfinished if len(runs[index].steps) > done]
-            pieces = [_piece(runs[index], done, done + size) for index in unfinished]
+        for turn in range(max(map(len, runs))):
+            unfinished = [index for index in unfinished if len(runs[index]) > turn]
+            pieces = [runs[index][turn] for index in unfinished]
             results = self._run_in_tiles([slots[index] for index in unfinished], pieces)
             for index, result in zip(unfinished, results, strict=True):
                 answers[index].append(result)
         return [np.concatenate(parts) for parts in answers]
 
+    def _cut(self, run: Advance) -> list[Advance]:
+        """In pieces that fit the CPU's cache, and for a pooled model, that end at its answers."""
+        count = len(run.steps)
+        ends = {*range(self._piece, count, self._piece), count}
+        if self._pooled:
+            ends.update(at - run.offset for at in run.wanted)
+        if len(ends) == 1:
+            return [run]
+        return [_piece(run, start, end) for start, end in pairwise([0, *sorted(ends)])]
+
     def _run_in_tiles(self, slots: Sequence[int], runs: list[Advance]) -> list[Floats]:
-        answers = [self._caches.no_answers] * len(runs)
+        answers = [self.no_answers] * len(runs)
         for tile in self._tiling.split([len(run.steps) for run in runs]):
             chosen = [runs[index] for index in tile]
             run_tile = self._step if len(chosen[0].steps) == 1 else self._chunk
@@ -132,7 +172,7 @@ class Stepper:
         self, slots: Sequence[int], offsets: Sequence[int], runs: Sequence[Advance]
     ) -> list[Floats]:
         rows = self._caches.step(slots, offsets, np.concatenate([run.steps for run in runs]))
-        nothing = self._caches.no_answers
+        nothing = self.no_answers
         return [
             row if run.wanted else nothing for run, row in zip(runs, rows[:, None], strict=True)
         ]
