@@ -20,7 +20,7 @@ def data():
 
 
 def test_it_has_every_option_that_applies_to_arrays():
-    expected = {*Options.model_fields, "max_time"} - {"tied_weights", "streaming", "background"}
+    expected = {*Options.model_fields, "max_time"} - {"tied_weights"}
     assert set(TCNClassifier().get_params()) == expected
 
 
@@ -49,6 +49,13 @@ def test_its_pickle_and_its_model_file_answer_as_it_does(data, tmp_path, options
 def test_a_matrix_of_labels_gives_a_matrix(data):
     holds = np.column_stack([data[1] == "up", data[1] == "down", np.ones(48)]).astype(int)
     assert np.array_equal(TCNClassifier(**TINY).fit(data[0], 2 * holds - 1).predict(data[0]), holds)
+
+
+def test_with_streaming_a_sequence_gets_the_answer_of_its_last_step(data):
+    fitted = TCNClassifier(streaming=True, background="up", width=8, epochs=30).fit(*data)
+    assert fitted.score(*data) > 0.95
+    with pytest.raises(ValueError, match="background: expected a class of y"):
+        TCNClassifier(streaming=True, background="rest").fit(*data)
 
 
 def test_mistakes_are_named(data):

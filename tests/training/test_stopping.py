@@ -35,7 +35,14 @@ def tiny_run(seed=0, **options):
     return TrainingRun(dataset_of(*ramps(np.random.default_rng(seed))), Options(**TINY | options))
 
 
-@pytest.mark.parametrize("options", [{"dropout": 0.2}, {"recipe": "paper", "filters": 0}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dropout": 0.2, "allow_gaps": True},
+        {"recipe": "paper", "filters": 0},
+        {"streaming": True, "background": "still", "filters": 0},
+    ],
+)
 @pytest.mark.parametrize("stops", [[1], [5, 3], [12], [20, 4]])
 def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path, options, stops):
     checkpoint = tmp_path / "state"
@@ -54,6 +61,8 @@ def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path,
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     """It was saved by `tiny_run().fit(StopAfter(20), ...)`, in the second stage."""
     checkpoint = Path(shutil.copy(RELEASED / "format-1.checkpoint", tmp_path))
+    with pytest.raises(TrainingError, match="allow gaps False"):
+        tiny_run(allow_gaps=True).fit(checkpoint=checkpoint, resume=True)
     saved = torch.load(checkpoint, weights_only=True)["stages"][0]["history"]
     outcome = tiny_run().fit(checkpoint=checkpoint, resume=True)
     assert [vars(epoch) for epoch in outcome.history[:4]] == saved

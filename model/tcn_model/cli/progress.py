@@ -45,6 +45,7 @@ def _tell_plan(run: TrainingRun) -> None:
         f"{recipe.kernel_size}, receptive field {field}, {recipe.readout} readout"
         f"{filters if recipe.filters else ''}."
     )
+    _tell_about_streams(run)
     if run.split.validation:
         joining = f", until epoch {recipe.epochs - recipe.final_epochs}"
         messages.print(f"Holding out {run.split.method}{joining if recipe.final_epochs else ''}.")
@@ -67,6 +68,19 @@ def _tell_plan(run: TrainingRun) -> None:
             f"Warning: no sequence is longer than {longest} steps, so most of this receptive "
             "field is wasted work. Lower --levels."
         )
+
+
+def _tell_about_streams(run: TrainingRun) -> None:
+    background = run.description.background
+    if run.recipe.streaming:
+        messages.print("The sequences are joined into streams, in a new order each time.")
+    if run.material.made_up_background:
+        messages.print(
+            f"No sequence is labelled {background!r}, so that class is learned from made-up ones "
+            "in which the signal lies still. Real recordings of it would teach more."
+        )
+    elif background:
+        messages.print(f"The background, which raises no events, is {background!r} (--background).")
 
 
 class _Bar(Observer):

@@ -8,16 +8,28 @@ import numpy as np
 from scipy.stats import binomtest
 
 from tcn_model.arrays import Floats, Steps
+from tcn_model.cli.stream_results import tell_events
 from tcn_model.cli.terminal import messages, results
 from tcn_model.data.dataset import Dataset
+from tcn_model.data.joining import Joined, shuffled_and_joined
 from tcn_model.evaluation import evaluate
 from tcn_model.report.page import Trial, write_report
 from tcn_model.runtime.model import load
-from tcn_model.scores import Scores
-from tcn_model.training.outcome import Outcome
+from tcn_model.scores import Scores, score
+from tcn_model.spec import Description
+from tcn_model.training.examples import Examples
+from tcn_model.training.outcome import Outcome, Validation
 from tcn_model.training.run import TrainingRun
 
 _MOST_RECALLS = 12
+_FOR_SEQUENCES = (
+    "This model is for sequences that are cut like those it trained on. For an endless stream in "
+    "which one class follows another, train with --streaming; `tcn evaluate --stream` scores both."
+)
+_FOR_STREAMS = (
+    "This model labels each step of an endless stream. For sequences that arrive already cut, "
+    "train without --streaming."
+)
 
 
 def tell_results(
@@ -28,20 +40,31 @@ def tell_results(
     if outcome.was_hurried:
         updates = outcome.model.description.training["updates"]
         messages.print(f"--max-time cut training short, at {updates} updates.")
-    trials = [*_validation_trial(run, outcome), *_test_trial(outcome, path, test)]
-    for trial in trials:
-        _tell(trial, run)
+    trials = []
+    if outcome.validation:
+        trials.append(_validation_trial(run, outcome.validation))
+        _tell(trials[-1], run, outcome, run.material.joined)
+    if test:
+        joined = None
+        if run.recipe.streaming and not test.require_labels().per_step:
+            joined = shuffled_and_joined(test)
+        trials.append(_test_trial(outcome, path, joined.recording if joined else test))
+        _tell(trials[-1], run, outcome, joined)
+        if events := trials[-1].scores.events:  # their rules were fitted to the validation data
+            tell_events(events)
     if report:
         field = run.recipe.receptive_field if run.task.per_step else None
         write_report(report, outcome.model.description, field, outcome.history, trials)
         messages.print(f"The report is {report}.")
+    if run.recipe.streaming:
+        messages.print(_FOR_STREAMS)
+    elif not run.task.per_step:
+        messages.print(_FOR_SEQUENCES)
 
 
-def _validation_trial(run: TrainingRun, outcome: Outcome) -> list[Trial]:
-    if not (validation := outcome.validation):
-        return []
+def _validation_trial(run: TrainingRun, validation: Validation) -> Trial:
     baseline = validation.model.baseline
-    trial = Trial(
+    return Trial(
         name="Validation",
         source=f"{run.split.method}, scored before any training on them",
         dataset=validation.dataset,
@@ -50,18 +73,15 @@ def _validation_trial(run: TrainingRun, outcome: Outcome) -> list[Trial]:
         baseline_name=baseline.name,
         baseline=baseline.score(validation.dataset),
     )
-    return [trial]
 
 
-def _test_trial(outcome: Outcome, path: Path, test: Dataset | None) -> list[Trial]:
-    if not test:
-        return []
+def _test_trial(outcome: Outcome, path: Path, test: Dataset) -> Trial:
     model = load(path, "cpu")
 
     def predict(sequences: Sequence[Steps]) -> Floats:
         return np.vstack(model.engine.classify(sequences))
 
-    trial = Trial(
+    return Trial(
         name="Test",
         source=test.name,
         dataset=test,
@@ -70,13 +90,16 @@ def _test_trial(outcome: Outcome, path: Path, test: Dataset | None) -> list[Tria
         baseline_name=outcome.model.baseline.name,
         baseline=outcome.model.baseline.score(test),
     )
-    return [trial]
 
 
-def _tell(trial: Trial, run: TrainingRun) -> None:
+def _tell(trial: Trial, run: TrainingRun, outcome: Outcome, joined: Joined | None) -> None:
     scores, next_token = trial.scores, run.task.next_token
-    results.print(f"{trial.name} accuracy: {scores.accuracy:.2%} of {scores.count}")
-    if not run.task.per_step:  # steps are not separate trials, so the interval would flatter
+    counted = f"{scores.count} steps, shuffled and joined" if joined else scores.count
+    results.print(f"{trial.name} accuracy: {scores.accuracy:.2%} of {counted}")
+    if joined:
+        ends = _at_the_ends(trial, joined, outcome.model.description)
+        results.print(f"  at the sequences' ends: {ends.accuracy:.2%} of {ends.count}")
+    elif not run.task.per_step:  # steps are not separate trials, so the interval would flatter
         trials = binomtest(round(scores.accuracy * scores.count), scores.count)
         low, high = trials.proportion_ci(method="wilson")
         results.print(f"  95% interval: {low:.1%} to {high:.1%}")
@@ -88,6 +111,12 @@ def _tell(trial: Trial, run: TrainingRun) -> None:
         results.print(f"  recall by class, lowest first: {listed}")
         if absent := [name for name, row in scores.per_class.items() if not row.count]:
             results.print(f"  no example of: {', '.join(absent):.200}")
+
+
+def _at_the_ends(trial: Trial, joined: Joined, model: Description) -> Scores:
+    examples = Examples.of(joined.recording, model, per_step=True)
+    probabilities = trial.predict(examples.sequences)[joined.last_steps]
+    return score(examples.labels.select(joined.last_steps), probabilities, model.thresholds)
 
 
 def _figures(scores: Scores, next_token: bool) -> str:

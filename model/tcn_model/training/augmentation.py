@@ -21,6 +21,7 @@ _GAIN_SPREAD = 0.1
 _DRIFT_STEPS = 128
 _MEDIAN_TO_SPREAD = 1.48  # for a normal distribution
 _DRIFT_MARGIN = 2.5  # the future drifts further than the training data did
+_SCATTER_SHARE = 0.75  # of that which the data shows
 
 
 def choose_augmentations(
@@ -28,6 +29,8 @@ def choose_augmentations(
 ) -> list[Augmentation]:
     """In the order in which they apply."""
     chosen = [_for_the_kind_of_data(examples, description)] if recipe.augment else []
+    if recipe.augment and recipe.streaming and description.statistics:
+        chosen.append(Shift(_scatter_within_classes(examples), description.statistics))
     return chosen + [drop_out] * recipe.allow_gaps + [join] * recipe.streaming
 
 
@@ -35,7 +38,7 @@ def _for_the_kind_of_data(examples: Examples, description: Description) -> Augme
     if description.statistics is None:
         return ForgetTokens(examples, description)
     if examples.labels.per_step:
-        return Drift(examples, description.statistics)
+        return Shift(_drift(examples, description.statistics), description.statistics)
     return WarpAndGain(description.statistics, share=0.5)
 
 
@@ -77,31 +80,56 @@ def _interpolate(steps: Tensor, times: Tensor) -> Tensor:
     return torch.where(blended.isnan(), steps[rows, times.round().long()], blended)  # gaps stay
 
 
-class Drift:
-    """Moves each channel's level, the more so the more it wanders while nothing is happening.
+class Shift:
+    """Moves each channel's level, by a normal draw for each sequence."""
 
-    A steady channel keeps its level, and with it all that the level says about the label.
-    """
-
-    def __init__(self, examples: Examples, statistics: ChannelStatistics) -> None:
-        codes = examples.labels.codes
-        if examples.labels.multi_label:
-            codes = np.unique(np.packbits(codes, axis=1), axis=0, return_inverse=True)[1]
-        is_usual = codes == np.bincount(codes).argmax()
-        usual = torch.from_numpy(np.concatenate(examples.sequences)[is_usual])
-        levels = torch.stack(
-            [part.nanmedian(dim=0).values for part in torch.split(usual, _DRIFT_STEPS)]
-        )
-        spread = torch.tensor(statistics.spread)
-        deviations = (levels - levels.nanmedian(dim=0).values).abs() / spread
-        wander = _MEDIAN_TO_SPREAD * deviations.nanmedian(dim=0).values.nan_to_num()
-        self._spread = (
-            _DRIFT_MARGIN * wander.clamp(max=1).square() * spread * _has_level(statistics)
-        )
+    def __init__(self, spread: Tensor, statistics: ChannelStatistics) -> None:
+        self._spread = spread * _has_level(statistics)
 
     def __call__(self, batch: Batch) -> Batch:
         offsets = self._spread * torch.randn(len(batch.sequences), 1, len(self._spread))
         return batch._replace(sequences=batch.sequences + offsets)
+
+
+def _drift(examples: Examples, statistics: ChannelStatistics) -> Tensor:
+    """The more a channel wanders while nothing is happening, the further it is moved.
+
+    A steady channel keeps its level, and with it all that the level says about the label.
+    """
+    kinds = _kinds(examples)
+    usual = torch.from_numpy(np.concatenate(examples.sequences))[kinds == kinds.bincount().argmax()]
+    levels = torch.stack([_median(part) for part in torch.split(usual, _DRIFT_STEPS)])
+    spread = torch.tensor(statistics.spread)
+    wander = _robust_spread(levels - _median(levels)) / spread
+    return _DRIFT_MARGIN * wander.clamp(max=1).square() * spread
+
+
+def _scatter_within_classes(examples: Examples) -> Tensor:
+    """How far the levels of one class's sequences lie apart.
+
+    Left as they are, those levels would name each sequence within a step or two, and the network
+    would never learn to gather evidence over the rest.
+    """
+    levels = torch.stack([torch.tensor(steps).nanmean(dim=0) for steps in examples.sequences])
+    kinds = _kinds(examples)
+    centres = [levels[kinds == kind].nanmean(dim=0) for kind in range(int(kinds.max()) + 1)]
+    return _SCATTER_SHARE * _robust_spread(levels - torch.stack(centres)[kinds])
+
+
+def _kinds(examples: Examples) -> Tensor:
+    """A number for each row's label, or set of labels."""
+    codes = examples.labels.codes
+    if examples.labels.multi_label:
+        codes = np.unique(np.packbits(codes, axis=1), axis=0, return_inverse=True)[1]
+    return torch.tensor(codes).long()
+
+
+def _robust_spread(deviations: Tensor) -> Tensor:
+    return _MEDIAN_TO_SPREAD * _median(deviations.abs()).nan_to_num()
+
+
+def _median(rows: Tensor) -> Tensor:
+    return rows.nanmedian(dim=0).values
 
 
 class ForgetTokens:

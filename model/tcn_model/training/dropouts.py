@@ -9,16 +9,18 @@ from torch import Tensor
 from tcn_model.arrays import Steps
 from tcn_model.training.examples import Batch, padded
 
-_SHARE = 0.25  # of sequences get each kind of gap
-_MOST_SCATTERED = 0.3  # of a sequence's values
-_LONGEST_OUTAGE, _LONGEST_HOLE = 1.5, 0.4  # in lengths of the sequence
+_SCATTERED_SHARE, _OUTAGE_SHARE, _HOLE_SHARE = 0.25, 0.5, 0.25  # of sequences
+_MOST_SCATTERED = 0.4  # of a sequence's values
+_LONGEST_OUTAGE, _LONGEST_HOLE = 4, 0.4  # in lengths of the sequence
 
 
-def drop_out(batch: Batch, share: float = _SHARE) -> Batch:
+def drop_out(batch: Batch) -> Batch:
     """Loses single values, whole channels for a while, and whole steps for a while."""
     sequences, lengths = batch.sequences, batch.lengths
     count, time, channels = sequences.shape
-    has_scattered, has_outage, has_hole = torch.rand(3, count, 1, 1) < share
+    has_scattered, has_outage, has_hole = (
+        torch.rand(count, 1, 1) < share for share in (_SCATTERED_SHARE, _OUTAGE_SHARE, _HOLE_SHARE)
+    )
     scattered = torch.rand(sequences.shape) < _MOST_SCATTERED * torch.rand(count, 1, 1)
     # One channel at least, and others with it now and then; but never all, which is a hole.
     ranks = torch.rand(count, 1, channels).argsort(dim=2)
@@ -31,7 +33,7 @@ def drop_out(batch: Batch, share: float = _SHARE) -> Batch:
     return batch._replace(sequences=sequences.masked_fill(lost, torch.nan))
 
 
-def with_dropouts(sequences: Sequence[Steps], crop: int | None = None) -> list[Steps]:
+def with_dropouts(sequences: Sequence[Steps], crop: int = 0) -> list[Steps]:
     """Copies, for what is fitted in one go. With `crop`, gaps come as they do in such crops."""
     copies = []
     for steps in sequences:

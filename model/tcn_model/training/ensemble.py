@@ -49,12 +49,9 @@ class Ensemble:
         recipe: Recipe,
         seconds: float,
     ) -> None:
-        torch.manual_seed(recipe.seed)
-        seen = examples
-        if recipe.allow_gaps and recipe.linear_fallback:
-            seen = replace(examples, sequences=with_dropouts(examples.sequences, recipe.crop))
-        self.baseline = Baseline(seen, description)
         self._recipe, self._members, weights = recipe, [network], torch.ones(1)
+        seen = self._as_served(examples) if recipe.linear_fallback else examples
+        self.baseline = Baseline(seen, description)
         classes, device = len(description.classes), network.head.weight.device
         if recipe.filters:
             torch.manual_seed(recipe.seed)
@@ -72,12 +69,16 @@ class Ensemble:
 
     def calibrate(self, scores: list[Tensor], held: Examples) -> Blend:
         """Weigh the members by their scores for examples that none of them has seen."""
+        if self._recipe.allow_gaps:  # or a member that fails on gaps would be trusted as ever
+            scores = self.scores(self._as_served(held))
         # Steps that share a receptive field are hardly separate evidence.
         evidence = len(held.targets) / (self._recipe.receptive_field if held.labels.per_step else 1)
         blend = fit_blend(scores, held.targets, self.usual_blend, evidence)
         # Where a line already does well, a network has little to add and much to get wrong once
-        # the sensors drift. Unless it shows a clear gain, it only settles close calls.
-        if self._recipe.linear_fallback and _macro_f1(scores[1], held) > _GOOD_F1:
+        # the sensors drift. Unless it shows a clear gain, it only settles close calls. But a line
+        # can't look past a gap, so it never leads where gaps are expected.
+        may_lead = self._recipe.linear_fallback and not self._recipe.allow_gaps
+        if may_lead and _macro_f1(scores[1], held) > _GOOD_F1:
             ours, lines = (
                 are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
             )
@@ -102,6 +103,14 @@ class Ensemble:
             {"weight": weight, "bias": blend.logits([one.bias.cpu() for one in heads])}
         )
         return Classifier(without_weight_norm(trunk), reductions, head).eval()
+
+    def _as_served(self, examples: Examples) -> Examples:
+        """With gaps, if the recipe expects them."""
+        if not self._recipe.allow_gaps:
+            return examples
+        torch.manual_seed(self._recipe.seed)
+        piece = self._recipe.crop or (self._recipe.streaming and self._recipe.receptive_field)
+        return replace(examples, sequences=with_dropouts(examples.sequences, piece))
 
 
 def _macro_f1(logits: Tensor, examples: Examples) -> float:

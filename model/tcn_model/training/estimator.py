@@ -27,6 +27,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     X is [sequences, time, channels], or [sequences, time], or a list of sequences of any lengths,
     with NaN for a gap. y is a label for each sequence, or a matrix of 0 and 1 for several at once.
+    With `streaming`, a sequence's prediction is that of its last step.
     """
 
     def __init__(
@@ -34,6 +35,8 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         recipe: RecipeName = "default",
         *,
         seed: int = 0,
+        streaming: bool = False,
+        background: str | None = None,
         allow_gaps: bool = False,
         levels: int | None = None,
         width: int | None = None,
@@ -69,6 +72,8 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(describe_fields(error)) from None
         check_consistent_length(X, y, groups)
         classes, labels = _read_labels(y)
+        if options.background and options.background not in labels.names:
+            raise InputError(f"background: expected a class of y, got {options.background!r}")
         dataset = replace(_read_sequences(X), labels=labels)
         if groups is not None:
             dataset = replace(dataset, groups=np.unique(groups, return_inverse=True)[1])
@@ -81,7 +86,11 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
         model = self.outcome_.model
-        return model.probabilities(_read_sequences(X).as_input_of(model.description))
+        sequences = _read_sequences(X).as_input_of(model.description)
+        rows = model.probabilities(sequences)
+        if len(rows) > len(sequences):  # one for each step
+            rows = rows[np.cumsum([len(steps) for steps in sequences]) - 1]
+        return rows
 
     def predict(self, X: Any) -> Array:
         probabilities = self.predict_proba(X)

@@ -149,7 +149,9 @@ class Stage:
             loss = row_losses.mean().item()
             accuracy = int(are_right(logits, targets).sum()) / len(targets)
             self._require_below(inf, loss, number)
-            self.best.consider(self.network, number, row_losses)
+            # Just after a join the class is a guess, so that loss rises while the rest improves.
+            if self._recipe.patience or not self._recipe.streaming:
+                self.best.consider(self.network, number, row_losses)
             if self.best.is_time_to_stop:
                 self.progress = 1
         mean_loss, mean_right = totals.loss / totals.rows, totals.right / totals.rows
