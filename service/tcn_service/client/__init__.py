@@ -1,0 +1,7 @@
+"""The HTTP API from Python, with retries, and streams that resume by themselves."""
+
+from tcn_service.client.asynchronous import AsyncClient, AsyncStream
+from tcn_service.client.blocking import Client, Stream
+from tcn_service.client.errors import Refused, Unreachable
+
+__all__ = ["AsyncClient", "AsyncStream", "Client", "Refused", "Stream", "Unreachable"]

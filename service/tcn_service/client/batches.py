@@ -1,0 +1,52 @@
+"""The calls about models and whole sequences."""
+
+from typing import Any, TypedDict
+
+import orjson
+
+from tcn_service.api.schemas import (
+    ModelInfo,
+    ModelList,
+    MultiLabelPrediction,
+    Prediction,
+    PredictReply,
+    StepPredictions,
+)
+from tcn_service.client.bodies import as_data_file, as_json
+from tcn_service.client.calls import Call, Server, log
+
+AnyPrediction = Prediction | MultiLabelPrediction | StepPredictions
+
+
+class PredictOptions(TypedDict, total=False):
+    """The batch route's options, under the same names."""
+
+    top_k: int | None
+    min_confidence: float | None
+    sample_rate: float | None
+    events: bool | dict[str, Any] | None
+    hop: int | None
+    explain: bool | dict[str, Any] | None
+
+
+def list_models(server: Server) -> Call[list[ModelInfo]]:
+    return ModelList.model_validate_json((yield from server.ask("GET"))).models
+
+
+def describe_model(server: Server, model: str) -> Call[ModelInfo]:
+    return ModelInfo.model_validate_json((yield from server.ask("GET", model)))
+
+
+def predict(
+    server: Server, model: str, sequences: Any, options: PredictOptions
+) -> Call[list[AnyPrediction]]:
+    if body := as_data_file(sequences):
+        given = orjson.loads(as_json(options).content)
+        query = {name: orjson.dumps(value).decode() for name, value in given.items()}
+    else:
+        body, query = as_json({"sequences": sequences, **options}), None
+    content = yield from server.ask("POST", model, "predict", body=body, query=query)
+    reply = PredictReply.model_validate_json(content)
+    for warning in reply.warnings:
+        log.warning("%s", warning)
+    return reply.predictions
