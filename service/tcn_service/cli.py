@@ -27,6 +27,7 @@ from tcn_service.listening import check_address, listen, url_of
 from tcn_service.registry import Registry
 from tcn_service.serve_options import FROM_ENVIRONMENT, settings_from_options
 from tcn_service.settings import Settings
+from tcn_service.stream_command import stream
 
 if TYPE_CHECKING:
     from tcn_service.service import Service
@@ -38,7 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in (train, evaluate, predict, inspect):
+for command in (train, evaluate, predict, inspect, stream):
     app.command()(command)
 app.command("import")(import_)
 

@@ -23,10 +23,10 @@ def answer_columns(classes: Sequence[str], multi_label: bool) -> list[str]:
 
 
 def answer_cells(
-    label: str | list[str] | None, probabilities: Sequence[float], reading: Reading | None
+    label: Sequence[str] | None, probabilities: Sequence[float], reading: Reading | None
 ) -> list[str]:
     """A list is a multi-label model's answer, and None a label that was withheld."""
-    if isinstance(label, list):
+    if not isinstance(label, str | None):
         label = ((reading and reading.label_separator) or "|").join(label)
     else:
         probabilities = [max(probabilities), *probabilities]

@@ -1,0 +1,116 @@
+"""Passes arriving rows to a server's streams, and prints what comes back."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from tcn_model.cli import sheet
+from tcn_model.cli.terminal import messages
+from tcn_model.data.live.rows import Arrival
+from tcn_model.errors import TCNError
+from tcn_service.api.schemas import ModelInfo
+from tcn_service.api.stream_schemas import StreamAnswer
+from tcn_service.client.blocking import Client, Stream
+from tcn_service.client.tracking import StreamOptions
+from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS
+
+_MOST_STEPS = 1000  # in one push, so that a backlog doesn't hold up other people's streams
+
+Printed = tuple[int, dict[str, Any], list[Any]]  # an offset, and what it says as JSON and as CSV
+
+
+class Relay:
+    def __init__(
+        self,
+        client: Client,
+        model: ModelInfo,
+        name: str | None,
+        options: StreamOptions,
+        closing: ExitStack,
+        as_json: bool,
+    ) -> None:
+        self._client = client
+        self._model = model
+        self._name = name
+        self._options = options
+        self._closing = closing
+        self._as_json = as_json
+        self._prints_events = bool(options["events"])
+        self._streams: dict[str | None, Stream] = {}
+        self._warned: dict[str | None, set[tuple[str, str | None]]] = {}
+        points = MOST_PROBABILITIES // len(model.classes) - 1
+        if model.readout == "pooled":
+            points = min(points, MOST_RECOMPUTED_STEPS // (options["window"] or model.window) - 1)
+        self._most_steps = min(_MOST_STEPS, max(1, points) * (options["hop"] or 1))
+
+    def send(self, arrival: Arrival) -> None:
+        stream = self._streams.get(arrival.id) or self._open(arrival)
+        every = None if self._prints_events else self._options["hop"]
+        first = stream.offset
+        for start in range(0, len(arrival.steps), self._most_steps):
+            answer = stream.push(arrival.steps[start : start + self._most_steps], every=every)
+            self._warn(arrival.id, answer)
+            rows = []
+            for offset, fields, cells in self._printed(answer):
+                place = _place(arrival, offset - first - 1)
+                if self._as_json:
+                    print(orjson.dumps(place | fields).decode())
+                else:
+                    rows.append([*map(sheet.as_text, place.values()), *cells])
+            sheet.write_rows(rows)
+            sys.stdout.flush()
+
+    def _open(self, arrival: Arrival) -> Stream:
+        name = self._name
+        if name and arrival.id is not None:
+            name += f"-{quote(arrival.id, safe='')}"
+        stream = self._client.stream(self._model.name, name, **self._options)
+        self._closing.enter_context(stream)
+        if not self._streams and not self._as_json:
+            answers = sheet.answer_columns(self._model.classes, bool(self._model.thresholds))
+            columns = sheet.EVENT_COLUMNS if self._prints_events else ["offset", *answers]
+            sheet.write_rows([[*_place(arrival, 0), *columns]])
+        self._streams[arrival.id] = stream
+        return stream
+
+    def _printed(self, answer: StreamAnswer) -> Iterator[Printed]:
+        if self._prints_events:
+            for event in answer.events:
+                yield event.offset, asdict(event), sheet.event_cells(event)
+        elif trace := answer.trace:
+            if tuple(trace.probabilities) != self._model.classes:
+                raise TCNError(
+                    f"{self._model.name} now has other classes than the output's columns"
+                )
+            points = zip(*trace.probabilities.values(), strict=True)
+            for offset, label, values in zip(trace.offsets, trace.labels, points, strict=True):
+                verdict: dict[str, Any] = {"label": label, "confidence": max(values)}
+                fields = {
+                    "offset": offset,
+                    **({"labels": label} if self._model.thresholds else verdict),
+                    "probabilities": dict(zip(trace.probabilities, values, strict=True)),
+                }
+                yield (
+                    offset,
+                    fields,
+                    [offset, *sheet.answer_cells(label, values, self._model.reading)],
+                )
+
+    def _warn(self, id_: str | None, answer: StreamAnswer) -> None:
+        """Each cause once, for as long as it lasts."""
+        causes = {(warning.cause, warning.channel): warning for warning in answer.warnings}
+        whose = "" if id_ is None else f" of {id_!r}"
+        for cause, warning in causes.items():
+            if cause not in self._warned.get(id_, ()):
+                messages.print(f"Warning, by offset {answer.offset}{whose}: {warning.detail}")
+        self._warned[id_] = set(causes)
+
+
+def _place(arrival: Arrival, step: int) -> dict[str, str]:
+    place = {"id": arrival.id, "time": arrival.times[step] if arrival.times else None}
+    return {name: text for name, text in place.items() if text is not None}
