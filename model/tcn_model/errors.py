@@ -23,6 +23,10 @@ class ProviderError(TCNError):
     """The execution provider that was asked for doesn't work here."""
 
 
+class QuantizationError(TCNError):
+    """No int8 model that is fit to write can be made from this one."""
+
+
 class TrainingError(TCNError):
     """Training didn't produce a model that is fit to write."""
 

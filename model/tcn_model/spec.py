@@ -109,7 +109,6 @@ class Quantization(Frozen):
 
     type: Literal["int8"]
     source_version: str
-    stream_tolerance: PositiveFloat  # how far a stream's probabilities may be from the batch's
     agreement: float  # the share of answers whose label stayed the same
     accuracy_change: float | None = None  # if the data had labels
 

@@ -18,6 +18,7 @@ from tcn_model.cli.import_ import import_
 from tcn_model.cli.inspect import inspect
 from tcn_model.cli.options import with_options
 from tcn_model.cli.predict import predict
+from tcn_model.cli.quantize import quantize
 from tcn_model.cli.terminal import messages
 from tcn_model.cli.train import train
 from tcn_model.data.files import read_files
@@ -39,7 +40,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for command in (train, evaluate, predict, inspect, stream):
+for command in (train, evaluate, predict, inspect, quantize, stream):
     app.command()(command)
 app.command("import")(import_)
 

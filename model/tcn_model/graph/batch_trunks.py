@@ -21,7 +21,12 @@ class EveryStep(Lowering):
         width = self.layout.stored_width(layer.width)
         weight = np.pad(widened(weight, width), [(0, 0), (0, inputs - weight.shape[1]), (0, 0)])
         bias = widened(layer.bias, width)
-        return Value(self.layout.convolve(self.resized(source, inputs), weight, bias, taps), width)
+        return Value(self._product(layer, self.resized(source, inputs), weight, bias, taps), width)
+
+    def _product(
+        self, layer: Convolution, source: str, weight: Floats, bias: Floats, taps: Taps
+    ) -> str:
+        return self.layout.convolve(source, weight, bias, taps)
 
 
 class LastStep(EveryStep):
@@ -57,12 +62,13 @@ class LastStep(EveryStep):
         dilation = layer.dilation // self._strides[source] if layer.reach else 1
         if layer.reach and self.real:
             # A shorter sequence's padding now lies before its start, where taps must read zero.
-            value = value._replace(
-                name=self.node("Mul", value.name, self._mask(self._strides[source]))
-            )
+            value = value._replace(name=self._masked(source, value.name))
         stride = self._stride_between(source, layer)
         taps = Taps(dilation, stride, pads=(0, (layer.kernel - 1) * dilation))
         return self._apply(layer, value, layer.weight[:, :, ::-1], taps)
+
+    def _masked(self, signal: Signal, tensor: str) -> str:
+        return self.node("Mul", tensor, self._mask(self._strides[signal]))
 
     def _stride_between(self, source: Signal, user: Signal | None) -> int:
         held, wanted = self._strides[source], self._strides[user] if user else 0

@@ -73,14 +73,37 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Planes(Rows):
+class Lines(Rows):
+    """[batch, channels, time], convolved plainly. This is how a model file holds its trunk."""
+
+    channel_axis: ClassVar[int] = 1
+    time_axis: ClassVar[int] = 2
+
+    def from_rows(self, tensor: str) -> str:
+        return self.writer.node("Transpose", tensor, perm=[0, 2, 1])
+
+    to_rows = from_rows
+
+    def per_channel(self, constant: Array) -> Array:
+        return constant.reshape(-1, 1)
+
+    def convolve(self, source: str, weight: Floats, bias: Floats, taps: Taps) -> str:
+        filters, settings = self.as_convolution(weight, taps)
+        return self.writer.node("Conv", source, filters, bias, **settings)
+
+    def as_convolution(self, weight: Array, taps: Taps) -> tuple[Array, dict[str, Any]]:
+        """The weights and attributes of a Conv or a QLinearConv."""
+        return weight, {"dilations": [taps.dilation], "strides": [taps.stride], "pads": taps.pads}
+
+
+@dataclass(frozen=True)
+class Planes(Lines):
     """[batch, channels, 1, time], convolved as images.
 
     This is the CPU's layout: ONNX Runtime has its blocked (NCHWc) kernels only for 2-D
     convolutions whose channels come in whole groups.
     """
 
-    channel_axis: ClassVar[int] = 1
     time_axis: ClassVar[int] = 3
 
     def from_rows(self, tensor: str) -> str:
@@ -105,40 +128,12 @@ class Planes(Rows):
         pooled = self.writer.node("MaxPool", value.name, kernel_shape=[1, 1], strides=[1, stride])
         return value._replace(name=pooled)
 
-    def convolve(self, source: str, weight: Floats, bias: Floats, taps: Taps) -> str:
-        return self.writer.node(
-            "Conv",
-            source,
-            weight[:, :, None, :],
-            bias,
-            dilations=[1, taps.dilation],
-            strides=[1, taps.stride],
-            pads=[0, taps.pads[0], 0, taps.pads[1]],
-        )
-
-
-@dataclass(frozen=True)
-class Lines(Rows):
-    """[batch, channels, time], convolved plainly. This is how a model file holds its trunk."""
-
-    channel_axis: ClassVar[int] = 1
-    time_axis: ClassVar[int] = 2
-
-    def from_rows(self, tensor: str) -> str:
-        return self.writer.node("Transpose", tensor, perm=[0, 2, 1])
-
-    to_rows = from_rows
-
-    def per_channel(self, constant: Array) -> Array:
-        return constant.reshape(-1, 1)
-
-    def convolve(self, source: str, weight: Floats, bias: Floats, taps: Taps) -> str:
-        settings: dict[str, Any] = {
-            "dilations": [taps.dilation],
-            "strides": [taps.stride],
-            "pads": taps.pads,
+    def as_convolution(self, weight: Array, taps: Taps) -> tuple[Array, dict[str, Any]]:
+        return weight[:, :, None, :], {
+            "dilations": [1, taps.dilation],
+            "strides": [1, taps.stride],
+            "pads": [0, taps.pads[0], 0, taps.pads[1]],
         }
-        return self.writer.node("Conv", source, weight, bias, **settings)
 
 
 def as_matrix(weight: Floats) -> Floats:

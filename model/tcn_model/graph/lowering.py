@@ -7,6 +7,7 @@ import numpy as np
 from tcn_model.arrays import Array
 from tcn_model.graph.layouts import Rows, Value
 from tcn_model.graph.program import (
+    Bytes,
     Concatenation,
     Convolution,
     Elementwise,
@@ -17,6 +18,7 @@ from tcn_model.graph.program import (
     Signal,
     Softmax,
 )
+from tcn_model.graph.writer import DOUBLE, FLOAT
 
 
 class Lowering(ABC):
@@ -60,6 +62,8 @@ class Lowering(ABC):
             return self.convolve(signal)
         if isinstance(signal, Elementwise):
             return self._elementwise(signal)
+        if isinstance(signal, Bytes):
+            return self._bytes(signal)
         layout = self.layout
         first, *others = (
             self.resized(self.read(source, signal), source.width) for source in signal.sources
@@ -79,6 +83,15 @@ class Lowering(ABC):
                 name = self.node(signal.operator, first, axis=layout.channel_axis)
         return Value(name, signal.width)
 
+    def _bytes(self, signal: Bytes) -> Value:
+        """In float32, which holds every sum of an int8 layer exactly."""
+        name, width = self.read(signal.sources[0], signal)
+        if signal.gain is not None:
+            # With the gain second, ONNX Runtime would fold it into the weights, and round them.
+            name = self.node("Mul", self.layout.per_channel(widened(signal.gain, width)), name)
+        bounds = np.float32(-signal.zero_point), np.float32(255 - signal.zero_point)
+        return Value(self.node("Clip", self.node("Round", name), *bounds), width)
+
     def _elementwise(self, signal: Elementwise) -> Value:
         if self.program.is_idle(signal):
             return self.read(signal.sources[0], signal)
@@ -92,6 +105,10 @@ class Lowering(ABC):
                 inputs.append(self.layout.per_channel(widened(operand, width)))
             else:
                 inputs.append("" if operand is None else operand)
+        if signal.operator == "Log" and self.program.is_quantized:
+            # In float32 its last bit depends on a value's place in the tensor, and so on the plan.
+            precise = self.node("Log", self.node("Cast", *inputs, to=DOUBLE))
+            return Value(self.node("Cast", precise, to=FLOAT), width)
         return Value(self.node(signal.operator, *inputs, copied=signal.attributes), width)
 
 

@@ -97,6 +97,17 @@ class Softmax(Signal):
 
 
 @dataclass(frozen=True, eq=False)
+class Bytes(Signal):
+    """Its source, rounded to the whole numbers from `-zero_point` to `255 - zero_point`.
+
+    With a `gain`, its source is a convolution of other bytes by int8 weights, scaled by that.
+    """
+
+    zero_point: int
+    gain: Floats | None = None  # [width]
+
+
+@dataclass(frozen=True, eq=False)
 class Summary(Signal):
     """Its source, reduced over time. No program holds one: it is where a trunk ends."""
 
@@ -129,6 +140,10 @@ class Program:
     @cached_property
     def convolutions(self) -> list[Convolution]:
         return [signal for signal in self.signals if isinstance(signal, Convolution)]
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return any(isinstance(signal, Bytes) for signal in self.signals)
 
     @cached_property
     def widest(self) -> int:

@@ -30,7 +30,7 @@ _MOST_VALUES = 2**19  # in a layer; more leave the cache, and each pass over the
 
 def wide_layers(program: Program) -> list[Convolution]:
     """Those that are faster this way, given enough steps."""
-    if any(reduction not in ("mean", "max") for _, reduction in program.outputs):
+    if program.is_quantized or {kind for _, kind in program.outputs} - {"mean", "max"}:
         return []
     return [
         layer

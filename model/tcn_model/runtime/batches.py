@@ -9,6 +9,7 @@ import onnx
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.batch_plan import write_plan
 from tcn_model.graph.batch_trunks import EveryStep, LastStep
+from tcn_model.graph.integers import IntegerLastStep, IntegerTrunk
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.pools import SHORT
 from tcn_model.graph.writer import GraphWriter
@@ -28,7 +29,9 @@ class BatchRunner:
         self._threads = threads
         pooled = self._readout == "pooled"
         self._longest_short = SHORT if pooled else _MOST_SHORT_STEPS
-        trunk_type = LastStep if self._readout == "last" else EveryStep
+        trunk_type: type[EveryStep] = LastStep if self._readout == "last" else EveryStep
+        if program.is_quantized:
+            trunk_type = IntegerLastStep if self._readout == "last" else IntegerTrunk
 
         def write(ragged: bool = False, short: bool = False) -> onnx.ModelProto:
             return write_plan(parts, trunk_type(program, layout(GraphWriter())), ragged, short)

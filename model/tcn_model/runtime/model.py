@@ -65,6 +65,7 @@ class Model:
     ) -> None:
         try:
             parts = cut(content)
+            provider = provider.for_int8() if parts.program.is_quantized else provider
             self.engine = Engine(parts, provider, threads, cache_bytes)
             check_plans(content, parts.spec, self.engine)
         except TCNError:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tcn_model.errors import ProviderError
+from tcn_model.errors import ModelFileError, ProviderError
 from tcn_model.graph.layouts import Planes, Rows
 from tcn_model.graph.writer import FLOAT, GraphWriter
 
@@ -46,6 +46,14 @@ class Provider:
             return onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, "cuda")
         # The system backs these pages only as they come into use.
         return onnxruntime.OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
+
+    def for_int8(self) -> "Provider":
+        """ONNX Runtime has integer convolutions only for the CPU."""
+        if self.name == "cpu":
+            return self
+        if self.reason == Provider.reason:
+            raise ModelFileError(f"an int8 file runs on the CPU, and the provider is {self.name}")
+        return Provider("cpu", "an int8 file runs on the CPU")
 
     def open(self, graph: onnx.ModelProto | bytes, few_shapes: bool = False) -> Any:
         options = onnxruntime.SessionOptions()

@@ -10,7 +10,14 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
-from tcn_model.graph.operators import axes, convolutions, per_step, reductions, selections
+from tcn_model.graph.operators import (
+    axes,
+    convolutions,
+    per_step,
+    quantized,
+    reductions,
+    selections,
+)
 from tcn_model.graph.tensors import Refusal, Stack, Tensor
 
 READERS: dict[str, Callable[..., Tensor | Stack | list[Tensor]]] = {
@@ -19,6 +26,7 @@ READERS: dict[str, Callable[..., Tensor | Stack | list[Tensor]]] = {
     "Cast": per_step.cast,
     "Concat": selections.concat,
     "Conv": convolutions.conv,
+    "DequantizeLinear": quantized.dequantize,
     "Dropout": lambda x, *_, **__: x,
     "Flatten": axes.flatten,
     "Gather": selections.gather,
@@ -33,6 +41,8 @@ READERS: dict[str, Callable[..., Tensor | Stack | list[Tensor]]] = {
     "MatMul": per_step.matmul,
     "MaxPool": partial(reductions.pool, "max"),
     "Pad": convolutions.pad,
+    "QLinearConv": quantized.conv,
+    "QuantizeLinear": quantized.quantize,
     "ReduceMax": partial(reductions.reduce, "max"),
     "ReduceMean": partial(reductions.reduce, "mean"),
     "ReduceSum": partial(reductions.reduce, "sum"),

@@ -29,8 +29,8 @@ from tcn_model.graph.tensors import (
 ELEMENTWISE = frozenset(
     {"Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish"}
     | {"IsNaN", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu"}
-    | {"Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt", "Sub", "Sum"}
-    | {"Tanh", "Where"}
+    | {"Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt", "Sub"}
+    | {"Sum", "Tanh", "Where"}
 )
 
 

@@ -1,0 +1,87 @@
+"""Measures what an int8 model has lost against the one that it was made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tcn_model.arrays import Array, Floats, Steps
+from tcn_model.data.dataset import Dataset
+from tcn_model.evaluation import classify_in_pieces, evaluate
+from tcn_model.runtime.history import History
+from tcn_model.runtime.model import Model
+from tcn_model.runtime.stepper import Advance
+
+_STREAMS, _STREAM_STEPS = 16, 500
+_CHUNK_SIZES = (1, 1, 2, 7, 40)
+
+
+@dataclass(frozen=True)
+class Change:
+    float32: float
+    int8: float
+
+    @property
+    def loss(self) -> float:
+        return self.float32 - self.int8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    count: int  # of sequences, or of steps for a model that labels each
+    accuracy: Change | None  # these two need labels
+    balanced_accuracy: Change | None
+    agreement: float  # the share of answers whose labels stayed the same
+    mean_difference: float  # these two are of each answer's most changed probability
+    largest_difference: float
+    stream_difference: float  # the largest between the int8 model's streams and its batches
+
+    @property
+    def loss(self) -> float:
+        """A rare class can vanish without moving accuracy. Without labels, assume the worst."""
+        if self.accuracy and self.balanced_accuracy:
+            return max(self.accuracy.loss, self.balanced_accuracy.loss)
+        return 1 - self.agreement
+
+
+def compare(source: Model, rounded: Model, dataset: Dataset) -> Comparison:
+    accuracy = balanced_accuracy = None
+    if dataset.labels:
+        before, after = evaluate(source, dataset), evaluate(rounded, dataset)
+        accuracy = Change(before.accuracy, after.accuracy)
+        balanced_accuracy = Change(before.balanced_accuracy, after.balanced_accuracy)
+
+    count, same, total, largest = 0, 0, 0.0, 0.0
+    pieces = classify_in_pieces(source, dataset), classify_in_pieces(rounded, dataset)
+    for old, new in zip(*pieces, strict=True):
+        differences = np.abs(new - old).max(axis=1)
+        count += len(old)
+        same += int((_labels(source, old) == _labels(source, new)).all(axis=1).sum())
+        total, largest = total + float(differences.sum()), max(largest, float(differences.max()))
+    streamed = stream_difference(rounded, dataset.as_input_of(source.spec)[:_STREAMS])
+    return Comparison(
+        count, accuracy, balanced_accuracy, same / count, total / count, largest, streamed
+    )
+
+
+def stream_difference(model: Model, sequences: Sequence[Steps]) -> float:
+    """Play the start of each sequence in mixed chunks, and compare each answer with the batch's."""
+    random, engine, largest = np.random.default_rng(0), model.engine, 0.0
+    for sequence in sequences:
+        key, history = object(), History(_STREAM_STEPS, sequence[:0])
+        start, steps = 0, sequence[:_STREAM_STEPS]
+        while start < len(steps):
+            end = min(start + int(random.choice(_CHUNK_SIZES)), len(steps))
+            [streamed] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
+            [whole] = engine.classify([steps[:end]])
+            largest = max(largest, float(np.abs(streamed[0] - np.atleast_2d(whole)[-1]).max()))
+            history.extend(steps[start:end])
+            start = end
+        engine.forget(key)
+    return largest
+
+
+def _labels(model: Model, probabilities: Floats) -> Array:
+    if model.thresholds:
+        return probabilities >= np.array(model.thresholds)
+    return np.asarray(probabilities.argmax(axis=1, keepdims=True))

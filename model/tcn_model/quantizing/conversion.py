@@ -1,0 +1,76 @@
+"""From a float32 model file and sequences to an int8 model file."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from tcn_model.arrays import Steps
+from tcn_model.errors import QuantizationError
+from tcn_model.graph.integers import IntegerTrunk
+from tcn_model.graph.layouts import Lines
+from tcn_model.graph.metadata import write_spec
+from tcn_model.graph.model_file import cut, input_type, join
+from tcn_model.graph.program import Program
+from tcn_model.graph.writer import GraphWriter
+from tcn_model.quantizing.calibration import measure, sample
+from tcn_model.quantizing.comparison import Comparison
+from tcn_model.quantizing.rounding import Rounder, roundable
+from tcn_model.runtime.model import Model
+from tcn_model.runtime.provider import CPU
+from tcn_model.runtime.selfcheck import TOLERANCE
+from tcn_model.spec import Description, Quantization
+
+
+def quantized(source: Model, sequences: Sequence[Steps]) -> Model:
+    """An int8 model whose ranges fit these sequences. Nothing says yet what it has lost."""
+    parts = cut(source.content)
+    if parts.program.is_quantized:
+        raise QuantizationError("expected a float32 model, got one that is int8 already")
+    signals = roundable(parts.program)
+    if not signals:
+        raise QuantizationError(
+            "expected a network with only ReLUs and sums between its convolutions, as `tcn train` "
+            "makes; this one has other operators, which int8 can't compute exactly"
+        )
+    levels = measure(parts.program, signals, sample(sequences, parts.program.receptive_field))
+    trunk = Rounder(parts.program, levels).program()
+    reductions = [reduction for _, reduction in trunk.outputs]
+    description = Description(
+        **{name: getattr(parts.spec, name) for name in Description.model_fields}
+    )
+    return Model(
+        join(_as_graph(trunk), reductions, parts.head, description, parts.spec.window), CPU
+    )
+
+
+def accept(source: Model, rounded: Model, comparison: Comparison, max_loss: float) -> bytes:
+    """The int8 file, with a record of what it lost, unless that is too much."""
+    if round(comparison.loss, 9) > max_loss:
+        lost = "lost" if comparison.accuracy else "may have lost"
+        raise QuantizationError(
+            f"the int8 model {lost} {100 * comparison.loss:.3g} points of accuracy, and --max-loss "
+            f"allows {100 * max_loss:g}, so no model was written"
+        )
+    if not comparison.stream_difference <= TOLERANCE:
+        raise QuantizationError(
+            f"the int8 model's streams differ from its batches by "
+            f"{comparison.stream_difference:.2g}, so no model was written"
+        )
+    accuracy = comparison.accuracy
+    record = Quantization(
+        type="int8",
+        source_version=source.version,
+        agreement=comparison.agreement,
+        accuracy_change=accuracy.int8 - accuracy.float32 if accuracy else None,
+    )
+    file = onnx.load_model_from_string(rounded.content)
+    write_spec(file, rounded.spec.model_copy(update={"quantization": record}))
+    return bytes(file.SerializeToString())
+
+
+def _as_graph(trunk: Program) -> onnx.ModelProto:
+    writer = GraphWriter()
+    source = writer.input("input", *input_type(trunk))
+    for index, tensor in enumerate(IntegerTrunk(trunk, Lines(writer)).write(source)):
+        writer.output(f"output_{index}", tensor)
+    return writer.finish()
