@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from tcn_service.api.json_body import validate
+from tcn_service.api.many_chunks import stream_named_in
 from tcn_service.api.routing import (
     DirectRoute,
     ModelName,
@@ -24,7 +25,7 @@ from tcn_service.api.stream_schemas import (
     StreamOpening,
     StreamStatus,
 )
-from tcn_service.api.streams import STREAM, STREAMS, StreamName, read_opening, stream_named_in
+from tcn_service.api.streams import STREAM, STREAMS, StreamName, read_opening
 from tcn_service.api.visit import make_room
 from tcn_service.limits import MOST_LISTED_STREAMS
 from tcn_service.problems import Problem

@@ -1,17 +1,17 @@
 """The stream routes over HTTP."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 from starlette.requests import HTTPConnection
 
-from tcn_model import InputError, Model
-from tcn_model.runtime.events import MOST_EVENTS
+from tcn_model import Model
 from tcn_service.api.json_body import validate
+from tcn_service.api.many_chunks import read_chunks, read_envelopes
 from tcn_service.api.routing import (
     DirectRoute,
     ModelName,
@@ -28,11 +28,10 @@ from tcn_service.api.stream_schemas import (
     NamedStream,
     OpenRequest,
     StreamAnswer,
-    StreamChunk,
     StreamStatus,
 )
 from tcn_service.api.visit import make_room, visit_of
-from tcn_service.limits import MOST_PROBABILITIES, MOST_REQUEST_EVENTS, MOST_TRACE_POINTS
+from tcn_service.limits import MOST_PROBABILITIES, MOST_TRACE_POINTS
 from tcn_service.problems import Problem
 from tcn_service.streams.chunks import Chunk, Unreadable
 from tcn_service.streams.fleet import refusal
@@ -66,10 +65,10 @@ async def append(
 async def append_to_many(request: Request, name: ModelName, body: AppendManyRequest) -> Response:
     """Append to many streams in one run. Each chunk succeeds or fails on its own."""
     streams = streams_of(request)
-    envelopes = await by_size(body_size(request), _read_envelopes, body.chunks)
+    envelopes = await by_size(body_size(request), read_envelopes, body.chunks)
     named = [one.stream for one in envelopes if not isinstance(one, Unreadable)]
     models = await streams.models_of(name, named)
-    chunks = await by_size(body_size(request), _read_chunks, envelopes, iter(models))
+    chunks = await by_size(body_size(request), read_chunks, envelopes, models)
     make_room_for(request, chunks)
     outcomes = await streams.append_many(name, chunks)
     results = [
@@ -143,53 +142,3 @@ def read_opening(body: OpenRequest, model: Model) -> Opening:
     stated = {field.name: getattr(body, field.name) for field in fields(Opening)}
     stated["history"] = history
     return Opening(**stated)
-
-
-def _read_envelopes(sent: list[Any]) -> list[StreamChunk | Unreadable]:
-    """All but the steps, which each stream's own version of the model must read."""
-    envelopes: list[StreamChunk | Unreadable] = []
-    for index, one in enumerate(sent):
-        try:
-            envelopes.append(validate(one, StreamChunk, f"chunks[{index}]"))
-        except Problem as problem:
-            envelopes.append(Unreadable(stream_named_in(one), problem))
-    return envelopes
-
-
-def _read_chunks(
-    envelopes: list[StreamChunk | Unreadable], models: Iterator[Model | Problem]
-) -> list[Chunk | Unreadable]:
-    most_events = min(MOST_EVENTS, MOST_REQUEST_EVENTS // (len(envelopes) or 1))
-    return [
-        one
-        if isinstance(one, Unreadable)
-        else _read_chunk(one, next(models), f"chunks[{at}].steps", most_events)
-        for at, one in enumerate(envelopes)
-    ]
-
-
-def _read_chunk(
-    body: StreamChunk, model: Model | Problem, place: str, most_events: int
-) -> Chunk | Unreadable:
-    if isinstance(model, Problem):
-        return Unreadable(body.stream, model)
-    try:
-        steps = model.reader.read(body.steps, place)
-    except InputError as error:
-        return Unreadable(body.stream, Problem(str(error)))
-    return Chunk(
-        body.stream,
-        model,
-        steps,
-        body.offset,
-        body.every,
-        body.hole,
-        body.steps,
-        place,
-        most_events,
-    )
-
-
-def stream_named_in(sent: Any) -> str | None:
-    stream = sent.get("stream") if isinstance(sent, dict) else None
-    return stream.encode(errors="replace").decode() if isinstance(stream, str) else None

@@ -38,14 +38,15 @@ class Streams:
         self._store = store
         self._max_window = max_window
         self._turns = Turns()
-        self._belong_to("")
+        self._appender = Appender(scheduler, store, versions)
+        self._prefix = ""
         self._by_owner = {"": self}
 
     def of(self, owner: str) -> "Streams":
         """One owner's streams. No id has a slash, so none can name another owner's."""
         if owner not in self._by_owner:
             self._by_owner[owner] = view = copy.copy(self)
-            view._belong_to(f"{owner}/")
+            view._prefix = f"{owner}/"
         return self._by_owner[owner]
 
     async def model(self, name: str, version: str | None) -> Model:
@@ -56,7 +57,8 @@ class Streams:
 
     async def model_of(self, name: str, stream: str) -> Model:
         """The version that must read a stream's chunks; the current one, if it is not open."""
-        current, [state] = self._registry.find(name), self._store.recall([self._key(name, stream)])
+        current = self._registry.find(name)
+        [state] = self._store.recall([(name, self._prefix + stream)])
         if current and state and state.version == current.version:
             return current
         [model] = await self.models_of(name, [stream])
@@ -65,7 +67,8 @@ class Streams:
         return model
 
     async def models_of(self, name: str, streams: Sequence[str]) -> list[Model | Problem]:
-        keys, current = [self._key(name, stream) for stream in streams], self._registry.find(name)
+        current = self._registry.find(name)
+        keys = [(name, self._prefix + stream) for stream in streams]
         doubtful = {
             key
             for key, state in zip(keys, self._store.recall(keys), strict=True)
@@ -156,40 +159,38 @@ class Streams:
                 return position(stream, state)
 
     async def append(self, name: str, chunk: Chunk) -> Reply:
-        [result] = await self.append_many(name, [chunk])
-        if isinstance(result, Problem):
-            raise result
-        return result
+        keys = [(name, self._prefix + chunk.stream)]
+        if not self._turns.take_if_free(keys):  # `take` itself would cost a tenth of a lone step
+            await self._turns.wait_for(keys)
+        try:
+            return await self._appender.append(keys[0], chunk)
+        finally:
+            self._turns.give_back(keys)
 
     async def append_between(
         self, name: str, opening: Opening | None, chunk: Chunk, close: bool
     ) -> Reply:
         """In one turn: open afresh if asked, append, and close if asked. A refusal does none."""
-        async with self._turns.take([self._key(name, chunk.stream)]):
+        key = self._key(name, chunk.stream)
+        async with self._turns.take([key]):
             if opening:
                 state = opening.new_state(chunk.model, self._max_window)
-                result = await self._appender.start_with(name, state, chunk)
+                reply = await self._appender.start_with(key, state, chunk)
             else:
-                [result] = await self._appender.append_distinct(name, [chunk])
-            if isinstance(result, Problem):
-                raise result
+                reply = await self._appender.append(key, chunk)
             if close:
-                await self._store.delete(self._key(name, chunk.stream))
-            return result
+                await self._store.delete(key)
+            return reply
 
     async def append_many(
         self, name: str, chunks: Sequence[Chunk | Unreadable]
     ) -> list[Reply | Problem]:
         readable = [chunk for chunk in chunks if isinstance(chunk, Chunk)]
-        keys = {self._key(name, chunk.stream) for chunk in readable}
-        async with self._turns.take(keys):
-            if len(keys) == len(chunks):
-                return await self._appender.append_distinct(name, readable)
-            return await self._appender.append_in_rounds(name, chunks)
-
-    def _belong_to(self, prefix: str) -> None:
-        self._prefix = prefix
-        self._appender = Appender(self._scheduler, self._store, self._versions, prefix)
+        keys = [(name, self._prefix + chunk.stream) for chunk in readable]
+        async with self._turns.take(distinct := set(keys)):
+            if len(distinct) == len(chunks):
+                return await self._appender.append_distinct(keys, readable)
+            return await self._appender.append_in_rounds(keys, chunks)
 
     def _key(self, name: str, stream: str) -> StreamKey:
         return name, self._prefix + stream
