@@ -19,6 +19,7 @@ format: .venv/.dev
 
 benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.in_process
+	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.over_http
 	$(BIN)/python -m benchmarks.loading
 
