@@ -18,10 +18,19 @@ def write_linear_model(path, description, weights, reduction):
         node = helper.make_node("MatMul", ["x", "weights"], ["y"])
         taken = TensorProto.FLOAT, ["batch", "time", len(description.channels)]
     trunk = _one_node(node, taken, ["batch", "time", classes], weights)
+    if description.gaps:
+        _take_gaps_as_zero(trunk.graph)
     node = helper.make_node("Sigmoid" if description.thresholds else "Softmax", ["x"], ["y"])
     head = _one_node(node, (TensorProto.FLOAT, ["rows", classes]), ["rows", classes])
     path.write_bytes(join(trunk, [reduction], head, description, pooled_window=64))
     return path
+
+
+def _take_gaps_as_zero(graph):
+    graph.initializer.append(numpy_helper.from_array(np.zeros((), np.float32), "zero"))
+    graph.node[0].input[0] = "filled"
+    graph.node.insert(0, helper.make_node("Where", ["gaps", "zero", "x"], ["filled"]))
+    graph.node.insert(0, helper.make_node("IsNaN", ["x"], ["gaps"]))
 
 
 def _one_node(node, taken, shape, weights=()):

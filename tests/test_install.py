@@ -29,7 +29,8 @@ def test_it_serves_without_torch(scripts, heavy_model, tmp_path):
     with serving("serve", heavy_model, program=scripts / "tcn", cwd=tmp_path) as server:
         reply = httpx.post(f"{server.url}/v1/models/heavy/predict", json={"sequences": [[1, 2]]})
         assert reply.json()["predictions"][0]["label"]
-        assert httpx.get(f"{server.url}/docs").is_success
+        for page in ["", "docs", "playground/main.js", "playground/uplot/LICENSE"]:
+            assert httpx.get(f"{server.url}/{page}").is_success
 
 
 def test_it_has_the_demo_data_and_names_the_extra_that_training_needs(scripts, tmp_path):

@@ -6,8 +6,15 @@ from fastapi.responses import HTMLResponse
 
 from tcn_service.api.access import STATIC_FILES
 
-# Only a caller with a key is told of the models, so fetch their examples once one is entered.
-_REFETCH_WITH_KEY = """<script>
+_SCRIPT = """<script>
+// Behind a path prefix, the routes are beside this page and not at the site's root.
+ui.getConfigs().requestInterceptor = (request) => {
+  const beside = new URL(".", location.href).href;
+  if (!request.loadSpec) request.url = request.url.replace(`${location.origin}/`, () => beside);
+  return request;
+};
+
+// Only a caller with a key is told of the models, so fetch their examples once one is entered.
 let lastKey;
 ui.getStore().subscribe(async () => {
   const key = ui.authSelectors.authorized().getIn(["apiKey", "value"]);
@@ -28,4 +35,4 @@ async def docs_page(request: Request) -> HTMLResponse:
         swagger_favicon_url=f".{STATIC_FILES}/favicon.png",
         swagger_ui_parameters={"validatorUrl": None},  # its badge would call swagger.io
     )
-    return HTMLResponse(bytes(page.body).decode().replace("</body>", _REFETCH_WITH_KEY))
+    return HTMLResponse(bytes(page.body).decode().replace("</body>", _SCRIPT))

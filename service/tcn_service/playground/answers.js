@@ -40,30 +40,52 @@ export function showEvidence(list, byChannel) {
   const channels = greatest(Object.keys(byChannel), strength);
   const bars = channels.map((channel) => {
     const colour = `var(--${evidenceColour(byChannel[channel]).name})`;
-    return bar(channel, strength(channel) / strength(channels[0]) || 0, colour, signed(byChannel[channel]));
+    return bar(
+      channel,
+      strength(channel) / strength(channels[0]) || 0,
+      colour,
+      signed(byChannel[channel]),
+    );
   });
   list.replaceChildren(...bars);
 }
 
 export function showWarnings(list, warnings) {
-  const items = warnings.slice(0, MOST_BARS).map(({ detail }) => element("li", {}, sentence(detail)));
+  const items = warnings
+    .slice(0, MOST_BARS)
+    .map(({ detail }) => element("li", {}, sentence(detail)));
   const more = warnings.length - items.length;
-  list.replaceChildren(...items, ...(more ? [element("li", {}, `And ${counted(more, "other")}.`)] : []));
+  list.replaceChildren(
+    ...items,
+    ...(more ? [element("li", {}, `And ${counted(more, "other")}.`)] : []),
+  );
 }
 
 /** The newest first. */
 export function showEvents(list, model, spans) {
-  const items = spans.slice(-MOST_LISTED).reverse().map(({ label, start, end, peak, isOpen }) => {
-    const steps = isOpen ? `since step ${whole(start)}` : `steps ${whole(start)} to ${whole(end)}`;
-    const outcome = muted(isOpen ? "under way" : `peak ${percent(peak)}`);
-    return element("li", {}, classChip(model, label), element("span", { className: "grow" }, steps), outcome);
-  });
+  const items = spans
+    .slice(-MOST_LISTED)
+    .reverse()
+    .map(({ label, start, end, peak, isOpen }) => {
+      const steps = isOpen
+        ? `since step ${whole(start)}`
+        : `steps ${whole(start)} to ${whole(end)}`;
+      const outcome = muted(isOpen ? "under way" : `peak ${percent(peak)}`);
+      return element(
+        "li",
+        {},
+        classChip(model, label),
+        element("span", { className: "grow" }, steps),
+        outcome,
+      );
+    });
   const rest = spans.length ? `And ${whole(spans.length - items.length)} earlier.` : "None.";
   if (!spans.length || spans.length > items.length) items.push(element("li", {}, muted(rest)));
   list.replaceChildren(...items);
 }
 
-const greatest = (names, sizeOf) => names.toSorted((a, b) => sizeOf(b) - sizeOf(a)).slice(0, MOST_BARS);
+const greatest = (names, sizeOf) =>
+  names.toSorted((a, b) => sizeOf(b) - sizeOf(a)).slice(0, MOST_BARS);
 
 function bar(name, share, colour, figure) {
   const fill = element("span", { style: { width: `${100 * share}%`, background: colour } });

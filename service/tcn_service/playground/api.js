@@ -20,6 +20,20 @@ export async function call(method, path, { body, ...options } = {}) {
   return response.status === 204 ? null : response.json();
 }
 
+/** For a route whose reply names the model's version, which must be the one that the page shows. */
+export async function callModel(model, method, path, options) {
+  const reply = await call(method, path, options);
+  if (reply.version !== model.version) {
+    throw new Error(`The server has a new version of “${model.name}”. Reload this page.`);
+  }
+  return reply;
+}
+
+export async function predict(model, body, signal) {
+  const reply = await callModel(model, "POST", `${modelPath(model)}/predict`, { body, signal });
+  return reply.predictions;
+}
+
 export async function request(path, { headers = {}, ...options }) {
   if (key) headers.Authorization = `Bearer ${key}`;
   const response = await fetch(baseUrl + path, { headers, ...options }).catch(() => {

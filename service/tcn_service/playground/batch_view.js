@@ -1,7 +1,7 @@
 // Classifies the chosen sequence, and explains the answer.
 
 import { answerAt, showEvents, showProbabilities, showVerdict, showWarnings } from "./answers.js";
-import { Latest, call, modelPath } from "./api.js";
+import { Latest, predict } from "./api.js";
 import { showCode } from "./code_view.js";
 import { byId, muted } from "./dom.js";
 import { downloadPredictions } from "./download.js";
@@ -67,9 +67,8 @@ export class BatchView {
     if (bandNamesOf(model).includes("events")) options = { events: true, ...options };
     const body = { ...stated, ...options, sequences: [this.#steps] };
     showCode(predictCode(model, body));
-    const signal = this.#latest.next();
-    const reply = await call("POST", `${modelPath(model)}/predict`, { body, signal });
-    return reply.predictions[0];
+    const [prediction] = await predict(model, body, this.#latest.next());
+    return prediction;
   }
 
   #showAnswer(answer, remark) {
@@ -112,7 +111,7 @@ export class BatchView {
     this.#evidence.say("Weighing the evidence…");
     try {
       const { explanation } = await this.#predict({ explain });
-      if (explanation.step !== undefined) this.#showStep(explanation.step);
+      if (explanation.step !== step) this.#showStep(explanation.step);
       this.#signal.overlay({ explanation });
       this.#evidence.show(this.#data.model, this.#steps, explanation);
     } catch (error) {

@@ -75,12 +75,24 @@ export class DataPicker {
     this.#onPick(null);
     try {
       const file = await source.fetchFile?.(signal);
-      const { sequences, ids, sample_rate, warnings = [] } = file
+      const {
+        sequences,
+        ids,
+        sample_rate,
+        warnings = [],
+      } = file
         ? await call("POST", `${modelPath(model)}/read`, { body: file, signal })
         : { sequences: [source.makeSteps()] };
       signal.throwIfAborted();
       const stated = sample_rate ? { sample_rate } : {};
-      this.#data = { model, file: source.isOwn ? file : undefined, sequences, ids, stated, note: source.note };
+      this.#data = {
+        model,
+        file: source.isOwn ? file : undefined,
+        sequences,
+        ids,
+        stated,
+        note: source.note,
+      };
       byId("data-warnings").append(...warnings.map((warning) => element("li", {}, warning)));
     } finally {
       if (!signal.aborted) byId("data-note").textContent = "";

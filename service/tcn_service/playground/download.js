@@ -1,7 +1,7 @@
 // Saves the predictions for every sequence of the data, as the CSV that `tcn predict` prints.
 
 import { answerAt } from "./answers.js";
-import { call, modelPath } from "./api.js";
+import { predict } from "./api.js";
 import { showCode } from "./code_view.js";
 import { element } from "./dom.js";
 import { predictCode } from "./snippets.js";
@@ -12,7 +12,7 @@ const NUMBER = /^[+-]?[0-9]+(\.[0-9]+)?$/;
 export async function downloadPredictions({ model, file, sequences }) {
   const body = file ?? { sequences };
   showCode(predictCode(model, body));
-  const { predictions } = await call("POST", `${modelPath(model)}/predict`, { body });
+  const predictions = await predict(model, body);
   const lines = Array.from(rowsOf(model, predictions), (row) => `${row.map(asCell).join(",")}\n`);
   const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
   element("a", { href, download: `${model.name}-predictions.csv` }).click();

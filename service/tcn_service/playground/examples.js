@@ -14,7 +14,7 @@ export function examplesFor(model) {
   if (model.vocabulary) return [madeUp("Random tokens", () => tokens(model, Math.min(length, 80)))];
   const examples = [
     madeUp("Made-up waves", () => waves(model, length)),
-    madeUp("Made-up waves, with a failing sensor", () => failing(model, Math.max(length, 400))),
+    madeUp("Waves from a failing sensor", () => failing(model, Math.max(length, 400))),
   ];
   if (model.channels.length === 12 && model.classes.join() === "1,2,3,4,5,6,7,8,9") {
     examples.unshift({ name: "Test utterances", note: VOWELS_CREDIT, fetchFile: fetchVowels });
@@ -38,7 +38,8 @@ function waves(model, length) {
   return Array.from({ length }, (_, step) =>
     periods.map(([slow, fast], channel) => {
       const turn = 2 * Math.PI * (step + 17 * channel);
-      const deviation = Math.sin(turn / slow) + 0.5 * Math.sin(turn / fast) + 0.3 * (random() - 0.5);
+      const deviation =
+        Math.sin(turn / slow) + 0.5 * Math.sin(turn / fast) + 0.3 * (random() - 0.5);
       return onTrainingScale(model, channel, deviation);
     }),
   );

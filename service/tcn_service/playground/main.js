@@ -38,8 +38,11 @@ async function listModels() {
   const chosen = byId("model").value;
   ({ models } = await call("GET", "v1/models", { signal: listing.next() }));
   byId("main").hidden = !models.length;
-  if (!models.length) throw new Error("This server has no models. Add one to its folder, and reload.");
-  byId("model").replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === chosen)));
+  if (!models.length)
+    throw new Error("This server has no models. Add one to its folder, and reload.");
+  byId("model").replaceChildren(
+    ...models.map(({ name }) => new Option(name, name, false, name === chosen)),
+  );
   await chooseModel();
 }
 

@@ -26,7 +26,11 @@ export class Painter {
       context.fillRect(left, pixels(top), width, pixels(height));
       if (!text || height <= TEXT_SIZE || width <= pixels(TEXT_SIZE)) return;
       context.font = `${pixels(TEXT_SIZE)}px system-ui, sans-serif`;
-      Object.assign(context, { fillStyle: TEXT_COLOUR, textAlign: "center", textBaseline: "middle" });
+      Object.assign(context, {
+        fillStyle: TEXT_COLOUR,
+        textAlign: "center",
+        textBaseline: "middle",
+      });
       if (context.measureText(text).width + pixels(4) < width) {
         context.fillText(text, left + width / 2, pixels(top + height / 2 + 1));
       }
@@ -35,7 +39,9 @@ export class Painter {
 
   rule(top, colour) {
     const { left, width } = this.#chart.bbox;
-    this.#with({ fillStyle: colour }, (context) => context.fillRect(left, pixels(top), width, pixels(1)));
+    this.#with({ fillStyle: colour }, (context) =>
+      context.fillRect(left, pixels(top), width, pixels(1)),
+    );
   }
 
   /** A pointer, and a line that is too thin to hide the shading. */

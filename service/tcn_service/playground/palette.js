@@ -21,5 +21,5 @@ export const themeColour = (name) =>
 /** `share` runs from -1, the strongest evidence against, to 1. */
 export const evidenceColour = (share) => ({
   name: share < 0 ? "against" : "for",
-  opacity: 0.75 * Math.abs(share),
+  opacity: 0.75 * Math.abs(share) ** 0.75, // so that lesser evidence still shows
 });

@@ -1,6 +1,6 @@
 // Plays steps through a stream's WebSocket, at a speed, with one frame in flight at a time.
 
-import { call, modelPath, openSocket } from "./api.js";
+import { call, callModel, modelPath, openSocket } from "./api.js";
 
 const FRAME_MILLISECONDS = 40;
 const MOST_STEPS = 200; // in a frame
@@ -38,11 +38,12 @@ export class Player {
   /** Yields each frame's reply, until the steps run out or it is closed. */
   async *replies(stepsPerSecond) {
     try {
-      await (this.#opening = call("PUT", this.#path, { body: this.#options }));
+      this.#opening = callModel(this.#model, "PUT", this.#path, { body: this.#options });
+      await this.#opening;
       if (this.#isClosed) return;
       let { offset } = await this.#attach();
       const most = Math.min(MOST_STEPS, Math.ceil(MOST_PROBABILITIES / this.#model.classes.length));
-      for (let due = 1, then = performance.now(); offset < this.#steps.length; ) {
+      for (let due = 1, then = performance.now(); offset < this.#steps.length;) {
         await new Promise((wake) => setTimeout(wake, FRAME_MILLISECONDS));
         while (this.#isPaused) {
           await new Promise((wake) => (this.#resume = wake));
@@ -71,8 +72,8 @@ export class Player {
     this.#fail("The stream was closed.");
     this.#socket?.close();
     this.isPaused = false;
-    // If this fails, the stream is left to expire.
-    this.#opening.then(() => call("DELETE", this.#path, { keepalive: true })).catch(() => {});
+    const remove = () => call("DELETE", this.#path, { keepalive: true });
+    this.#opening.then(remove, remove).catch(() => {}); // it is then left to expire
   }
 
   #attach() {

@@ -6,7 +6,11 @@ import uPlot from "./uplot/uPlot.esm.js";
 import { whole } from "./words.js";
 
 const AXIS_HEIGHT = 24;
-const WHOLE_STEPS = [1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((power) => [power, 2 * power, 5 * power]);
+const WHOLE_STEPS = [1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((power) => [
+  power,
+  2 * power,
+  5 * power,
+]);
 const darkTheme = matchMedia("(prefers-color-scheme: dark)");
 
 export class Plot {
@@ -33,7 +37,9 @@ export class Plot {
     this.clear();
     this.#root.hidden = false;
     this.#gutter.replaceChildren(
-      ...rows.map(({ height, cells }) => element("div", { style: { height: `${height}px` } }, ...cells)),
+      ...rows.map(({ height, cells }) =>
+        element("div", { style: { height: `${height}px` } }, ...cells),
+      ),
     );
     const options = {
       width: this.#frame.clientWidth,

@@ -45,5 +45,8 @@ function highestPeaks(classes, probabilities) {
   if (classes.length <= MOST_LINES) return classes;
   const peakOf = (label) => probabilities[label].reduce((most, one) => Math.max(most, one), 0);
   const ranked = classes.map((label) => [label, peakOf(label)]).sort((a, b) => b[1] - a[1]);
-  return ranked.slice(0, MOST_LINES).map(([label]) => label).sort();
+  return ranked
+    .slice(0, MOST_LINES)
+    .map(([label]) => label)
+    .sort();
 }

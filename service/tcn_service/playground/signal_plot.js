@@ -82,7 +82,10 @@ export class SignalPlot {
     this.#bandHeight = BAND_HEIGHT * (thresholds ? Math.min(classes.length, MOST_STACKED) : 1);
     const named = (name) => element("span", { title: name }, name);
     const rows = [
-      ...this.#lanes.map(({ name, value }) => ({ height: this.#laneHeight, cells: [named(name), value] })),
+      ...this.#lanes.map(({ name, value }) => ({
+        height: this.#laneHeight,
+        cells: [named(name), value],
+      })),
       ...this.#bandNames.map((name) => ({ height: this.#bandHeight, cells: [named(name)] })),
     ];
     this.#plot.build(rows, {
@@ -123,19 +126,23 @@ export class SignalPlot {
     for (let lane = 0; lane <= count; lane++) painter.rule(lane * height, themeColour("line"));
     if (explanation) this.#shade(painter, explanation);
     this.#bandNames.forEach((name, row) => {
-      this.#paintBand(painter, bands[name] ?? [], count * height + row * this.#bandHeight + 3);
+      this.#paintBand(painter, bands[name] ?? [], count * height + row * this.#bandHeight + 1);
     });
     if (marked !== undefined) painter.mark(marked, themeColour("accent"));
   }
 
   #shade(painter, { edges, evidence }) {
-    const strongest = Object.values(evidence).flat().reduce((most, one) => Math.max(most, Math.abs(one)), 0);
+    const strongest = Object.values(evidence)
+      .flat()
+      .reduce((most, one) => Math.max(most, Math.abs(one)), 0);
     const colours = { for: themeColour("for"), against: themeColour("against") };
     this.#lanes.forEach(({ name: channel }, lane) => {
       evidence[channel].forEach((amount, at) => {
         const { name, opacity } = evidenceColour(amount / strongest || 0);
         const place = { top: lane * this.#laneHeight, height: this.#laneHeight };
-        painter.block({ start: edges[at], end: edges[at + 1], ...place }, colours[name], { opacity });
+        painter.block({ start: edges[at], end: edges[at + 1], ...place }, colours[name], {
+          opacity,
+        });
       });
     });
   }
@@ -145,7 +152,7 @@ export class SignalPlot {
     const visible = spans.filter((span) => painter.sees(span));
     const present = new Set(visible.map(({ label }) => label));
     const levels = this.#model.thresholds && this.#model.classes.filter((one) => present.has(one));
-    const height = Math.min((this.#bandHeight - 3) / (levels?.length ?? 1), BAND_HEIGHT);
+    const height = Math.min((this.#bandHeight - 2) / (levels?.length ?? 1), BAND_HEIGHT);
     for (const { label, start, end } of visible) {
       const place = { top: top + height * (levels?.indexOf(label) ?? 0), height };
       painter.block({ start, end, ...place }, colourOf(this.#model, label), { text: label });

@@ -37,7 +37,11 @@ export class StreamView {
     const { model, sequences, index } = (this.#data = data);
     const options = optionsFor(this.#data);
     this.#steps = sequences.slice(index, byId("join").checked ? undefined : index + 1).flat();
-    this.#signal = this.#loadSignal(model, this.#steps, options.events ? ["label", "events"] : ["label"]);
+    this.#signal = this.#loadSignal(
+      model,
+      this.#steps,
+      options.events ? ["label", "events"] : ["label"],
+    );
     this.#log = new StreamLog(model.classes, WIDEST_VIEW);
     byId("join-label").hidden = index === sequences.length - 1;
     showCode(streamCode(model, this.#steps, options));
@@ -85,10 +89,17 @@ export class StreamView {
     showEvents(byId("stream-events"), model, bands.events);
     showWarnings(byId("stream-warnings"), warnings);
     if (answer) {
-      showVerdict(byId("stream-verdict"), model, answer, `on steps ${whole(answer.start)} to ${whole(answer.offset)}`);
+      showVerdict(
+        byId("stream-verdict"),
+        model,
+        answer,
+        `on steps ${whole(answer.start)} to ${whole(answer.offset)}`,
+      );
       showProbabilities(byId("stream-probabilities"), model, answer.probabilities);
     } else {
-      byId("stream-verdict").replaceChildren(muted("Press Play to send the steps through a WebSocket."));
+      byId("stream-verdict").replaceChildren(
+        muted("Press Play to send the steps through a WebSocket."),
+      );
       byId("stream-probabilities").replaceChildren();
     }
   }

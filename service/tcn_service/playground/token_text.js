@@ -49,7 +49,8 @@ export class TokenText {
       const onclick = () => this.#onStep?.(first + at);
       return element("span", { className, title: `Step ${first + at}`, onclick }, token);
     });
-    const covering = (start, end) => tokens.slice(Math.max(0, start - first), Math.max(0, end - first));
+    const covering = (start, end) =>
+      tokens.slice(Math.max(0, start - first), Math.max(0, end - first));
 
     for (const { label, start, end } of bands?.label ?? []) {
       for (const token of covering(start, end)) {
