@@ -22,7 +22,8 @@ from benchmarks.timing import compare, print_table, use_one_core
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
 from tcn_model.event_scores import EventScores
-from tcn_model.runtime.events import Detector, EventOptions, step_all
+from tcn_model.runtime.detector import Detector
+from tcn_model.runtime.events import EventOptions
 from tcn_model.spec import EventRule
 from tcn_model.stream_evaluation import evaluate_stream
 
@@ -89,7 +90,7 @@ def speed() -> None:
     use_one_core()
     rule = EventRule(on=0.8, off=0.5, min_steps=3, hold_steps=5)
     detector = Detector(CLASSES, dict.fromkeys(CLASSES[1:], rule))
-    random, sizes, rows = np.random.default_rng(0), (1, 20), []
+    random, rows = np.random.default_rng(0), []
     runs = {"Nothing happens": [0], "An event goes on": [1], "One ends, one starts": [1, 2]}
     signals = {
         title: np.eye(len(CLASSES))[codes].repeat(CHUNK_STEPS // len(codes), axis=0)
@@ -99,11 +100,10 @@ def speed() -> None:
     for title, signal in signals.items():
         chunk = signal.astype(np.float32)
         state, _ = detector.step((), detector.points(0, CHUNK_STEPS), chunk[::-1])
-        stream = detector, state, detector.points(CHUNK_STEPS, 2 * CHUNK_STEPS), chunk
-        calls = [partial(step_all, *([one] * size for one in stream)) for size in sizes]
-        each = np.array(compare(*calls)) / sizes
-        rows.append([title, *(f"{1e6 * one:.1f} µs, {STREAMS * one:.1%}" for one in each)])
-    print_table([f"In {CHUNK_STEPS} steps", *(f"{size} a batch" for size in sizes)], rows)
+        points = detector.points(CHUNK_STEPS, 2 * CHUNK_STEPS)
+        [seconds] = compare(partial(detector.step, state, points, chunk))
+        rows.append([title, f"{1e6 * seconds:.1f} µs", f"{STREAMS * seconds:.1%}"])
+    print_table([f"In {CHUNK_STEPS} steps", "A chunk", f"Of a core, for {STREAMS} streams"], rows)
 
 
 def main() -> None:

@@ -11,7 +11,8 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
 from tcn_model.event_scores import EventLog
-from tcn_model.runtime.events import EventOptions, choose_detector
+from tcn_model.runtime.detector import choose_detector
+from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.inputs import require_finite
 from tcn_model.runtime.model import Model
 from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory

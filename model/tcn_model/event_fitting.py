@@ -16,7 +16,8 @@ from scipy.special import expit, logit
 from tcn_model.arrays import Floats, Indices
 from tcn_model.data.labels import Labels
 from tcn_model.event_scores import EventLog, match, true_events
-from tcn_model.runtime.events import Detector, usual_classes, usual_rule
+from tcn_model.runtime.detector import Detector
+from tcn_model.runtime.events import usual_classes, usual_rule
 from tcn_model.spec import Description, EventRule
 
 # A rule, as moves from the usual one: of both thresholds, `off` alone, `min_steps`, `hold_steps`.

@@ -14,7 +14,8 @@ import numpy as np
 
 from tcn_model.arrays import Array, Floats, Indices
 from tcn_model.data.labels import Labels
-from tcn_model.runtime.events import Detector, OpenEvents, cut_short
+from tcn_model.runtime.detector import Detector
+from tcn_model.runtime.events import OpenEvents, cut_short
 
 _EARLY_SHARE = 0.25  # of a true event's length; labels are seldom exact
 _SLOW = 0.9

@@ -12,7 +12,8 @@ from tcn_model.data.joining import shuffled_and_joined
 from tcn_model.data.labels import Labels
 from tcn_model.evaluation import labels_to_score
 from tcn_model.event_scores import Delay, EventLog, EventScores, are_equal, stretches
-from tcn_model.runtime.events import EventOptions, choose_detector
+from tcn_model.runtime.detector import choose_detector
+from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.model import Model
 from tcn_model.runtime.playback import play
 

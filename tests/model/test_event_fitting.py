@@ -8,7 +8,7 @@ from scipy.special import expit
 from tcn_model.data.labels import Labels
 from tcn_model.event_fitting import fit_event_rules
 from tcn_model.event_scores import EventLog
-from tcn_model.runtime.events import Detector
+from tcn_model.runtime.detector import Detector
 from tcn_model.spec import Description, EventRule, Reading
 
 MODEL = Description(classes=("calm", "leak"), channels=("x",), background="calm")

@@ -8,7 +8,7 @@ import pytest
 
 from tcn_model.data.labels import Labels
 from tcn_model.event_scores import EventLog
-from tcn_model.runtime.events import Detector
+from tcn_model.runtime.detector import Detector
 from tcn_model.spec import EventRule
 from tests.model.test_events import CLASSES, random_case, reference_events
 

@@ -9,15 +9,8 @@ from pydantic import TypeAdapter
 
 import tcn_model
 from tcn_model.errors import InputError
-from tcn_model.runtime.events import (
-    MOST_EVENTS,
-    Detector,
-    EventOptions,
-    OpenEvent,
-    OpenEvents,
-    cut_short,
-    step_all,
-)
+from tcn_model.runtime.detector import Detector
+from tcn_model.runtime.events import EventOptions, OpenEvent, OpenEvents, cut_short
 from tcn_model.spec import Description, EventRule
 from tests.linear_models import write_linear_model
 
@@ -83,8 +76,6 @@ def test_events_are_the_same_for_any_chunking_and_resume(seed):
         for offset, end in pairwise(sorted({0, *cuts, steps})):
             points, chunk = detector.points(offset, end), probabilities[offset // hop : end // hop]
             after, new = detector.step(state, points, chunk)
-            (together,) = step_all([detector], [state], [points], [chunk])
-            assert together == (after, new)
             sent = json.dumps([vars(event) for event in reversed(after)])
             state = detector.restore(STATE.validate_json(sent), end)
             assert state == after
@@ -138,12 +129,11 @@ def test_a_break_in_the_history_ends_only_the_events_that_were_reported(values, 
     assert [(event.start, event.end) for event in cut_short(state, 4)] == spans
 
 
-def test_a_flood_of_events_refuses_only_its_own_chunk():
-    chunks = [leaking(*[1, 1, 0, 0] * (MOST_EVENTS // 2 + extra)) for extra in (1, 0)]
-    points = [LEAKS.points(0, len(chunk)) for chunk in chunks]
-    refused, (_, events) = step_all([LEAKS] * 2, [()] * 2, points, chunks)
-    assert isinstance(refused, InputError)
-    assert len(events) == MOST_EVENTS
+def test_a_flood_of_events_is_refused():
+    flood = leaking(*[1, 1, 0, 0] * 50)
+    assert len(LEAKS.events(flood, most=100)) == 100
+    with pytest.raises(InputError, match="at most 99"):
+        LEAKS.events(flood, most=99)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tcn_model.arrays import Floats, Steps
+from tcn_model.runtime.detector import Detector
 from tcn_model.runtime.engine import Engine
-from tcn_model.runtime.events import Detector, Event
+from tcn_model.runtime.events import Event
 from tcn_model.runtime.playback import sequence_events
 from tcn_model.spec import Readout
 

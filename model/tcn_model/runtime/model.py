@@ -23,9 +23,10 @@ from tcn_model.runtime.answers import (
 )
 from tcn_model.runtime.checks import Checks
 from tcn_model.runtime.cores import usable_cores
+from tcn_model.runtime.detector import Detector, choose_detector
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.event_search import EventSearch
-from tcn_model.runtime.events import Detector, OpenEvents, choose_detector
+from tcn_model.runtime.events import OpenEvents
 from tcn_model.runtime.explanation import Explainer
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import InputReader, overflow_error, overflowed, require_finite

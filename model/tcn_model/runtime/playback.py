@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tcn_model.arrays import Floats, Indices, Steps
+from tcn_model.runtime.detector import Detector
 from tcn_model.runtime.engine import Engine
-from tcn_model.runtime.events import Detector, Event
+from tcn_model.runtime.events import Event
 from tcn_model.runtime.history import History
 from tcn_model.runtime.inputs import overflow_error
 from tcn_model.runtime.stepper import Advance

@@ -6,7 +6,8 @@ import numpy as np
 
 from tcn_model import InputError, Model
 from tcn_model.arrays import Floats
-from tcn_model.runtime.events import Detector, Event
+from tcn_model.runtime.detector import Detector
+from tcn_model.runtime.events import Event
 from tcn_model.runtime.inputs import overflow_error, overflowed
 from tcn_model.runtime.stepper import Advance
 from tcn_service.limits import (

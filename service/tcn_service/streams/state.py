@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tcn_model.arrays import Steps
+from tcn_model.runtime.detector import Detector
 from tcn_model.runtime.engine import Engine
-from tcn_model.runtime.events import Detector, Event, EventOptions, OpenEvents
+from tcn_model.runtime.events import Event, EventOptions, OpenEvents
 from tcn_model.runtime.history import History
 from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.replies import Reply
