@@ -90,17 +90,16 @@ class Checks:
         return [InputWarning("sample_rate", None, detail)]
 
     def advance(
-        self, watches: Sequence[bytes], chunks: Sequence[Steps], windows: Sequence[int]
+        self, watches: Sequence[bytes], chunks: Sequence[Steps], spans: Sequence[int]
     ) -> list[bytes]:
-        """Each stream's watch after its chunk. It reports on the stream's window."""
+        """Each stream's watch after its chunk. It reports on that many of the latest steps."""
         if len(chunks) == 1 and (watch := self._advance_quietly(watches[0], chunks[0])):
             return [watch]
         advanced = list(watches)
         for members, steps in self._tiles(chunks) if self._ranges else ():
             state = self._follow([watches[at] for at in members], steps)
-            spans = np.array([windows[at] for at in members])
             ages = state[:, _AGES]
-            recent = ages < spans[:, None, None]
+            recent = ages < np.array([spans[at] for at in members])[:, None, None]
             sizes = [self._quiet.size] * len(members)
             if np.count_nonzero(recent):
                 ages[~recent] = np.inf

@@ -119,11 +119,12 @@ class Model:
             raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
         if len({stream for stream in streams if stream.model is self}) < len(streams):
             raise InputError("expected different streams, all of this model")
-        results = self.engine.advance(list(map(Stream._advance, streams, checked)))
+        advances = list(map(Stream._advance, streams, checked))
+        results = self.engine.advance(advances)
         if bad := overflowed(results):
             raise overflow_error(f"chunks[{bad[0]}]")
         watches = self.checks.advance(
-            [stream._watch for stream in streams], checked, [stream.window for stream in streams]
+            [stream._watch for stream in streams], checked, [one.span for one in advances]
         )
         return list(map(Stream._take, streams, checked, results, watches))
 
@@ -186,10 +187,11 @@ class Stream:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
         model = self.model
         chunk = model.reader.read(steps)
-        results = model.engine.advance([self._advance(chunk)])
+        advance = self._advance(chunk)
+        results = model.engine.advance([advance])
         if overflowed(results):
             raise overflow_error("steps")
-        [watch] = model.checks.advance([self._watch], [chunk], [self.window])
+        [watch] = model.checks.advance([self._watch], [chunk], [advance.span])
         return self._take(chunk, results[0], watch)
 
     def _advance(self, chunk: Steps) -> Advance:

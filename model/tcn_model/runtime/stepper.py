@@ -34,6 +34,12 @@ class Advance:
     steps: Steps
     wanted: Sequence[int]  # ascending offsets to answer at, each within the new steps
 
+    @property
+    def span(self) -> int:
+        """How many of the latest steps its answers rest on; with none wanted, a window."""
+        earlier = self.offset + len(self.steps) - self.wanted[0] if self.wanted else 0
+        return self.history.window + earlier
+
     def steps_from(self, start: int) -> Steps:
         if start < self.offset:
             return np.concatenate([self.history.last(self.offset - start), self.steps])

@@ -143,7 +143,7 @@ def advance(model: Model, appends: Sequence[Append]) -> list[Commit | Problem]:
     watches = model.checks.advance(
         [append.state.last.watch for append in appends],
         [one.steps for one in advances],
-        [one.history.window for one in advances],
+        [one.span for one in advances],
     )
     if not (bad := set(overflowed(answers))):
         return list(map(Append.commit, appends, answers, watches))
