@@ -20,7 +20,7 @@ format: .venv/.dev
 benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.kernels
-	$(BIN)/python -m benchmarks.over_http
+	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.loading
 
 benchmark-peers: .venv/.dev

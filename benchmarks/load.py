@@ -187,7 +187,18 @@ def drive(
         start = time.perf_counter()
         latencies = _exchange(poller, by_file, counted, seconds, rate)
         elapsed, generator = time.perf_counter() - start, time.thread_time() - generator_before
-        return Run(latencies, elapsed, server.cpu_seconds() - server_before, generator)
+        run = Run(latencies, elapsed, server.cpu_seconds() - server_before, generator)
+    _let_settle(server)
+    return run
+
+
+def _let_settle(server: Program) -> None:
+    """Closing hundreds of connections takes it a while, which the next run must not pay for."""
+    for _ in range(20):
+        before = server.cpu_seconds()
+        time.sleep(0.005)
+        if server.cpu_seconds() - before < 0.001:
+            return
 
 
 def _exchange(

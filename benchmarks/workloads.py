@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +19,13 @@ CHECKED = 4  # clients, spread among them all
 
 Read = Callable[[bytes], Any]  # from a reply to the probabilities of its last sequence or chunk
 Sample = tuple[np.ndarray, Any]  # steps, and the probabilities that were given for them
+
+
+class Work(Protocol):
+    def run(self, seconds: float) -> Run: ...
+
+    def check(self) -> float:
+        """How far its latest answers were from the right ones. It raises if that is too far."""
 
 
 def require_agreement(file: Path, samples: Sequence[Sample]) -> float:

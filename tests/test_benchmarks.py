@@ -9,8 +9,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from benchmarks.interfaces import Body, Carrier, Served
 from benchmarks.load import Client, ask, drive
+from benchmarks.served import Body, Carrier, Served
 from benchmarks.servers import Program, Service, wait_until
 from benchmarks.wire import request
 from tcn_model.spec import Description

@@ -6,19 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Literal, Protocol
+from typing import Literal
 
 from benchmarks.load import Run
+from benchmarks.workloads import Work
 
 Measure = Literal["rate", "median", "p99", "cost"]
 _WARM_UP, _HEAT = 0.2, 0.4  # of a round's time
-
-
-class Work(Protocol):
-    def run(self, seconds: float) -> Run: ...
-
-    def check(self) -> float:
-        """How far its latest answers were from the right ones. It raises if that is too far."""
 
 
 @dataclass

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.cluster import Store
-from benchmarks.interfaces import Carrier, Served
 from benchmarks.peers import exports
 from benchmarks.peers.contest import Entrant
 from benchmarks.peers.local import OurStream, StartUp, TractStream
 from benchmarks.peers.servers import FastAPI, MLServer, Mosec, Peer, Triton, TritonSequences
 from benchmarks.reference import Reference
+from benchmarks.served import Carrier, Served
 from benchmarks.servers import Program, Service
 from benchmarks.workloads import CLIENTS, STREAMS, Paced, Workload
 

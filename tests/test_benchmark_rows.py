@@ -1,4 +1,4 @@
-"""The benchmark against peers, on a tiny model. Of the peers, the tests have only FastAPI."""
+"""Every row of the benchmarks, on a tiny model. Of the peers, the tests have only FastAPI."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.interfaces import rows_of
 from benchmarks.load import Run
 from benchmarks.peers.contest import Entrant, hold
 from benchmarks.peers.report import print_report
@@ -14,6 +15,9 @@ from benchmarks.peers.rows import ROWS
 from benchmarks.peers.stage import Stage
 from benchmarks.reference import Reference
 from tests.processes import system_program
+
+TINY = Reference("tiny", 2, 4, 1, 2, 20, 3, "mean")
+CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
 class Scripted:
@@ -59,10 +63,13 @@ def test_a_peer_that_fails_midway_is_named_and_leaves_the_verdict_open(capsys):
 
 
 @pytest.fixture(scope="module")
-def stage(tmp_path_factory):
-    tiny, folder = Reference("tiny", 2, 4, 1, 2, 8, 3, "mean"), tmp_path_factory.mktemp("peers")
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    with Stage(tiny, folder, ["FastAPI", "mosec"], lambda _: Path(sys.prefix), cores) as stage:
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("rows")
+
+
+@pytest.fixture(scope="module")
+def stage(folder):
+    with Stage(TINY, folder, ["FastAPI", "mosec"], lambda _: Path(sys.prefix), CORES) as stage:
         yield stage
 
 
@@ -77,3 +84,11 @@ def test_each_row_runs_with_right_answers_whatever_becomes_of_a_peer(stage, key)
         assert entrants[-1].name == "FastAPI"
     assert not failures
     assert entrants[0].figure("rate") > 0
+
+
+def test_every_interface_gives_right_answers(folder):
+    with rows_of(TINY, folder, CORES[0]) as by_unit:
+        for title, prepare in by_unit["Sequences"] + by_unit["Steps"]:
+            work = prepare()
+            work.run(0.001)
+            assert work.check() < 1e-4, title
