@@ -63,5 +63,6 @@ def test_the_examples_run(demo, folder, page):
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target, heading in re.findall(r"\]\(([^):#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            text = (page.parent / target).read_text(errors="ignore")  # it may be a picture
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
             assert heading in ["", *(found.lower().replace(" ", "-") for found in headings)]

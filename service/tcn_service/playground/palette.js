@@ -2,12 +2,25 @@
 
 import { element } from "./dom.js";
 
-const GOLDEN_ANGLE = 137.5; // neighbours get distant hues, however many classes there are
+// Lightness and hue. Further classes take the same, turned a little each time round.
+const TONES = [
+  [0.7, 165],
+  [0.74, 305],
+  [0.8, 90],
+  [0.7, 245],
+  [0.68, 15],
+  [0.83, 130],
+  [0.64, 285],
+  [0.72, 55],
+  [0.84, 205],
+  [0.83, 345],
+];
 
 export function colourOf(model, label) {
   if (label === model.background) return "oklch(0.75 0.015 260)";
   const index = model.classes.indexOf(label);
-  return `oklch(${[0.69, 0.76, 0.72][index % 3]} 0.14 ${(175 + index * GOLDEN_ANGLE) % 360})`;
+  const [lightness, hue] = TONES[index % TONES.length];
+  return `oklch(${lightness} 0.14 ${hue + 17 * Math.floor(index / TONES.length)})`;
 }
 
 export function classChip(model, label) {
