@@ -113,13 +113,14 @@ class UsualBatch(nn.Module):
         for block in self.network.trunk.blocks:
             y = x
             for layer in (block.first, block.second):
-                conv = layer.convolution
-                y = torch.conv1d(y, conv.weight, conv.bias, 1, layer.reach, conv.dilation)
-                y = y[:, :, : -layer.reach].relu()
+                y = self.convolve(layer.convolution, y, layer.reach).relu()
             x = (y + block.shortcut(x)).relu()
         reduce = {"last": lambda _: x[:, :, -1], "mean": x.mean, "max": x.amax}
         features = reduce[self.network.reductions[0][1]](2)
         return self.network.head(features).softmax(dim=1)
+
+    def convolve(self, conv: nn.Conv1d, x: Tensor, reach: int) -> Tensor:
+        return torch.conv1d(x, conv.weight, conv.bias, 1, reach, conv.dilation)[:, :, :-reach]
 
 
 class UsualStream(nn.Module):

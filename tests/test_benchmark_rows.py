@@ -39,7 +39,7 @@ def scripted(name, *rates, settings=""):
 
 def summary(capsys, row, **by_model):
     print_report({row: by_model}, list(by_model))
-    return capsys.readouterr().out.splitlines()[4].strip("| ").split(" | ")[1:]
+    return capsys.readouterr().out.splitlines()[2].strip("| ").split(" | ")[1:]
 
 
 @pytest.mark.parametrize("measure", ["rate", "median", "cost"])

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from benchmarks.peers.contest import hold
 from benchmarks.peers.environments import REQUIREMENTS, install
-from benchmarks.peers.report import Results, figures, print_report
+from benchmarks.peers.exports import BATCH_EXPORTS
+from benchmarks.peers.report import Results, figures, print_report, print_setting
 from benchmarks.peers.rows import ROWS
 from benchmarks.peers.stage import Stage
 from benchmarks.reference import REFERENCES, SUBJECTS, Trained
@@ -33,6 +34,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     add("--models", nargs="+", choices=exportable, default=[model.name for model in REFERENCES])
     add("--peers", nargs="+", choices=REQUIREMENTS, default=list(REQUIREMENTS))
+    add("--export", choices=BATCH_EXPORTS, default="usual", help="that peers run for batches")
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=0.8, help="for each turn")
     add("--cpu-time", action="store_true", help="compare that instead, on a busy machine")
@@ -69,9 +71,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with tempfile.TemporaryDirectory() as scratch, pinned(cores[1:]):
             for model in options.models:
                 folder = Path(options.keep or scratch, model).resolve()
-                with Stage(SUBJECTS[model], folder, options.peers, environment_of, cores) as stage:
+                setting = options.peers, environment_of, cores, options.export
+                with Stage(SUBJECTS[model], folder, *setting) as stage:
                     compare(stage, options, results)
     finally:
+        print_setting(options.export, options.rounds, options.seconds)
         print_report({row: found for row, found in results.items() if found}, options.models)
     contests = [entrants for found in results.values() for entrants in found.values()]
     return int(any(entrant.failure for entrants in contests for entrant in entrants))

@@ -12,10 +12,20 @@ from tcn_model.training.export import to_onnx
 from tcn_model.training.network import Classifier
 
 
-def for_batches(reference: Reference, folder: Path) -> Path:
-    module = UsualBatch(reference.network(reference.batch_readout))
+class _LeftPadded(UsualBatch):
+    """As in our own model files. It computes no steps that a Slice would then drop."""
+
+    def convolve(self, conv: nn.Conv1d, x: Tensor, reach: int) -> Tensor:
+        return conv(nn.functional.pad(x, (reach, 0)))
+
+
+BATCH_EXPORTS = {"usual": UsualBatch, "left-padded": _LeftPadded}
+
+
+def for_batches(reference: Reference, folder: Path, form: str) -> Path:
+    module = BATCH_EXPORTS[form](reference.network(reference.batch_readout))
     example = torch.zeros(2, reference.channels, reference.length)
-    return _write(folder / "batches.onnx", module, example, {0: "batch"})
+    return _write(folder / f"{form}.onnx", module, example, {0: "batch"})
 
 
 def for_streams(reference: Reference, folder: Path) -> Path:

@@ -15,8 +15,19 @@ from benchmarks.timing import print_table
 Results = dict[Row, dict[str, list[Entrant]]]  # for each model
 
 
+def print_setting(export: str, rounds: int, seconds: float) -> None:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    pins = {pin: 0 for wanted in REQUIREMENTS.values() for pin in wanted if "==" in pin}
+    print(
+        f"{os.cpu_count()} cores of {names[0] if names else platform.machine()}, "
+        f"Python {platform.python_version()}, {', '.join(pins).replace('==', ' ')}. "
+        f"Medians of {rounds} rounds of about {seconds} s. For batches, peers run the {export} "
+        "export. Triton runs ONNX Runtime through its Python backend; PyPI has no build with the "
+        "native one, which would be faster.\n"
+    )
+
+
 def print_report(results: Results, models: Sequence[str]) -> None:
-    print(_machine(), end="\n\n")
     print_table(
         ["Work", *models, "Geometric mean", "Target: mean, least", "Met"],
         [_summary(row, by_model, models) for row, by_model in results.items()],
@@ -88,14 +99,3 @@ def _worded(figure: float, measure: Measure) -> str:
     if measure == "rate":
         return f"{figure:,.{0 if figure >= 200 else 1}f}/s"
     return f"{figure * 1000:,.{0 if figure >= 0.2 else 1 if figure >= 0.002 else 3}f} ms"
-
-
-def _machine() -> str:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    pins = {pin: 0 for wanted in REQUIREMENTS.values() for pin in wanted if "==" in pin}
-    return (
-        f"{os.cpu_count()} cores of {names[0] if names else platform.machine()}, "
-        f"Python {platform.python_version()}, {', '.join(pins).replace('==', ' ')}. "
-        "Triton runs ONNX Runtime through its Python backend; PyPI has no build with the native "
-        "one, which would be faster."
-    )

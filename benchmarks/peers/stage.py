@@ -32,11 +32,13 @@ class Stage(ExitStack):
         peers: Collection[str],
         environment_of: Callable[[str], Path],
         cores: list[int],
+        export: str = "usual",
     ) -> None:
         """Servers run on the first of the two `cores`."""
         super().__init__()
         self.reference, self._folder, self._peers = reference, folder, peers
         self._environment_of, self._cores = environment_of, cores
+        self._batch_export = partial(exports.for_batches, form=export)
         (folder / "models").mkdir(parents=True, exist_ok=True)
         self._batch_file, self._last_file, self._pooled_file = (
             reference.model_file(readout, folder / "models") for readout in reference.readouts
@@ -128,7 +130,7 @@ class Stage(ExitStack):
         groups = self.reference.signals(clients, 1, self.reference.length)
 
         def prepare(name: str, settings: dict[str, Any]) -> Workload:
-            peer = self._start_peer(name, SERVERS[name], exports.for_batches, **settings)
+            peer = self._start_peer(name, SERVERS[name], self._batch_export, **settings)
             return peer.batches(self._batch_file, groups)
 
         for name in filter(self._peers.__contains__, SERVERS):
