@@ -9,8 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tcn_model.graph.layouts import Rows
-from tcn_model.runtime.provider import Provider
+from tcn_model.runtime.provider import Cuda
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
 from tcn_model.training.network import Classifier, ResidualBlock
@@ -19,10 +18,7 @@ from tcn_model.training.scaling import Scaling
 CLASSES = ("rest", "tap", "wave")
 VOCABULARY = ("<unknown>", "open", "read", "write", "close")
 POOLED_WINDOW = 40
-
-
-class CudaPlansOnCpu(Provider):
-    layout = Rows
+CUDA_ON_CPU = Cuda("cpu", captured_batches=(1, 4), captured_steps=(2, 6))
 
 
 def pick(random, *options):

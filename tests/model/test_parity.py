@@ -14,7 +14,7 @@ from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import CPU, Provider
 from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.runtime.stepper import Advance
-from tests.architectures import CudaPlansOnCpu
+from tests.architectures import CUDA_ON_CPU
 
 
 class TinyTiles(Provider):
@@ -36,8 +36,8 @@ def model(request, case):
             return tcn_model.load(case.path, request.param)
         except tcn_model.ProviderError:
             pytest.skip("there is no CUDA device")
-    provider = CudaPlansOnCpu if request.param == "cuda-plans" else TinyTiles
-    return tcn_model.Model(case.path.read_bytes(), provider("cpu"), threads=2)
+    provider = CUDA_ON_CPU if request.param == "cuda-plans" else TinyTiles("cpu")
+    return tcn_model.Model(case.path.read_bytes(), provider, threads=2)
 
 
 def test_the_references_tell_inputs_apart(case):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import tcn_model
 from tcn_model.runtime.provider import CPU
 from tcn_model.runtime.selfcheck import run_plain
-from tests.architectures import CLASSES, CudaPlansOnCpu, pick
+from tests.architectures import CLASSES, CUDA_ON_CPU, pick
 from tests.graphs import random_model
 
 
@@ -21,7 +21,7 @@ def test_every_plan_matches_the_graph(seed):
     options.intra_op_num_threads = 1
     plain = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
-    for provider in (CPU, CudaPlansOnCpu("cpu")):
+    for provider in (CPU, CUDA_ON_CPU):
         model = tcn_model.Model(content, provider)
         steps = random.standard_normal((150, len(model.spec.channels)), np.float32)
         for lengths in (random.integers(1, 150, 6), [random.integers(1, 150)] * 2):

@@ -26,7 +26,10 @@ DataPaths = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Provider = Annotated[
     ProviderChoice,
-    Option(envvar="TCN_PROVIDER", help="Where to run. `auto` takes CUDA if it works."),
+    Option(
+        envvar="TCN_PROVIDER",
+        help="Where to run. `auto` takes CUDA if it works. TF32 and fp16 are less exact.",
+    ),
 ]
 
 

@@ -16,8 +16,9 @@ from tcn_model.importing.rewriting import simplified, with_scaling
 from tcn_model.importing.source import Source
 from tcn_model.importing.state_dict import read_state_dict
 from tcn_model.runtime.model import Model
-from tcn_model.runtime.provider import CPU
-from tcn_model.runtime.selfcheck import TOLERANCE, plausible_steps, run_plain
+from tcn_model.runtime.probes import plausible_steps
+from tcn_model.runtime.provider import CPU, TOLERANCE
+from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.spec import Description, ModelSpec
 
 _READERS = {".onnx": read_onnx} | dict.fromkeys(

@@ -16,8 +16,7 @@ from tcn_model.quantizing.calibration import measure, sample
 from tcn_model.quantizing.comparison import Comparison
 from tcn_model.quantizing.rounding import Rounder, roundable
 from tcn_model.runtime.model import Model
-from tcn_model.runtime.provider import CPU
-from tcn_model.runtime.selfcheck import TOLERANCE
+from tcn_model.runtime.provider import CPU, TOLERANCE
 from tcn_model.spec import Description, Quantization
 
 

@@ -10,6 +10,7 @@ from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.batch_plan import write_plan
 from tcn_model.graph.batch_trunks import EveryStep, LastStep
 from tcn_model.graph.integers import IntegerLastStep, IntegerTrunk
+from tcn_model.graph.layouts import Planes
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.pools import SHORT
 from tcn_model.graph.writer import GraphWriter
@@ -23,9 +24,8 @@ _MOST_SHORT_STEPS = 1024  # in a tile; this bounds the shapes whose memory patte
 
 class BatchRunner:
     def __init__(self, parts: ModelParts, provider: Provider, threads: int) -> None:
-        program, layout = parts.program, provider.layout
+        self._parts, program = parts, parts.program
         self._readout = parts.spec.readout
-        self._field = program.receptive_field
         self._threads = threads
         pooled = self._readout == "pooled"
         self._longest_short = SHORT if pooled else _MOST_SHORT_STEPS
@@ -34,18 +34,14 @@ class BatchRunner:
             trunk_type = IntegerLastStep if self._readout == "last" else IntegerTrunk
 
         def write(ragged: bool = False, short: bool = False) -> onnx.ModelProto:
-            return write_plan(parts, trunk_type(program, layout(GraphWriter())), ragged, short)
+            return write_plan(parts, trunk_type(program, Planes(GraphWriter())), ragged, short)
 
         # Masking costs time, so tiles of one length have plans without it.
         self._short = provider.open(write(short=True), few_shapes=True)
         self._long = provider.open(write())
         self._ragged = provider.open(write(ragged=True, short=True))
         self._winograd = WinogradRunner.of(parts, provider)
-        strides = program.last_step_strides
-        self.step_cost = 1 + sum(
-            layer.weight.size // ((strides[layer] or self._field) if self._readout == "last" else 1)
-            for layer in program.convolutions
-        )
+        self.step_cost = step_cost(parts)
         self._tiling = Tiling(
             min(provider.tile_values // program.widest, _MOST_SHORT_STEPS),
             provider.run_overhead // self.step_cost,
@@ -54,8 +50,7 @@ class BatchRunner:
 
     def run(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
-        if self._readout == "last":
-            sequences = [sequence[: -self._field - 1 : -1] for sequence in sequences]
+        sequences = as_planned(self._parts, sequences)
         if len(sequences) < 2:
             return [self._run_even(sequence[None])[0] for sequence in sequences]
         lengths = [len(sequence) for sequence in sequences]
@@ -87,3 +82,19 @@ class BatchRunner:
         session = self._short if sequences.shape[1] <= self._longest_short else self._long
         answers: Floats = session.run(["probabilities"], {"sequences": sequences})[0]
         return answers
+
+
+def as_planned(parts: ModelParts, sequences: Sequence[Steps]) -> Sequence[Steps]:
+    """A last-step model's plans take at most its receptive field, with the newest step first."""
+    if parts.spec.readout != "last":
+        return sequences
+    return [sequence[: -parts.spec.receptive_field - 1 : -1] for sequence in sequences]
+
+
+def step_cost(parts: ModelParts) -> int:
+    """A batch plan's multiply-adds for each step that it takes."""
+    program = parts.program
+    if parts.spec.readout != "last":
+        return 1 + program.multiply_adds
+    strides, field = program.last_step_strides, program.receptive_field
+    return 1 + sum(layer.weight.size // (strides[layer] or field) for layer in program.convolutions)

@@ -87,6 +87,7 @@ class Caches:
         return self._chunk_plan.run(feed)[: len(rows)]
 
     def _allocate(self, slots: int) -> None:
+        self.capacity = slots
         self._states = {
             state.name: self._provider.allocate(
                 (slots * state.rows, state.width), state.blank.dtype

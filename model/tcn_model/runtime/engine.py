@@ -1,6 +1,7 @@
 """Sends each piece of work to the plan that does it best."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,9 +9,13 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.runtime.batches import BatchRunner
+from tcn_model.runtime.caches import Caches
+from tcn_model.runtime.cuda_batches import CudaBatchRunner
+from tcn_model.runtime.cuda_caches import MOST_CACHE_BYTES, CudaCaches
+from tcn_model.runtime.device_thread import confine
 from tcn_model.runtime.history import History
-from tcn_model.runtime.provider import Provider
-from tcn_model.runtime.stepper import Advance, Stepper
+from tcn_model.runtime.provider import Cuda, Provider
+from tcn_model.runtime.stepper import Advance, Stepper, count_slots
 
 _LONGEST_WHOLE = 2**21  # values in a layer; longer sequences run in pieces, as streams do
 _STEP_OVERHEAD = 5_000  # multiply-adds that take as long as moving one step about
@@ -24,8 +29,16 @@ class Engine:
     ) -> None:
         self._readout = parts.spec.readout
         self._field = parts.program.receptive_field
-        self._batches = BatchRunner(parts, provider, threads)
-        self._stepper = Stepper(parts, provider, cache_bytes)
+        self._on_gpu = isinstance(provider, Cuda)
+        self._batches: BatchRunner | CudaBatchRunner
+        if isinstance(provider, Cuda):
+            self._batches = CudaBatchRunner(parts, provider)
+            slots = count_slots(parts, min(cache_bytes, MOST_CACHE_BYTES))
+            caches: Caches = confine(partial(CudaCaches, parts, provider, slots))
+        else:
+            self._batches = BatchRunner(parts, provider, threads)
+            caches = Caches(parts, provider, count_slots(parts, cache_bytes))
+        self._stepper = Stepper(parts, provider, caches)
         self._longest_whole = _LONGEST_WHOLE // parts.program.widest
         self._batch_step_cost = self._batches.step_cost + _STEP_OVERHEAD
         self._stream_step_cost = parts.program.multiply_adds * 4 // 3 + 4 * _STEP_OVERHEAD
@@ -70,6 +83,8 @@ class Engine:
 
     def shrink_caches(self) -> bool:
         """Give every cache's memory back, and leave room for half as many. Say if that helped."""
+        if self._on_gpu:
+            return False  # it is the host that is short
         smaller = self._stepper.emptied(len(self._stepper.slots) // 2)
         if helps := smaller.capacity < self._stepper.capacity:
             self._stepper = smaller
@@ -80,6 +95,11 @@ class Engine:
         old = self._stepper
         if old.capacity < old.full_capacity and len(old.slots) > 0.75 * old.capacity:
             self._stepper = old.emptied(2 * old.capacity)
+
+    def cuda_graphs(self) -> tuple[list[tuple[int, int]], list[int]]:
+        """The shapes that were captured: batches as (sequences, steps), and steps as streams."""
+        batches, caches = self._batches, self._stepper.caches
+        return list(getattr(batches, "graphs", ())), list(getattr(caches, "graphs", ()))
 
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""

@@ -24,7 +24,8 @@ class LogOdds:
         head = _without_activation(parts.head)
         self._gives_logits = head is not None
         self._multi_label = parts.spec.thresholds is not None
-        self._engine = Engine(replace(parts, head=head or parts.head), provider, threads, 0)
+        parts = replace(parts, head=head or parts.head)
+        self._engine = Engine(parts, provider.for_occasional_use(), threads, 0)
 
     def of(self, label: int, sequences: Sequence[Steps]) -> Array:
         """log(p / (1 - p)) for each sequence, where p is the probability of `label`."""

@@ -68,7 +68,7 @@ class Model:
             parts = cut(content)
             provider = provider.for_int8() if parts.program.is_quantized else provider
             self.engine = Engine(parts, provider, threads, cache_bytes)
-            check_plans(content, parts.spec, self.engine)
+            check_plans(content, parts.spec, self.engine, provider.tolerance)
         except TCNError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base

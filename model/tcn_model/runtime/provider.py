@@ -2,20 +2,25 @@
 
 import contextlib
 import io
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import OrtValue
 
 from tcn_model.errors import ModelFileError, ProviderError
-from tcn_model.graph.layouts import Planes, Rows
 from tcn_model.graph.writer import FLOAT, GraphWriter
+from tcn_model.runtime.device_thread import confine
 
-ProviderChoice = Literal["auto", "cpu", "cuda"]
+ProviderChoice = Literal["auto", "cpu", "cuda", "cuda-tf32", "cuda-fp16"]
+Precision = Literal["fp32", "tf32", "fp16"]
 
+TOLERANCE = 1e-4
+_ROUGH_TOLERANCE = 0.05  # this tells a broken plan from a rounded one, and promises no more
+_PRECISIONS: dict[str, Precision] = {"cuda-tf32": "tf32", "cuda-fp16": "fp16"}
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # failures reach us as exceptions, which we word ourselves
@@ -26,49 +31,67 @@ class Provider:
     name: Literal["cpu", "cuda"]
     reason: str = "as asked"
 
-    @property
-    def layout(self) -> type[Rows]:
-        return Rows if self.name == "cuda" else Planes
+    tile_values: ClassVar[int] = 2**15  # that a layer should hold in one run: a CPU's cache
+    run_overhead: ClassVar[int] = 2 * 10**6  # multiply-adds that take as long as one more run
 
     @property
-    def tile_values(self) -> int:
-        """How many values a layer should hold in one run: a CPU's cache, or enough for a GPU."""
-        return 2**24 if self.name == "cuda" else 2**15
+    def tolerance(self) -> float:
+        """How far a plan's probabilities may be from the graph's."""
+        return TOLERANCE
 
-    @property
-    def run_overhead(self) -> int:
-        """About how many multiply-adds take as long as starting one more run."""
-        return 10**9 if self.name == "cuda" else 2 * 10**6
-
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> onnxruntime.OrtValue:
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OrtValue:
         """Memory that plans can work on in place. It may hold anything."""
-        if self.name == "cuda":
-            return onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, "cuda")
         # The system backs these pages only as they come into use.
-        return onnxruntime.OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
+        return OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
 
     def for_int8(self) -> "Provider":
         """ONNX Runtime has integer convolutions only for the CPU."""
-        if self.name == "cpu":
-            return self
-        if self.reason == Provider.reason:
+        if self.name == "cuda" and self.reason == Provider.reason:
             raise ModelFileError(f"an int8 file runs on the CPU, and the provider is {self.name}")
-        return Provider("cpu", "an int8 file runs on the CPU")
+        return Provider("cpu", "an int8 file runs on the CPU") if self.name == "cuda" else self
+
+    def for_occasional_use(self) -> "Provider":
+        """One that spends no time or memory on preparing for speed."""
+        return self
 
     def open(self, graph: onnx.ModelProto | bytes, few_shapes: bool = False) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # tiles run side by side instead
-        options.enable_mem_pattern = (
-            few_shapes  # it keeps a pattern for every shape that it has seen
-        )
-        options.log_severity_level = _FATAL_ONLY
-        # TF32 would move probabilities by more than the 1e-4 that streams promise.
-        chosen = (_CUDA, {"use_tf32": "0"}) if self.name == "cuda" else (_CPU, {})
-        content = graph if isinstance(graph, bytes) else graph.SerializeToString()
-        session = onnxruntime.InferenceSession(content, options, [chosen], enable_fallback=0)
-        if session.get_providers()[0] != chosen[0]:
-            raise ProviderError("ONNX Runtime could not load its CUDA libraries")
-        return session
+        return _open(graph, few_shapes, _CPU, {})
+
+
+@dataclass(frozen=True)
+class Cuda(Provider):
+    """Named "cpu", it runs all of a GPU's plans and logic on the CPU provider."""
+
+    precision: Precision = "fp32"
+    captured_batches: tuple[int, ...] = (1, 8, 64, 256)  # the sequences in each CUDA graph
+    captured_steps: tuple[int, ...] = (32, 256, 2048)  # and the streams
+
+    tile_values = 2**24
+    run_overhead = 10**9
+
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCE if self.precision == "fp32" else _ROUGH_TOLERANCE
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.name)
+
+    def for_occasional_use(self) -> "Provider":
+        return replace(self, captured_batches=(), captured_steps=())
+
+    def open(
+        self, graph: onnx.ModelProto | bytes, few_shapes: bool = False, captured: bool = False
+    ) -> Any:
+        """Call this, and the session, on the device's thread."""
+        if self.name == "cpu":
+            return super().open(graph, few_shapes or captured)
+        switches = {
+            "use_tf32": self.precision != "fp32",  # it is on unless it is turned off
+            "enable_cuda_graph": captured,
+            "prefer_nhwc": captured,  # only captured plans have convolutions
+        }
+        settings = {name: str(int(on)) for name, on in switches.items()}
+        return _open(graph, few_shapes or captured, _CUDA, settings)
 
 
 CPU = Provider("cpu")
@@ -78,17 +101,35 @@ CPU = Provider("cpu")
 def choose_provider(choice: ProviderChoice) -> Provider:
     if choice == "cpu":
         return CPU
-    if choice not in ("auto", "cuda"):
-        raise ProviderError(f"expected provider auto, cpu or cuda, got {choice!r}")
+    if choice not in get_args(ProviderChoice):
+        choices = ", ".join(get_args(ProviderChoice))
+        raise ProviderError(f"expected a provider among {choices}, got {choice!r}")
     fault = _cuda_fault()
-    if fault is None:
-        return Provider("cuda", "as asked" if choice == "cuda" else "a GPU passed its check")
     if choice == "auto":
-        return Provider("cpu", f"CUDA is not usable: {fault}")
-    raise ProviderError(
-        f"the CUDA provider doesn't work here: {fault}. It needs an NVIDIA driver and the `cuda` "
-        "extra (pip install '.[cuda]'); or choose --provider cpu"
-    )
+        if fault:
+            return Provider("cpu", f"CUDA is not usable: {fault}")
+        return Cuda("cuda", "a GPU passed its check")
+    if fault:
+        raise ProviderError(
+            f"the CUDA provider doesn't work here: {fault}. It needs an NVIDIA driver and the "
+            "`cuda` extra (pip install '.[cuda]'); or choose --provider cpu"
+        )
+    return Cuda("cuda", precision=_PRECISIONS.get(choice, "fp32"))
+
+
+def _open(
+    graph: onnx.ModelProto | bytes, few_shapes: bool, provider: str, settings: dict[str, str]
+) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # tiles run side by side instead
+    options.enable_mem_pattern = few_shapes  # it keeps a pattern for every shape that it has seen
+    options.log_severity_level = _FATAL_ONLY
+    content = graph if isinstance(graph, bytes) else graph.SerializeToString()
+    chosen = [(provider, settings)]
+    session = onnxruntime.InferenceSession(content, options, chosen, enable_fallback=0)
+    if session.get_providers()[0] != provider:
+        raise ProviderError("ONNX Runtime could not load its CUDA libraries")
+    return session
 
 
 def _cuda_fault() -> str | None:
@@ -102,7 +143,7 @@ def _cuda_fault() -> str | None:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints each missing library
             onnxruntime.preload_dlls()
-        [product] = Provider("cuda").open(writer.finish()).run(None, {"x": ones})
+        [product] = confine(partial(Cuda("cuda").open, writer.finish())).run(None, {"x": ones})
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         return " ".join(str(error).split())[:300]
     return None if (product == 2).all() else "a test product came out wrong"

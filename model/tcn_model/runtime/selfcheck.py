@@ -1,6 +1,7 @@
 """Checks every plan against the file's own graph before a model is used."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,13 @@ from tcn_model.arrays import Floats, Steps
 from tcn_model.errors import ModelFileError
 from tcn_model.runtime.engine import Engine
 from tcn_model.runtime.history import History
+from tcn_model.runtime.probes import plausible_steps
 from tcn_model.runtime.provider import CPU
 from tcn_model.runtime.stepper import Advance
-from tcn_model.spec import Description, ModelSpec
+from tcn_model.spec import ModelSpec
 
-TOLERANCE = 1e-4
 _LONGEST_PROBE = 4096
-
-
-def plausible_steps(description: Description, length: int, seed: int = 0) -> Steps:
-    """Random steps on the scale of the training data, of which a model file holds none."""
-    random = np.random.default_rng(seed)
-    if description.channels is None:
-        return random.integers(len(description.vocabulary or ()), size=length)
-    steps = random.standard_normal((length, len(description.channels)))
-    if description.statistics:
-        steps = steps * description.statistics.spread + description.statistics.mean
-    return steps.astype(np.float32)
+_LONE_STEPS = 48  # enough for every plan that takes one step
 
 
 def run_plain(session: Any, steps: Steps) -> Floats:
@@ -36,9 +27,9 @@ def run_plain(session: Any, steps: Steps) -> Floats:
     return answer
 
 
-def check_plans(content: bytes, spec: ModelSpec, engine: Engine) -> None:
+def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: float) -> None:
     plain = CPU.open(content)
-    steps = plausible_steps(spec, min(spec.receptive_field, _LONGEST_PROBE) + 3)
+    steps = plausible_steps(spec, min(spec.receptive_field, _LONGEST_PROBE) + _LONE_STEPS)
     if spec.gaps:
         steps[::3, 0] = np.nan
     # The first runs alone, and the others together, through the plan for unequal lengths.
@@ -46,19 +37,22 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine) -> None:
     expected = [run_plain(plain, probe) for probe in probes]
     if not all(np.isfinite(answer).all() for answer in expected):
         raise ModelFileError("its graph answers NaN to ordinary input; its weights are damaged")
-    _compare("batch", engine.classify(probes[:1]) + engine.classify(probes[1:]), expected)
+    answers = engine.classify(probes[:1]) + engine.classify(probes[1:])
+    _compare("batch", answers, expected, tolerance)
 
     key, count = object(), len(steps)
     history = History(count, steps[:0])
-    for start, end in [(0, 1), (1, 2), (2, count - 1), (count - 1, count)]:
+    for start, end in pairwise([0, *range(count - _LONE_STEPS, count + 1)]):
         [answer] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
         history.extend(steps[start:end])
     engine.forget(key)
-    _compare("stream", [answer], [expected[0].reshape(-1, len(spec.classes))[-1:]])
+    _compare("stream", [answer], [expected[0].reshape(-1, len(spec.classes))[-1:]], tolerance)
 
 
-def _compare(plan: str, answers: Sequence[Floats], expected: Sequence[Floats]) -> None:
+def _compare(
+    plan: str, answers: Sequence[Floats], expected: Sequence[Floats], tolerance: float
+) -> None:
     for answer, reference in zip(answers, expected, strict=True):
         error = np.abs(answer - reference).max()
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise ModelFileError(f"its {plan} plan differs from its graph by {error:.2g}")

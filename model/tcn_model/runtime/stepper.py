@@ -46,17 +46,21 @@ class Advance:
         return self.steps[start - self.offset :]
 
 
+def count_slots(parts: ModelParts, cache_bytes: int) -> int:
+    slots = cache_bytes // StreamLayout(parts.program).slot_bytes
+    return max(_MOST_CALLERS, min(slots, _MOST_SLOTS))
+
+
 class Stepper:
     """One stream must not be in two calls at once; different streams may."""
 
-    def __init__(self, parts: ModelParts, provider: Provider, cache_bytes: int) -> None:
+    def __init__(self, parts: ModelParts, provider: Provider, caches: Caches) -> None:
         program = parts.program
         self._pooled = parts.spec.readout == "pooled"
         self._field = program.receptive_field
-        slots = cache_bytes // StreamLayout(program).slot_bytes
-        self.capacity = self.full_capacity = max(_MOST_CALLERS, min(slots, _MOST_SLOTS))
+        self.capacity = self.full_capacity = caches.capacity
         self.slots = Slots(self.capacity)
-        self._caches = Caches(parts, provider, self.capacity)
+        self.caches = caches
         self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
 
         rows = max(1, min(provider.tile_values // program.widest, 4 * _LONGEST_PIECE))
@@ -90,7 +94,7 @@ class Stepper:
         stepper = copy(self)
         stepper.capacity = max(_MOST_CALLERS, min(capacity, self.full_capacity))
         stepper.slots = Slots(stepper.capacity)
-        stepper._caches = self._caches.emptied(stepper.capacity)
+        stepper.caches = self.caches.emptied(stepper.capacity)
         return stepper
 
     def _advance_one(self, advance: Advance) -> Floats:
@@ -99,7 +103,7 @@ class Stepper:
         slot, cached_up_to = self.slots.borrow_one(advance.key)
         try:
             if cached_up_to == offset and len(steps) == 1:
-                answers = self._caches.lone_step(slot, offset, steps)
+                answers = self.caches.lone_step(slot, offset, steps)
             else:
                 [answers] = self._catch_up_and_run([advance], [slot], [cached_up_to])
         except BaseException:
@@ -115,7 +119,7 @@ class Stepper:
         chunks = [advance.steps for advance in advances]
         try:
             if cached_up_to == offsets and max(map(len, chunks)) == 1:
-                answers = list(self._caches.step(slots, offsets, np.concatenate(chunks))[:, None])
+                answers = list(self.caches.step(slots, offsets, np.concatenate(chunks))[:, None])
             else:
                 answers = self._catch_up_and_run(advances, slots, cached_up_to)
         except BaseException:
@@ -140,7 +144,7 @@ class Stepper:
             run = Advance(None, start, advance.history, advance.steps_from(start), advance.wanted)
             runs.append(self._cut(run))
         if stale:
-            self._caches.clear(stale)
+            self.caches.clear(stale)
         if max(map(len, runs)) == 1:
             return self._run_in_tiles(slots, [pieces[0] for pieces in runs])
 
@@ -177,7 +181,7 @@ class Stepper:
     def _step(
         self, slots: Sequence[int], offsets: Sequence[int], runs: Sequence[Advance]
     ) -> list[Floats]:
-        rows = self._caches.step(slots, offsets, np.concatenate([run.steps for run in runs]))
+        rows = self.caches.step(slots, offsets, np.concatenate([run.steps for run in runs]))
         nothing = self.no_answers
         return [
             row if run.wanted else nothing for run, row in zip(runs, rows[:, None], strict=True)
@@ -187,7 +191,7 @@ class Stepper:
         self, slots: Sequence[int], offsets: Sequence[int], runs: Sequence[Advance]
     ) -> list[Floats]:
         wanted = [run.wanted for run in runs]
-        rows = self._caches.chunk(slots, offsets, [run.steps for run in runs], wanted)
+        rows = self.caches.chunk(slots, offsets, [run.steps for run in runs], wanted)
         ends = list(accumulate(map(len, wanted), initial=0))
         return [rows[start:end] for start, end in pairwise(ends)]
 

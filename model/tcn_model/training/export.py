@@ -18,8 +18,9 @@ from tcn_model.errors import TrainingError
 from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import OPSET
 from tcn_model.runtime.model import Model
-from tcn_model.runtime.provider import CPU
-from tcn_model.runtime.selfcheck import TOLERANCE, plausible_steps, run_plain
+from tcn_model.runtime.probes import plausible_steps
+from tcn_model.runtime.provider import CPU, TOLERANCE
+from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.spec import Description
 from tcn_model.training.network import Classifier, without_weight_norm
 

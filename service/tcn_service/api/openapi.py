@@ -7,7 +7,7 @@ import orjson
 from fastapi import Request, Response
 
 from tcn_model import Model
-from tcn_model.runtime.selfcheck import plausible_steps
+from tcn_model.runtime.probes import plausible_steps
 from tcn_service.api.access import HEALTH_PATHS, NOBODY
 from tcn_service.api.errors import MEDIA_TYPE
 from tcn_service.api.routing import DATA_FILE_TYPES, encode, json_response, service_of

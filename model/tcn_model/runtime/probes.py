@@ -1,0 +1,17 @@
+"""Made-up input, on which plans are checked against each other."""
+
+import numpy as np
+
+from tcn_model.arrays import Steps
+from tcn_model.spec import Description
+
+
+def plausible_steps(description: Description, length: int, seed: int = 0) -> Steps:
+    """Random steps on the scale of the training data, of which a model file holds none."""
+    random = np.random.default_rng(seed)
+    if description.channels is None:
+        return random.integers(len(description.vocabulary or ()), size=length)
+    steps = random.standard_normal((length, len(description.channels)))
+    if description.statistics:
+        steps = steps * description.statistics.spread + description.statistics.mean
+    return steps.astype(np.float32)
