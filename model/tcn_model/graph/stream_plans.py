@@ -20,12 +20,13 @@ from tcn_model.graph.writer import DOUBLE, FLOAT, INT64, GraphWriter
 from tcn_model.spec import Reduction
 
 
-def write_step_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
+def write_step_plan(parts: ModelParts, layout: StreamLayout, gather: str) -> onnx.ModelProto:
     """One new step for each stream, from `steps`, `slots` and `offsets`, to its answer.
 
     A lone step is nearly all overhead, so this plan works out for itself where its rows lie.
+    `gather` is the operator that fetches them: Gather or GatherND, which here do the same.
     """
-    return _OneStep(parts, layout).finish()
+    return _OneStep(parts, layout).finish(gather)
 
 
 def write_chunk_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
@@ -112,11 +113,11 @@ class _OneStep(_StreamLowering):
         self._offsets = self.writer.input("offsets", INT64, ["rows", 1, 1])
         self._places, self._lengths = layout.places(steps=1)
 
-    def finish(self) -> onnx.ModelProto:
+    def finish(self, gather: str) -> onnx.ModelProto:
         node, count = self.node, len(self.banks)
         places = self._locate() if count else []
         for bank, reads in zip(self.banks, places[:count], strict=True):
-            rows = node("Flatten", node("Gather", bank.state.name, reads))
+            rows = node("Flatten", node(gather, bank.state.name, reads))
             sizes = [(layer.kernel - 1) * bank.state.width for layer in bank.layers]
             pieces = self.writer.split(rows, sizes, len(sizes), axis=1)
             self.past.update(zip(bank.layers, pieces, strict=True))

@@ -25,7 +25,7 @@ class Caches:
         self._provider = provider
         self._classes = len(parts.spec.classes)
         self._sessions = (
-            provider.open(write_step_plan(parts, layout), few_shapes=True),
+            provider.open(write_step_plan(parts, layout, provider.gather), few_shapes=True),
             provider.open(write_chunk_plan(parts, layout)),
             provider.open(write_clearing_plan(layout)),
         )
@@ -51,7 +51,7 @@ class Caches:
         try:
             plan = self._lone_steps.pop()
         except IndexError:
-            plan = LoneStep(self._sessions[0], self._states, step, self._classes)
+            plan = LoneStep(self._sessions[0], self.states, step, self._classes)
         answer = plan.run(slot, offset, step)
         self._lone_steps.append(plan)
         return answer
@@ -88,13 +88,13 @@ class Caches:
 
     def _allocate(self, slots: int) -> None:
         self.capacity = slots
-        self._states = {
+        self.states = {
             state.name: self._provider.allocate(
                 (slots * state.rows, state.width), state.blank.dtype
             )
             for state in self._layout.states
         }
-        plans = (BoundPlan(session, self._states) for session in self._sessions)
+        plans = (BoundPlan(session, self.states) for session in self._sessions)
         self._step_plan, self._chunk_plan, self._clearing_plan = plans
         self._lone_steps: deque[LoneStep] = deque()  # those that no thread is using
 

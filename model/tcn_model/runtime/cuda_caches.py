@@ -21,7 +21,8 @@ class CudaCaches(Caches):
         super().__init__(parts, provider, slots + 1)
         self.capacity = self._spare = slots  # the last is for rows that only fill a graph's shape
         self.graphs: dict[int, CudaGraph] = {}  # by their streams, fewest first
-        plan, probe = write_step_plan(parts, self._layout), plausible_steps(parts.spec, 3)
+        plan = write_step_plan(parts, self._layout, provider.gather)
+        probe = plausible_steps(parts.spec, 3)
 
         def play(step: Callable[[Sequence[int], Sequence[int], Steps], Floats]) -> Floats:
             self.clear([0])
@@ -34,7 +35,7 @@ class CudaCaches(Caches):
         expected = play(super().step)
         for size in provider.captured_steps:
             blank = step_feed([self._spare] * size, [0] * size, probe[[0] * size])
-            make = partial(CudaGraph, provider, plan, self._states, blank, (size, self._classes))
+            make = partial(CudaGraph, provider, plan, self.states, blank, (size, self._classes))
             if graph := capture(provider, make, partial(replay, size), expected):
                 self.graphs[size] = graph
 

@@ -15,6 +15,7 @@ from tcn_model.runtime.cuda_caches import MOST_CACHE_BYTES, CudaCaches
 from tcn_model.runtime.device_thread import confine
 from tcn_model.runtime.history import History
 from tcn_model.runtime.provider import Cuda, Provider
+from tcn_model.runtime.solo import Solo
 from tcn_model.runtime.stepper import Advance, Stepper, count_slots
 
 _LONGEST_WHOLE = 2**21  # values in a layer; longer sequences run in pieces, as streams do
@@ -39,6 +40,8 @@ class Engine:
             self._batches = BatchRunner(parts, provider, threads)
             caches = Caches(parts, provider, count_slots(parts, cache_bytes))
         self._stepper = Stepper(parts, provider, caches)
+        has_solos = not self._on_gpu and self._readout != "pooled"
+        self._solo = Solo(parts, provider) if has_solos else None
         self._longest_whole = _LONGEST_WHOLE // parts.program.widest
         self._batch_step_cost = self._batches.step_cost + _STEP_OVERHEAD
         self._stream_step_cost = parts.program.multiply_adds * 4 // 3 + 4 * _STEP_OVERHEAD
@@ -59,6 +62,11 @@ class Engine:
 
         Steps that want no answer are not run: the cache catches up on them at the next one.
         """
+        if self._solo and len(advances) == 1:
+            [one] = advances
+            if len(one.steps) == 1 and one.wanted:
+                answer = self._solo.advance(one, self._stepper)
+                return self._stepper.advance(advances) if answer is None else [answer]
         stepped = list(filter(self._suits_a_cache, advances))
         if len(stepped) == len(advances):
             return self._stepper.advance(advances)

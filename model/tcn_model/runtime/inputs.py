@@ -1,5 +1,6 @@
 """Turns what a user sends into checked arrays, or says what is wrong and where."""
 
+import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -13,6 +14,8 @@ from tcn_model.spec import Description
 
 _LISTS = (list, tuple, np.ndarray)
 _PLAIN_VALUES = {float, int, type(None)}
+_FLOAT32 = np.dtype(np.float32)
+_FEW_VALUES = 16  # Python is quicker over these than a call to NumPy
 _NUMBERS = (float, int, np.floating, np.integer)
 
 
@@ -40,12 +43,14 @@ class InputReader:
             )
         if not _is_list(sequences) or not len(sequences):
             raise InputError(f"{place}: expected a list of sequences, got {_show(sequences)}")
-        if self._is_ready(sequences):
+        if self._is_ready(sequences, axes=3):
             return list(sequences)
         return [self.read(steps, f"{place}[{index}]") for index, steps in enumerate(sequences)]
 
     def read(self, steps: Any, place: str = "steps") -> Steps:
         """One sequence or chunk. `place` is what the user calls it."""
+        if self._is_ready(steps, axes=2):
+            return steps  # type: ignore[no-any-return]
         steps = _as_plain_array(steps)
         if not _is_list(steps):
             raise InputError(f"{place}: expected a list of steps, got {_show(steps)}")
@@ -76,14 +81,15 @@ class InputReader:
         """Steps in a form that `read` takes back."""
         return [self._vocabulary[id_] for id_ in steps] if self._vocabulary else steps
 
-    def _is_ready(self, sequences: Any) -> bool:
-        """Whether this is one good [batch, time, channels] array, which needs only one check."""
+    def _is_ready(self, values: Any, axes: int) -> bool:
+        """Whether this is one good [..., channels] array, which needs only one check."""
         return (
-            isinstance(sequences, np.ndarray)
-            and sequences.dtype == np.float32
-            and sequences.shape[2:] == (len(self._channels),)
-            and sequences.size > 0
-            and _within(self._lowest_limit, sequences)
+            type(values) is np.ndarray
+            and values.ndim == axes
+            and values.dtype is _FLOAT32
+            and values.shape[-1] == len(self._channels)
+            and values.size > 0
+            and _within(self._lowest_limit, values)
         )
 
     def _read_tokens(self, tokens: Sequence[Any] | Array, place: str) -> Steps:
@@ -192,6 +198,8 @@ def overflow_error(place: str) -> InputError:
 
 def _within(limit: float, values: Array) -> bool:
     """One quick call that passes nearly all good values, and no NaN, infinity or huge one."""
+    if values.size <= _FEW_VALUES:
+        return math.hypot(*values.ravel().tolist()) <= limit
     return float(np.vdot(values, values)) <= limit**2
 
 

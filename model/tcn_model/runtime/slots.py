@@ -17,6 +17,7 @@ class Slots:
     def __init__(self, capacity: int) -> None:
         self._free = list(reversed(range(capacity)))
         self._held: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # longest unused first
+        self.find = self._held.get
 
     def __len__(self) -> int:
         return len(self._held)
@@ -30,8 +31,13 @@ class Slots:
     def borrow_one(self, key: Hashable) -> tuple[int, int]:
         return self._held.pop(key, None) or (self._spare(), NOT_CACHED)
 
-    def keep_one(self, key: Hashable, slot: int, offset: int) -> None:
-        self._held[key] = slot, offset
+    def borrow_cached(self, key: Hashable) -> tuple[int, int] | None:
+        return self._held.pop(key, None)
+
+    def keep_one(self, key: Hashable, slot: int, offset: int) -> tuple[int, int]:
+        """`find` gives the very pair that this returns, until the slot is next lent or lost."""
+        held = self._held[key] = slot, offset
+        return held
 
     def keep(self, keys: Iterable[Hashable], slots: Iterable[int], offsets: Iterable[int]) -> None:
         self._held.update(zip(keys, zip(slots, offsets, strict=True), strict=True))
