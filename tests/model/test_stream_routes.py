@@ -117,6 +117,17 @@ def test_a_stream_on_its_own_takes_the_tape_and_streams_in_turn_do_not(case_name
     assert set(calls) == {"lone_step"}
 
 
+@pytest.mark.parametrize("share_wanted", [0, 1])
+def test_a_refused_step_leaves_no_trace_on_the_tape(case_named, share_wanted):
+    [player] = players(case_named("last").path.read_bytes(), 1)
+    for position in range(20):
+        for _ in range(STREAK + position):
+            player.play(1)
+        player.model.engine.advance([player.propose(1)])
+        player.play(1, share_wanted)
+        player.play(1)
+
+
 def test_threads_that_take_the_tape_from_each_other_keep_their_own_answers(case_named, calls):
     def play(player):
         for _ in range(300):

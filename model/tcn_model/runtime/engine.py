@@ -78,6 +78,8 @@ class Engine:
                 continue
             if advance.wanted or self._stepper.slots.cached_up_to(advance.key) > advance.offset:
                 self.forget(advance.key)
+            if self._solo:
+                self._solo.skip(advance.key)
             windows += self._windows(advance)
         from_windows = iter(self.classify(windows))
         return [

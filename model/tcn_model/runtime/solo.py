@@ -46,6 +46,11 @@ class Solo:
         finally:
             self._lock.release()
 
+    def skip(self, key: Hashable) -> None:
+        """The stream went on without the tape, perhaps in place of a step that was refused."""
+        if key == self._key:
+            self._next = -1
+
     def _begin_block(self, offset: int, stepper: Stepper) -> tuple[int, int] | None:
         last, self._held = self._held, None
         self._streak += 1
