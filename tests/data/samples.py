@@ -150,5 +150,5 @@ def assert_is_the_sample(dataset):
     order = np.argsort(dataset.ids)
     assert [labels_of(dataset)[at] for at in order] == LABELS
     for at, expected in zip(order, SEQUENCES, strict=True):
-        steps = dataset.with_channels(CHANNELS)[at]
+        steps = dataset.matched_to(CHANNELS).sequences[at]
         np.testing.assert_array_equal(steps, expected.astype(np.float32), strict=True)

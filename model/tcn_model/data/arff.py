@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.names import Fit, as_id, as_label, as_time, key
+from tcn_model.data.names import Fit, as_id, as_label, as_time, finder
 from tcn_model.data.source import Source
 from tcn_model.data.values import read_numbers, side_by_side
 from tcn_model.errors import DataError
+from tcn_model.spec import Reading
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.IGNORECASE)
 _FIELD = re.compile(r"""\s*(?:'([^']*)'\s*|"([^"]*)"\s*|([^,]*)),""")
@@ -25,11 +26,11 @@ def read_arff(source: Source, guide: Guide) -> Dataset:
     lines = source.placed_lines(comments=("%",))
     attributes = _read_attributes(lines, source.name)
     label_at = _find_label(attributes, source.name, guide)
-    ignored = set(map(key, guide.chosen.ignore))
+    ignored = guide.ignored_among(one.name for one in attributes)
     left_out = [
         one.name
         for one in attributes
-        if key(one.name) in ignored or as_id(one.name) or as_time(one.name) == Fit.CERTAIN
+        if one.name in ignored or as_id(one.name) or as_time(one.name) == Fit.CERTAIN
     ]
     attributes = [
         replace(one, kind="ignored") if one.name in left_out and one.kind == "numeric" else one
@@ -66,7 +67,10 @@ def read_arff(source: Source, guide: Guide) -> Dataset:
     label = "no label" if label_at is None else f"label {attributes[label_at].name}"
     note = f"Read {source.name} with {label}" + "".join(f"; left out {one}" for one in left_out)
     return replace(
-        dataset, notes=(f"{note}.",), why_unlabelled="it has no class attribute with values"
+        dataset,
+        reading=Reading(label=guide.chosen.label, ignore=guide.chosen.ignore),
+        notes=(f"{note}.",),
+        why_unlabelled="it has no class attribute with values",
     )
 
 
@@ -92,11 +96,11 @@ def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attri
 
 
 def _find_label(attributes: list[_Attribute], name: str, guide: Guide) -> int | None:
+    names, stated = [one.name for one in attributes], guide.chosen.label or guide.known.label
+    if stated and (label := finder(names)(stated)):
+        return names.index(label)
     if guide.chosen.label and guide.with_labels:
-        keys = [key(found.name) for found in attributes]
-        if key(guide.chosen.label) not in keys:
-            raise DataError(f"{name}: it has no attribute {guide.chosen.label!r} (--label)")
-        return keys.index(key(guide.chosen.label))
+        raise DataError(f"{name}: it has no attribute {guide.chosen.label!r} (--label)")
     named = [at for at, found in enumerate(attributes) if as_label(found.name) == Fit.CERTAIN]
     nominal = [at for at, found in enumerate(attributes) if found.kind == "nominal"]
     # Weka's convention is that the class comes last.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tcn_model.arrays import Array, Steps
 from tcn_model.data.labels import Labels
-from tcn_model.data.names import are_unnamed, key, numbered_channels
+from tcn_model.data.names import are_unnamed, finder, numbered_channels
 from tcn_model.errors import DataError
 from tcn_model.spec import Description, Reading
 
@@ -72,23 +72,23 @@ class Dataset:
         """The sequences in the model's channel order or token ids, if it can take them."""
         if model.vocabulary:
             return self.with_token_ids({token: id_ for id_, token in enumerate(model.vocabulary)})
-        sequences = self.with_channels(model.channels or ())
+        matched = self.matched_to(model.channels or ())
         if not model.gaps:
-            for index, steps in enumerate(sequences):
+            for index, steps in enumerate(matched.sequences):
                 if np.isnan(steps.min()):
-                    step, channel = np.argwhere(np.isnan(self.sequences[index]))[0]
+                    step, channel = np.argwhere(np.isnan(steps))[0]
                     raise DataError(
-                        f"{self.locate(index, step)}: {self.channels[channel]!r} has a gap, "
+                        f"{self.locate(index, step)}: {matched.channels[channel]!r} has a gap, "
                         "and the model was trained without gaps"
                     )
-        return sequences
+        return matched.sequences
 
-    def with_channels(self, wanted: tuple[str, ...]) -> list[Steps]:
+    def matched_to(self, wanted: tuple[str, ...]) -> "Dataset":
         """Channels match by name, or by position where one side has no names."""
         if self.vocabulary is not None:
             raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
         if self.channels == wanted:
-            return self.sequences
+            return self
         if are_unnamed(wanted) or (
             are_unnamed(self.channels) and not {*wanted} <= {*self.channels}
         ):
@@ -97,21 +97,30 @@ class Dataset:
                     f"{self.name}: expected {len(wanted)} channels, got {len(self.channels)} "
                     f"({', '.join(self.channels):.200})"
                 )
-            return self.sequences
-        return self.with_only(wanted).sequences
+            return self
+        return self.with_only(wanted)
 
     def with_only(self, channels: tuple[str, ...]) -> "Dataset":
-        position = {key(name): index for index, name in enumerate(self.channels)}
-        if missing := [name for name in channels if key(name) not in position]:
-            raise DataError(
-                f"{self.name}: the channel {missing[0]!r} is missing; "
-                f"it has {', '.join(self.channels):.200}"
-            )
-        order = [position[key(name)] for name in channels]
+        order = self._positions(channels)
         if order == list(range(len(self.channels))):
             return self
         sequences = [steps[:, order] for steps in self.sequences]
-        return replace(self, sequences=sequences, channels=channels)
+        # Such names match by position, so they alone don't tell a model that there were more.
+        picked = channels if are_unnamed(channels) else ()
+        reading = self.reading.model_copy(update={"channels": picked})
+        return replace(self, sequences=sequences, channels=channels, reading=reading)
+
+    def _positions(self, channels: tuple[str, ...]) -> list[int]:
+        find = finder(self.channels)
+        free = {name: index for index, name in enumerate(self.channels)}
+        order = []
+        for name in channels:
+            if (found := find(name)) is None or found not in free:
+                missing = f"the channel {name!r} is missing"
+                fault = missing if found is None else f"two channels would both be {found!r}"
+                raise DataError(f"{self.name}: {fault}; it has {', '.join(self.channels):.200}")
+            order.append(free.pop(found))
+        return order
 
     def with_token_ids(self, id_of: Mapping[str, int]) -> list[Steps]:
         """A token that has no id gets 0."""

@@ -71,17 +71,21 @@ def _without_constants(dataset: Dataset) -> Dataset:
 
 
 def _finished(dataset: Dataset, guide: Guide) -> Dataset:
-    if guide.vocabulary and dataset.vocabulary:
-        seen = set(guide.vocabulary)
-        known = np.array([token in seen for token in dataset.vocabulary])[
-            np.concatenate(dataset.sequences)
-        ]
-        if known.mean() < 0.5:
-            warning = f"The model has never seen {1 - known.mean():.0%} of the tokens."
-            dataset = replace(dataset, warnings=(*dataset.warnings, warning))
+    if guide.picked and {*guide.picked} < {*dataset.channels}:
+        dataset = dataset.with_only(guide.picked)
+    if guide.vocabulary and (share := _share_unseen(dataset, set(guide.vocabulary))) > 0.5:
+        warning = f"The model has never seen {share:.0%} of the tokens."
+        dataset = replace(dataset, warnings=(*dataset.warnings, warning))
     if guide.next_token:
         return label_with_next_tokens(dataset, guide.with_labels)
     return settle_labels(dataset, guide)
+
+
+def _share_unseen(dataset: Dataset, seen: set[str]) -> float:
+    if not dataset.vocabulary:
+        return 0
+    is_unseen = np.array([token not in seen for token in dataset.vocabulary])
+    return float(is_unseen[np.concatenate(dataset.sequences)].mean())
 
 
 def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
@@ -114,7 +118,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
         return first
     vocabulary = None
     if first.vocabulary is None:
-        sequences = [steps for part in parts for steps in part.with_channels(first.channels)]
+        sequences = [steps for part in parts for steps in part.matched_to(first.channels).sequences]
     else:
         vocabulary = tuple(
             dict.fromkeys(token for part in parts for token in part.vocabulary or ())

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tcn_model.data.arff import read_arff
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.names import key
+from tcn_model.data.names import finder
 from tcn_model.data.numpy_files import read_numpy
 from tcn_model.data.source import PARQUET, Source
 from tcn_model.data.tables import read_table
@@ -87,8 +87,8 @@ def _without_columns(dataset: Dataset, guide: Guide, *honoured: str) -> Dataset:
     warnings = [
         f"--{one} does not apply to {dataset.name}." for one in unused if getattr(chosen, one)
     ]
-    ignored = set(map(key, chosen.ignore))
-    kept = chosen.channels or tuple(one for one in dataset.channels if key(one) not in ignored)
+    ignored = set(map(finder(dataset.channels), chosen.ignore))
+    kept = chosen.channels or tuple(one for one in dataset.channels if one not in ignored)
     if kept and kept != dataset.channels:
         dataset = dataset.with_only(kept)
     return replace(dataset, warnings=(*dataset.warnings, *warnings))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from tcn_model.data.names import are_unnamed
+from tcn_model.data.names import are_unnamed, finder
 from tcn_model.spec import Description, Reading
 
 
@@ -14,6 +14,7 @@ class Guide:
     chosen: Reading = field(default_factory=Reading)  # by the user: these columns must be there
     known: Reading = field(default_factory=Reading)  # from a model, or from the first of several
     width: int | None = None  # the number of channels expected; 0 for tokens
+    picked: tuple[str, ...] = ()  # the columns that channels with no names were taken from
     classes: tuple[str, ...] = ()
     vocabulary: tuple[str, ...] = ()
     multi_label: bool = False  # so that a file that happens to have one label a row is read alike
@@ -34,7 +35,7 @@ class Guide:
     def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
         named = () if are_unnamed(channels) else channels
         known = reading.model_copy(update={"channels": named})
-        return replace(self, known=known, width=len(channels))
+        return replace(self, known=known, width=len(channels), picked=reading.channels)
 
     def stated_names(self) -> list[str]:
         names = [
@@ -44,6 +45,13 @@ class Guide:
         ]
         names += [*self.known.label_columns, *split_names(self.chosen_labels)]
         return [name for name in names if name]
+
+    def ignored_among(self, names: Iterable[str]) -> set[str]:
+        if not self.chosen.ignore and not self.known.ignore:
+            return set()
+        find = finder(names)
+        remembered = set(map(find, self.known.ignore)) - set(map(find, self.stated_names()))
+        return set(filter(None, [*map(find, self.chosen.ignore), *remembered]))
 
     @property
     def chosen_labels(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 
 CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
@@ -54,6 +54,13 @@ def key(name: str) -> str:
 
 def by_key(names: Iterable[str]) -> dict[str, str]:
     return {key(name): name for name in names}
+
+
+def finder(names: Iterable[str]) -> Callable[[str], str | None]:
+    """Finds one of these as it is spelled, since `v` is not `V`; or else in any case or spacing."""
+    exact = {name: name for name in names}
+    loose = by_key(exact)
+    return lambda name: exact[name] if name in exact else loose.get(key(name))
 
 
 def numbered_channels(count: int) -> tuple[str, ...]:

@@ -1,46 +1,31 @@
-"""NumPy's `.npy` and `.npz`. Pickles are never loaded."""
+"""NumPy's `.npy` and `.npz` as sequences."""
 
-import io
-import re
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from tcn_model.arrays import LARGEST_VALUE, Array, Steps
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
+from tcn_model.data.numpy_archives import assign_roles, load_label_file, open_arrays
 from tcn_model.data.numpy_labels import with_groups, with_labels
 from tcn_model.data.source import Source
 from tcn_model.data.values import has_channels_first, without_padding
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
-_ROLES = {
-    "sequences": re.compile(r"x|sequences?|data|frames|signals?|steps|series|values|features"),
-    "labels": re.compile(r"y|labels?|targets?"),
-    "lengths": re.compile(r"lengths?|lens"),
-    "channels": re.compile(r"channels"),
-    "groups": re.compile(r"groups?"),
-    "ids": re.compile(r"ids?"),
-}
-_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, RuntimeError)
 _FEWEST_STEPS_IN_A_ROW = 8  # fewer columns than this might as well be channels
 _MOST_CHANNELS = 64  # and so might this many, in a very tall array
 
 
 def read_numpy(source: Source, guide: Guide) -> Dataset:
     name = source.name
-    stored = _load(source)
-    keys = _assign_roles(stored, name, guide)
+    stored = open_arrays(source)
+    keys = assign_roles(stored, name, guide)
     arrays = {role: stored[key]() for role, key in keys.items()}
     if guide.chosen.label and "labels" not in arrays:
-        arrays["labels"] = _load_label_file(guide.chosen.label, name)
+        arrays["labels"] = load_label_file(guide.chosen.label, name)
     values = arrays["sequences"]
     if values.dtype.kind not in "fiub" or not 1 <= values.ndim <= 3 or not values.size:
         raise DataError(
@@ -63,95 +48,15 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
         dataset,
         channels=tuple(_names(arrays, "channels", dataset.channels, name)),
         ids=_names(arrays, "ids", dataset.ids, name),
-        reading=Reading(axes="channels-time" if turned else None, group=keys.get("groups")),
+        reading=Reading(
+            label=guide.chosen.label if guide.chosen.label in stored else None,
+            group=keys.get("groups"),
+            axes="channels-time" if turned else None,
+        ),
         notes=(f"Read {name} as {len(sequences)} x [time, {len(dataset.channels)}].",),
         why_unlabelled="it has no array named y or labels; --label names an array or a .npy file",
     )
     return with_groups(dataset, arrays["groups"], guide) if "groups" in arrays else dataset
-
-
-def _load(source: Source) -> Mapping[str, Callable[[], Array]]:
-    def guarded(load: Callable[[], Array]) -> Array:
-        try:
-            return load()
-        except (ValueError, TypeError, SyntaxError, MemoryError, OverflowError, *_DAMAGE) as error:
-            if "pickle" in str(error):
-                raise DataError(
-                    f"{source.name}: it holds Python objects, which could run code if loaded; "
-                    "save padded numbers, with an array of `lengths`"
-                ) from None
-            raise DataError(f"{source.name}: it is not a whole NumPy file: {error}") from None
-
-    with source.open() as file:
-        loaded = guarded(lambda: np.load(io.BytesIO(file.read()), allow_pickle=False))
-    if not isinstance(loaded, np.lib.npyio.NpzFile):
-        return {"": lambda: loaded}
-    assert loaded.zip is not None
-    source.require_within_limit(sum(member.file_size for member in loaded.zip.infolist()))
-    return {name: partial(guarded, partial(_member, loaded, name)) for name in loaded}
-
-
-def _member(archive: Mapping[str, Array], name: str) -> Array:
-    return np.asarray(archive[name])
-
-
-def _load_label_file(path: str, name: str) -> Array:
-    if not Path(path).is_file():
-        raise DataError(f"{name}: --label {path!r} is neither one of its arrays nor a .npy file")
-    arrays = _load(Source.of_file(Path(path), "utf-8"))
-    if "" not in arrays:
-        raise DataError(f"{path}: expected one array of labels, in a .npy file")
-    return arrays[""]()
-
-
-def _assign_roles(
-    stored: Mapping[str, Callable[[], Array]], name: str, guide: Guide
-) -> dict[str, str]:
-    """The sequences, and the arrays that go with them: `X_train` has `y_train`, not `y_test`."""
-    parts = {key: _role_and_split(key) for key in stored}
-    candidates = [key for key, (role, _) in parts.items() if role == "sequences"]
-    group = guide.chosen.group or guide.known.group
-    others = [key for key in stored if key not in (group, "classes")]
-    candidates = candidates or [key for key in others if parts[key][0] is None]
-    if guide.array and "" not in stored:
-        candidates = [key for key in stored if key == guide.array]
-    if len(candidates) != 1:
-        raise DataError(
-            f"{name}: choose the array of sequences with --array; it has {', '.join(stored):.300}"
-        )
-    split = parts[candidates[0]][1]
-    keys = {
-        role: key for key, (role, its_split) in parts.items() if role and its_split in (split, "")
-    }
-    keys["sequences"] = candidates[0]
-    labels = [key for key in stored if parts[key] in (("labels", split), ("labels", ""))]
-    if {"x", "y", "z"} <= set(stored) and not guide.array:
-        raise DataError(f"{name}: x, y and z look like channels; stack them as [..., time, 3]")
-    if len(labels) > 1 and not guide.chosen.label:
-        raise DataError(
-            f"{name}: the label could be any of {', '.join(labels)}; choose with --label"
-        )
-    if guide.chosen.label:
-        keys.pop("labels", None)
-        if guide.chosen.label in stored:
-            keys["labels"] = guide.chosen.label
-    if group and group in stored:
-        keys["groups"] = group
-    elif guide.has_model:
-        keys.pop("groups", None)
-    elif guide.chosen.group:
-        raise DataError(
-            f"{name}: the array {group!r} (--group) is missing; it has {', '.join(stored):.300}"
-        )
-    return keys
-
-
-def _role_and_split(key: str) -> tuple[str | None, str]:
-    words = key.lower().split("_")
-    for role, pattern in _ROLES.items():
-        if any(map(pattern.fullmatch, words)):
-            return role, "_".join(word for word in words if not pattern.fullmatch(word))
-    return None, ""
 
 
 def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[Array]:

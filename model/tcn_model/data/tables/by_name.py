@@ -29,6 +29,10 @@ def take_stated(roles: Roles, guide: Guide) -> None:
         found = columns.require([required], option) if required else present([remembered])
         return found[0] if found else None
 
+    def to_ignore(reading: Reading) -> list[str]:
+        left = [name for name in reading.ignore if name not in columns.table.dropped]
+        return [found for name in left for found in present([name])]
+
     roles.id = columns.require(chosen.id, "--id") or present(known.id)
     roles.time = columns.require(chosen.time, "--time") or present(known.time)
     roles.tokens = one("--tokens", chosen.tokens, known.tokens)
@@ -44,16 +48,18 @@ def take_stated(roles: Roles, guide: Guide) -> None:
         roles.channels = columns.require(chosen.channels, "--channels")
     elif any(present([name]) for name in known.channels):
         roles.channels = columns.require(known.channels, "a channel")
+    elif not columns.table.has_header:
+        roles.channels = present(guide.picked)
 
     if guide.is_first and columns.table.has_every_column:
         columns.require(chosen.ignore, "--ignore")
-    ignored = [found for name in chosen.ignore for found in present([name])]
+    ignored = to_ignore(chosen)
     # The label and the group may be part of the id: one subject can do each activity once.
     stated = [*labels, roles.group, *roles.time, roles.tokens, *roles.channels, *ignored]
     stated += {*roles.id} - {roles.label, roles.group}
     if twice := [name for name, count in Counter(stated).items() if name and count > 1]:
         raise DataError(f"{columns.table.name}: the column {twice[0]!r} is given two roles")
-    ignored += [found for name in known.ignore for found in present([name]) if found not in stated]
+    ignored += [name for name in to_ignore(known) if name not in stated]
     roles.set_aside = dict.fromkeys(ignored, "")
 
 

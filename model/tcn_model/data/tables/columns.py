@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tcn_model.arrays import Array
 from tcn_model.data.labels import class_name
-from tcn_model.data.names import by_key, key
+from tcn_model.data.names import finder
 from tcn_model.data.tables.cells import LOOKS_NUMERIC, Mark, as_text, is_missing, shown_mark
 from tcn_model.data.tables.table import Table
 from tcn_model.data.tables.times import CLOCK, DATE
@@ -104,16 +104,13 @@ class Columns:
             name: Column(name, cells, judged)
             for name, cells in zip(table.sample.schema.names, table.sample.columns, strict=True)
         }
-        self._name_of = by_key(self._columns)
+        self.find = finder(self._columns)
 
     def __getitem__(self, name: str) -> Column:
         return self._columns[name]
 
     def all(self) -> list[Column]:
         return list(self._columns.values())
-
-    def find(self, name: str) -> str | None:
-        return name if name in self._columns else self._name_of.get(key(name))
 
     def require(self, names: Iterable[str], what: str) -> list[str]:
         found = []

@@ -15,10 +15,7 @@ _GENERIC = {"sequence", "steps", "values", "series", "data", "signal", "tokens",
 _LONGEST_VECTOR = 4
 
 
-def flatten(values: list[Any], places: list[str], guide: Guide) -> list[Record]:
-    records = [one if isinstance(one, dict) else {"sequence": one} for one in values]
-    if ignored := set(map(key, (*guide.chosen.ignore, *guide.known.ignore))):
-        records = [{name: one[name] for name in one if key(name) not in ignored} for one in records]
+def flatten(records: list[Record], places: list[str], guide: Guide) -> list[Record]:
     spell_label_lists(records, guide)
     are_readings = _are_readings(records, guide)
     generic = _GENERIC - set(map(key, guide.stated_names()))

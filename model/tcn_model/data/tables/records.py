@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import Fit, as_label, as_time
+from tcn_model.data.tables.label_lists import Record
 from tcn_model.data.tables.nesting import TOKEN, flatten
 from tcn_model.data.tables.table import Table, distinct_names
 from tcn_model.data.values import require_dense
@@ -32,8 +33,17 @@ class _Columns(Table):
         return self._locate(row)
 
 
-def table_of_records(name: str, records: list[Any], places: list[str], guide: Guide) -> Table:
-    records = flatten(records, places, guide)
+def table_of_records(name: str, values: list[Any], places: list[str], guide: Guide) -> Table:
+    records = [one if isinstance(one, dict) else {"sequence": one} for one in values]
+    # Ignored fields go first, since they may be of any form.
+    if ignored := guide.ignored_among(chain.from_iterable(records)):
+        records = [{field: one[field] for field in one if field not in ignored} for one in records]
+    table = _spread_out(name, flatten(records, places, guide), places)
+    table.dropped = frozenset(ignored)
+    return table
+
+
+def _spread_out(name: str, records: list[Record], places: list[str]) -> Table:
     fields = list(dict.fromkeys(chain.from_iterable(records)))
     require_dense(len(fields) * len(records), sum(map(len, records)), name)
     if not any(isinstance(value, list) for record in records for value in record.values()):
@@ -57,7 +67,7 @@ def table_of_records(name: str, records: list[Any], places: list[str], guide: Gu
     return table
 
 
-def _count_steps(record: dict[str, Any], place: str) -> int:
+def _count_steps(record: Record, place: str) -> int:
     lengths = {name: len(value) for name, value in record.items() if isinstance(value, list)}
     signals = [name for name in lengths if not as_label(name) and as_time(name) != Fit.CERTAIN]
     if not signals or not lengths[signals[0]]:
@@ -72,7 +82,7 @@ def _count_steps(record: dict[str, Any], place: str) -> int:
 
 
 def _join_field(
-    field: str, records: list[dict[str, Any]], lengths: list[int], places: list[str]
+    field: str, records: list[Record], lengths: list[int], places: list[str]
 ) -> pa.Array:
     values = [record.get(field) for record in records]
     is_list = [isinstance(value, list) for value in values]

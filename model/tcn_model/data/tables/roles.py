@@ -8,7 +8,7 @@ from tcn_model.arrays import Array
 from tcn_model.data.guide import Guide
 from tcn_model.data.label_sets import spell_set
 from tcn_model.data.labels import Labels, class_name
-from tcn_model.data.names import by_key, is_subject, key
+from tcn_model.data.names import are_unnamed, by_key, is_subject, key
 from tcn_model.data.tables.cells import Mark
 from tcn_model.data.tables.columns import Column, Columns, listed
 from tcn_model.data.tables.flags import read_flags
@@ -91,6 +91,8 @@ class Roles:
         return groups
 
     def reading(self, guide: Guide) -> Reading:
+        by_position = not self.columns.table.has_header or are_unnamed(tuple(self.channels))
+        is_picked = by_position and guide.chosen.channels and not self.wide
         return Reading(
             shape="wide" if self.wide else guide.chosen.shape,
             id=() if self.id_is_group else tuple(self.id),
@@ -98,6 +100,7 @@ class Roles:
             label=None if self.flags else self.label,
             label_columns=tuple(self.flags),
             group=self.group,
+            channels=tuple(self.channels) if is_picked else (),
             ignore=guide.chosen.ignore,
             tokens=self.tokens,
             decimal=guide.decimal,

@@ -17,6 +17,7 @@ class Table(ABC):
     sample: pa.RecordBatch  # the first rows, from which columns are judged
     has_header = True
     has_every_column = True  # and not only those that the user did not ask to ignore
+    dropped: frozenset[str] = frozenset()  # the fields that it lacks for that reason
     label_first = False  # with no header: laid out as the UCR archive's files are
     records: Array | None = None  # each row's sequence, in formats that have a record for each
     constants: frozenset[str] = frozenset()  # the columns that such a record has one value for
