@@ -38,7 +38,7 @@ def read_chunks(
     """`models` has one for each envelope that could be read."""
     sent = [one.steps for one in envelopes if not isinstance(one, Unreadable)]
     readers = zip(models, _read_together(sent, models), strict=True)
-    most_events = min(MOST_EVENTS, MOST_REQUEST_EVENTS // (len(envelopes) or 1))
+    most = min(MOST_EVENTS, MOST_REQUEST_EVENTS // (len(envelopes) or 1))
     chunks: list[Chunk | Unreadable] = []
     for at, one in enumerate(envelopes):
         if isinstance(one, Unreadable):
@@ -54,8 +54,10 @@ def read_chunks(
         except InputError as error:
             chunks.append(Unreadable(one.stream, Problem(str(error))))
             continue
-        options = one.offset, one.every, one.hole
-        chunks.append(Chunk(one.stream, model, steps, *options, one.steps, place, most_events))
+        stream, offset, every, hole = one.stream, one.offset, one.every, one.hole
+        chunks.append(
+            Chunk(stream, model, steps, offset, every, hole, one.steps, None, place, most)
+        )
     return chunks
 
 

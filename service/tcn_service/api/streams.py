@@ -33,7 +33,8 @@ from tcn_service.api.stream_schemas import (
 from tcn_service.api.visit import make_room, visit_of
 from tcn_service.limits import MOST_PROBABILITIES, MOST_TRACE_POINTS
 from tcn_service.problems import Problem
-from tcn_service.streams.chunks import Chunk, Unreadable
+from tcn_service.replies import Reply
+from tcn_service.streams.chunks import UNREAD, Chunk, Unreadable
 from tcn_service.streams.fleet import refusal
 from tcn_service.streams.opening import Opening
 
@@ -55,10 +56,9 @@ async def append(
     """
     streams = streams_of(request)
     model = await streams.model_of(name, stream)
-    steps = await by_size(body_size(request), model.reader.read, body.steps)
-    chunk = Chunk(stream, model, steps, body.offset, body.every, body.hole, body.steps)
-    make_room_for(request, [chunk])
-    return json_response(await streams.append(name, chunk))
+    chunk = Chunk(stream, model, UNREAD, body.offset, body.every, body.hole, body.steps)
+    reply = streams.gather(name, chunk) or append_alone(request, name, chunk, body_size(request))
+    return json_response(await reply)
 
 
 @direct.post(STREAMS, response_model=AppendManyReply)
@@ -69,7 +69,7 @@ async def append_to_many(request: Request, name: ModelName, body: AppendManyRequ
     named = [one.stream for one in envelopes if not isinstance(one, Unreadable)]
     models = await streams.models_of(name, named)
     chunks = await by_size(body_size(request), read_chunks, envelopes, models)
-    make_room_for(request, chunks)
+    _make_room_for(request, chunks)
     outcomes = await streams.append_many(name, chunks)
     results = [
         refusal(chunk.stream, outcome) if isinstance(outcome, Problem) else outcome
@@ -119,7 +119,15 @@ async def close_stream(request: Request, name: ModelName, stream: StreamName) ->
     return json_response(reply) if reply else Response(status_code=HTTPStatus.NO_CONTENT)
 
 
-def make_room_for(connection: HTTPConnection, chunks: Sequence[Chunk | Unreadable]) -> None:
+async def append_alone(connection: HTTPConnection, name: str, chunk: Chunk, size: int) -> Reply:
+    """Read a chunk that came in this many bytes, and append it."""
+    visit_of(connection).grow(size)
+    chunk.steps = await by_size(size, chunk.model.reader.read, chunk.sent)
+    _make_room_for(connection, [chunk])
+    return await streams_of(connection).append(name, chunk)
+
+
+def _make_room_for(connection: HTTPConnection, chunks: Sequence[Chunk | Unreadable]) -> None:
     """Before any is applied, since the reply to a stored chunk can't be refused."""
     steps = probabilities = 0
     for chunk in chunks:

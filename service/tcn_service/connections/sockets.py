@@ -7,10 +7,12 @@ from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.exceptions import InvalidState
 from websockets.frames import CloseCode, Frame
+from websockets.protocol import State
 
 from tcn_service.api.gate import REFUSAL
-from tcn_service.api.sockets import closing_for
+from tcn_service.api.sockets import LINE, closing_for
 from tcn_service.budget import SMALL, Budget, Claim
+from tcn_service.connections.inbox import Inbox
 from tcn_service.connections.pace import Paced
 from tcn_service.problems import Overloaded, Problem
 
@@ -25,6 +27,18 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
     def __init__(self, *, budget: Budget, **options: Any) -> None:
         super().__init__(budget=budget, **options)
         self._arriving = Claim(budget)
+        self.queue = Inbox()  # type: ignore[assignment]
+
+    async def run_asgi(self) -> None:
+        self.scope["extensions"][LINE] = self  # type: ignore[assignment]
+        await super().run_asgi()
+
+    def send_at_once(self, text: bytes) -> bool:
+        if self.disconnected or self.conn.state is not State.OPEN or not self.writable.is_set():
+            return False
+        self.conn.send_text(text)
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        return True
 
     def data_received(self, data: bytes) -> None:
         if self.disconnected:

@@ -4,12 +4,15 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from tcn_model import Model
 from tcn_model.arrays import Steps
 from tcn_model.runtime.events import MOST_EVENTS
 from tcn_service.problems import Problem
 
 HoleChoice = Literal["auto", "gaps", "restart"]
+UNREAD: Steps = np.empty(0, np.float32)  # a chunk's steps, until its model has read `sent`
 
 
 @dataclass(slots=True)
@@ -20,10 +23,10 @@ class Chunk:
     offset: int | None = None
     every: int | None = None
     hole: HoleChoice | None = None
-    sent: Any = None  # the steps unread, in case the stream is on another version by its turn
+    sent: Any = None  # the steps as they came; the stream may be on another version by its turn
+    epoch: str | None = None  # a socket holds to the stream that it attached to
     place: str = "steps"
     most_events: int = MOST_EVENTS
-    epoch: str | None = None  # a socket holds to the stream that it attached to
     heeds_hop: bool = True  # some protocols have no reply without an answer
 
     def digest(self, offset: int) -> bytes:

@@ -12,6 +12,7 @@ from tcn_service.scheduler import Scheduler
 from tcn_service.streams.appender import Appender
 from tcn_service.streams.appends import not_open
 from tcn_service.streams.chunks import Chunk, Unreadable
+from tcn_service.streams.gatherer import Gatherer, is_light
 from tcn_service.streams.moving import moved
 from tcn_service.streams.opening import Opening
 from tcn_service.streams.state import StreamKey, StreamState
@@ -39,6 +40,7 @@ class Streams:
         self._max_window = max_window
         self._turns = Turns()
         self._appender = Appender(scheduler, store, versions)
+        self._gatherer = Gatherer(self._appender, self._turns)
         self._prefix = ""
         self._by_owner = {"": self}
 
@@ -157,6 +159,16 @@ class Streams:
                 return standing(stream, model, state, await self._latest_answer(model, state))
             except (InputError, Problem):  # it is closed, with or without an answer
                 return position(stream, state)
+
+    def gather(self, name: str, chunk: Chunk) -> Awaitable[Reply] | None:
+        """Append an unread chunk along with others, if it is one light step. If not, do nothing."""
+        if type(chunk.sent) is not list or len(chunk.sent) != 1:
+            return None
+        keys = [(name, self._prefix + chunk.stream)]
+        [state] = self._store.recall(keys)
+        if state and is_light(chunk, state) and self._turns.take_if_free(keys):
+            return self._gatherer.add(keys[0], chunk)
+        return None
 
     async def append(self, name: str, chunk: Chunk) -> Reply:
         keys = [(name, self._prefix + chunk.stream)]
