@@ -40,12 +40,12 @@ class Fleet:
     """`signals` is [signals, seconds, steps, channels]."""
 
     def __init__(self, server: Program, file: Path, signals: np.ndarray, devices: int) -> None:
-        self._server, self._file, self._signals, self._devices = server, file, signals, devices
+        self._server, self._file, self._signals, self.devices = server, file, signals, devices
         self._route = f"/v1/models/{file.stem}"
         self._events = lively_events(file, signals)
 
     def run(self, carrier: str) -> Run:
-        ids = [f"{carrier}-{number}" for number in range(self._devices)]
+        ids = [f"{carrier}-{number}" for number in range(self.devices)]
         openings = [{"stream": stream, "events": self._events} for stream in ids]
         ask(self._server, request("PUT", f"{self._route}/streams", {"streams": openings}))
         clients = self._clients(ids, carrier)
@@ -99,7 +99,8 @@ def measure(fleet: Fleet, server: Program, carrier: str) -> list[str]:
     run = fleet.run(carrier)
     latencies = (f"{seconds * 1e3:.1f}" for seconds in (run.median, run.p99))
     events, memory = f"{events_begun(server) - before:,.0f}", f"{server.megabytes():.0f}"
-    return [carrier, f"{run.rate:,.0f}", f"{run.server_share:.0%}", *latencies, events, memory]
+    share = run.cost * fleet.devices  # past 100% if it can't keep up
+    return [carrier, f"{run.rate:,.0f}", f"{share:.0%}", *latencies, events, memory]
 
 
 def main() -> None:
@@ -121,7 +122,7 @@ def main() -> None:
         signals = sensor.signals(SIGNALS, options.seconds, STEPS)
         fleet = Fleet(server, file, signals, options.devices)
         rows = [measure(fleet, server, carrier) for carrier in CARRIERS]
-    figures = ["Chunks a second", "Share of its core", "Median, ms", "p99, ms", "Events", "MB"]
+    figures = ["Chunks a second", "Of a core", "Median, ms", "p99, ms", "Events", "MB"]
     print_table([f"{options.devices:,} devices", *figures], rows)
 
 
