@@ -65,7 +65,7 @@ class Cuda(Provider):
 
     precision: Precision = "fp32"
     captured_batches: tuple[int, ...] = (1, 8, 64, 256)  # the sequences in each CUDA graph
-    captured_steps: tuple[int, ...] = (32, 256, 2048)  # and the streams
+    captured_steps: tuple[int, ...] = (32, 512, 4096)  # and the streams
 
     tile_values = 2**24
     run_overhead = 10**9
