@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from tcn_service.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
 from tcn_service.problems import QueueFull
+from tcn_service.threads import background_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -63,7 +64,8 @@ class Scheduler:
         """Run `items` through `work`, which gives a result for each, beside other jobs' items."""
         key = work, bisect_left(_LANE_COSTS, cost)
         if key not in self._lanes:
-            self._lanes[key] = _Lane(work, self._longest_wait)
+            thread = background_threads(1) if cost > BATCH_COST else ThreadPoolExecutor(1)
+            self._lanes[key] = _Lane(work, thread, self._longest_wait)
             self._retire_once_idle(key)
         done = asyncio.get_running_loop().create_future()
         self._lanes[key].add(_Job(items, cost, is_abandoned, monotonic(), done))
@@ -77,7 +79,9 @@ class Scheduler:
 
 
 class _Lane:
-    def __init__(self, work: Work[Any, Any], longest_wait: float) -> None:
+    def __init__(
+        self, work: Work[Any, Any], thread: ThreadPoolExecutor, longest_wait: float
+    ) -> None:
         self._work = work
         self._labels = (work.__name__,)
         self._longest_wait = longest_wait
@@ -85,7 +89,7 @@ class _Lane:
         self._pace = _FIRST_PACE
         self._last_run = monotonic()
         self._waiting: deque[_Job] = deque()
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = thread
         self._draining: asyncio.Task[None] | None = None
 
     def add(self, job: _Job) -> None:

@@ -23,6 +23,7 @@ from tcn_service.connections.sockets import SocketConnection
 from tcn_service.exposition import Exposition
 from tcn_service.pressure import return_freed_memory
 from tcn_service.service import Service
+from tcn_service.threads import shorten_turns
 from tcn_service.vitals import Vitals
 
 SHUTDOWN_SECONDS = 20
@@ -56,6 +57,7 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
     )
     logs.configure(settings.access_log)
     _allow_many_connections()
+    shorten_turns()
     metrics.WORKERS.set(1)
     return_freed_memory()
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream

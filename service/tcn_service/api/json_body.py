@@ -1,6 +1,7 @@
 """Reads JSON, turning large blocks of numbers straight into arrays."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -17,7 +18,10 @@ from tcn_service.problems import Problem
 Schema = TypeVar("Schema", bound=BaseModel)
 
 _WORTH_ARRAYS = 1500  # bytes
-_WORTH_PIECES = 2**20  # bytes, which one call would parse for some 20 ms with the GIL held
+_WORTH_PIECES = 2**20  # bytes, which one call would parse for milliseconds with the GIL held
+_SLICE_BYTES = 2**17
+_BATCH_OPENING = re.compile(rb'\s*\{\s*"sequences"\s*:\s*\[(?=\s*\[(?P<nested>\s*\[)?)')
+_BETWEEN_SEQUENCES = [re.compile(end + rb"\s*,(?=\s*\[)") for end in (rb"\]", rb"\]\s*\]")]
 _MOST_FIELDS = 16  # simdjson finds a field by searching, so many would take quadratic time
 _CHUNK_BYTES = 300  # for smaller chunks, such as single steps, arrays don't pay
 
@@ -56,16 +60,46 @@ def _load(content: bytes) -> Any:
 
 
 def _load_large(content: bytes) -> Any:
-    lists = content.count(b"[")
-    if len(content) > _WORTH_PIECES:
-        require_at_most(MOST_JSON_LISTS, lists + content.count(b"{"), "JSON lists and objects")
+    is_huge = len(content) > _WORTH_PIECES
+    if is_huge:
+        starts = range(0, len(content), _SLICE_BYTES)
+        count = sum(content.count(sign, at, at + _SLICE_BYTES) for at in starts for sign in b"[{")
+        require_at_most(MOST_JSON_LISTS, count, "JSON lists and objects")
+        with suppress(_NotPlain, ValueError):
+            return _load_in_slices(content)
     document = simdjson.Parser().parse(content)
     with suppress(_NotPlain):
-        body, found = _with_arrays(document, len(content))
-        # `as_buffer` flattens whatever nesting it meets, so check that no list was lost.
-        if found == lists:
-            return body
-    return _in_pieces(document) if len(content) > _WORTH_PIECES else orjson.loads(content)
+        return _as_plain(document, content)
+    return _in_pieces(document) if is_huge else orjson.loads(content)
+
+
+def _load_in_slices(content: bytes) -> dict[str, Any]:
+    """A batch, some sequences at a time. Slices that each parse add up to a body that does."""
+    if not (opening := _BATCH_OPENING.match(content)):
+        raise _NotPlain
+    between = _BETWEEN_SEQUENCES[bool(opening["nested"])]
+    at, parser = opening.end(), simdjson.Parser()
+    sequences: list[Array] = []
+    while found := between.search(content, at + _SLICE_BYTES, at + 4 * _SLICE_BYTES):
+        piece = b'{"sequences":[%b]}' % content[at : found.end() - 1]
+        fields = _as_plain(parser.parse(piece), piece)
+        if len(fields) > 1:  # the list of sequences ended within it
+            raise _NotPlain
+        sequences += fields["sequences"]
+        require_at_most(MOST_SEQUENCES, len(sequences), "sequences")
+        at = found.end()
+    rest = opening[0] + content[at:]
+    body = _as_plain(parser.parse(rest), rest)
+    body["sequences"][:0] = sequences
+    return body
+
+
+def _as_plain(document: Any, content: bytes) -> dict[str, Any]:
+    body, lists = _with_arrays(document, len(content))
+    # `as_buffer` flattens whatever nesting it meets, so check that no list was lost.
+    if lists != content.count(b"["):
+        raise _NotPlain
+    return body
 
 
 def _with_arrays(node: Any, size: int) -> tuple[dict[str, Any], int]:

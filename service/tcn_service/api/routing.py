@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -24,6 +23,7 @@ from tcn_service.limits import body_too_large
 from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
 from tcn_service.service import Service
 from tcn_service.streams.service import Streams
+from tcn_service.threads import background_threads
 from tcn_service.vitals import Vitals
 
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ DATA_FILE_TYPES = (
 )
 _NO_OPTIONS = PredictOptions()
 _WORTH_A_THREAD = 2**18  # bytes
-_THREADS = ThreadPoolExecutor(3)  # few, since each may unpack a body to many times its size
+_THREADS = background_threads(3)  # few, since each may unpack a body to many times its size
 
 
 class DirectRoute(APIRoute):
