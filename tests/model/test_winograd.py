@@ -60,3 +60,9 @@ def test_an_answer_for_one_step_never_takes_it(reductions):
     """A later step's rounding error would reach an earlier one's answer."""
     content = residual_model(np.random.default_rng(0), reductions, width=160, kernel=5)
     assert WinogradRunner.of(cut(content), CPU) is None
+
+
+def test_loading_checks_this_plan_too(wide, monkeypatch):
+    monkeypatch.setattr(WinogradRunner, "run", lambda runner, sequences: np.float32([[1, 0, 0]]))
+    with pytest.raises(tcn_model.ModelFileError, match="batch plan differs"):
+        tcn_model.Model(wide, CPU)

@@ -43,3 +43,15 @@ def write_plan(
     [answers] = writer.include(parts.head, features, "head")
     writer.output("probabilities", reader.by_step(answers) if readout == "per_step" else answers)
     return writer.finish()
+
+
+def write_piece_plan(trunk: EveryStep) -> onnx.ModelProto:
+    """From a piece of a long sequence to the reductions of its steps after the first `lead`."""
+    program, layout = trunk.program, trunk.layout
+    assert isinstance(layout, Planes)
+    writer = layout.writer
+    sequences = writer.input("sequences", *input_type(program))
+    pools = PoolWriter(layout, sequences, lead=writer.input("lead", INT64, [1]))
+    reduced = zip(trunk.write_outputs(sequences), program.outputs, strict=True)
+    writer.output("features", pools.features([(tensor, kind) for tensor, (_, kind) in reduced]))
+    return writer.finish()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.batch_plan import write_plan
@@ -14,6 +13,7 @@ from tcn_model.graph.layouts import Planes
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.pools import SHORT
 from tcn_model.graph.writer import GraphWriter
+from tcn_model.runtime.pieces import PieceRunner
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.tiles import Tiling, stack
 from tcn_model.runtime.winograd import WinogradRunner
@@ -27,20 +27,14 @@ class BatchRunner:
         self._parts, program = parts, parts.program
         self._readout = parts.spec.readout
         self._threads = threads
-        pooled = self._readout == "pooled"
-        self._longest_short = SHORT if pooled else _MOST_SHORT_STEPS
-        trunk_type: type[EveryStep] = LastStep if self._readout == "last" else EveryStep
-        if program.is_quantized:
-            trunk_type = IntegerLastStep if self._readout == "last" else IntegerTrunk
-
-        def write(ragged: bool = False, short: bool = False) -> onnx.ModelProto:
-            return write_plan(parts, trunk_type(program, Planes(GraphWriter())), ragged, short)
-
+        self._longest_short = SHORT if self._readout == "pooled" else _MOST_SHORT_STEPS
         # Masking costs time, so tiles of one length have plans without it.
-        self._short = provider.open(write(short=True), few_shapes=True)
-        self._long = provider.open(write())
-        self._ragged = provider.open(write(ragged=True, short=True))
+        self._short = provider.open(write_plan(parts, self._trunk(), short=True), few_shapes=True)
+        self._long = provider.open(write_plan(parts, self._trunk()))
+        ragged = write_plan(parts, self._trunk(), ragged=True, short=True)
+        self._ragged = provider.open(ragged, few_shapes=True)
         self._winograd = WinogradRunner.of(parts, provider)
+        self._pieces = PieceRunner(parts, provider, self._trunk)
         self.step_cost = step_cost(parts)
         self._tiling = Tiling(
             min(provider.tile_values // program.widest, _MOST_SHORT_STEPS),
@@ -76,12 +70,30 @@ class BatchRunner:
                 run_tile(tile)
         return answers
 
+    def probe_lengths(self) -> list[int]:
+        """Lone sequences that reach the plans which a pooled model picks among by length."""
+        if self._readout != "pooled":
+            return []
+        lengths = [3, SHORT + 1]
+        if winograd := self._winograd:
+            lengths += [steps for steps in (512, 1024, 2048, 4096) if winograd.pays(1, steps)][:1]
+        return lengths
+
     def _run_even(self, sequences: Steps) -> Floats:
-        if self._winograd and self._winograd.pays(*sequences.shape[:2]):
+        batch, time = sequences.shape[:2]
+        if self._winograd and self._winograd.pays(batch, time):
             return self._winograd.run(sequences)
-        session = self._short if sequences.shape[1] <= self._longest_short else self._long
+        if time > self._pieces.longest:
+            return np.stack(list(map(self._pieces.run, sequences)))
+        session = self._short if time <= self._longest_short else self._long
         answers: Floats = session.run(["probabilities"], {"sequences": sequences})[0]
         return answers
+
+    def _trunk(self) -> EveryStep:
+        program, layout = self._parts.program, Planes(GraphWriter())
+        if program.is_quantized:
+            return (IntegerLastStep if self._readout == "last" else IntegerTrunk)(program, layout)
+        return (LastStep if self._readout == "last" else EveryStep)(program, layout)
 
 
 def as_planned(parts: ModelParts, sequences: Sequence[Steps]) -> Sequence[Steps]:

@@ -18,7 +18,7 @@ from tcn_model.runtime.provider import Cuda, Provider
 from tcn_model.runtime.solo import Solo
 from tcn_model.runtime.stepper import Advance, Stepper, count_slots
 
-_LONGEST_WHOLE = 2**21  # values in a layer; longer sequences run in pieces, as streams do
+_LONGEST_WHOLE = 2**21  # values in a layer; a GPU runs a longer sequence in pieces, as a stream
 _STEP_OVERHEAD = 5_000  # multiply-adds that take as long as moving one step about
 
 
@@ -49,7 +49,11 @@ class Engine:
     def classify(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
         longest = self._longest_whole
-        if self._readout == "last" or max(map(len, sequences), default=0) <= longest:
+        if (
+            not self._on_gpu
+            or self._readout == "last"
+            or all(len(one) <= longest for one in sequences)
+        ):
             return self._batches.run(sequences)
         whole = iter(self._batches.run([steps for steps in sequences if len(steps) <= longest]))
         return [
@@ -110,6 +114,10 @@ class Engine:
         """The shapes that were captured: batches as (sequences, steps), and steps as streams."""
         batches, caches = self._batches, self._stepper.caches
         return list(getattr(batches, "graphs", ())), list(getattr(caches, "graphs", ()))
+
+    def probe_lengths(self) -> list[int]:
+        """Lengths of lone sequences that take different batch plans."""
+        return self._batches.probe_lengths() if isinstance(self._batches, BatchRunner) else []
 
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""

@@ -39,6 +39,9 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: floa
         raise ModelFileError("its graph answers NaN to ordinary input; its weights are damaged")
     answers = engine.classify(probes[:1]) + engine.classify(probes[1:])
     _compare("batch", answers, expected, tolerance)
+    for length in engine.probe_lengths():
+        lone = plausible_steps(spec, length)
+        _compare("batch", engine.classify([lone]), [run_plain(plain, lone)], tolerance)
 
     key, count = object(), len(steps)
     history = History(count, steps[:0])
