@@ -25,6 +25,7 @@ from tests.importing.foreign import (
     last_step,
     mean,
     package_trunk,
+    softmax,
 )
 from tests.processes import run
 
@@ -167,7 +168,9 @@ def test_depthwise_convolutions_and_norms_by_channel(imported, source):
     assert_same_answers(imported(export(network, source, "script")).model, network)
 
 
-@pytest.mark.parametrize("squash", [torch.sigmoid, lambda logit: logit])
+@pytest.mark.parametrize(
+    "squash", [torch.sigmoid, lambda logit: logit, lambda logit: logit.sigmoid().clamp(1e-6, 1)]
+)
 def test_one_output_stands_for_the_second_of_two_classes(imported, source, squash):
     network = Network(PaperTrunk(), lambda net, x: squash(last_step(net, x)[:, 0]), classes=1)
     network.linear.weight.data *= 5
@@ -175,6 +178,21 @@ def test_one_output_stands_for_the_second_of_two_classes(imported, source, squas
     assert result.model.spec.thresholds is None
     network.compose = last_step
     assert_same_answers(result.model, network, lambda logit: torch.cat([-logit, logit]).sigmoid())
+
+
+@pytest.mark.parametrize(
+    ("compose", "finish"),
+    [
+        (lambda net, x: (last_step(net, x).sigmoid() + mean(net, x).sigmoid()) / 2, torch.clone),
+        (lambda net, x: functional.hardsigmoid(last_step(net, x)), torch.clone),
+        (lambda net, x: 8 * last_step(net, x).sigmoid(), softmax),
+    ],
+    ids=["averaged", "hard", "bounded logits"],
+)
+def test_probabilities_are_never_squashed_twice(imported, source, compose, finish):
+    network = Network(PaperTrunk(), compose)
+    model = imported(export(network, source, "script"), "--window", 29).model
+    assert_same_answers(model, network, finish)
 
 
 @pytest.mark.parametrize("name", ["last", "mean", "per-step"])

@@ -52,7 +52,9 @@ def test_a_checkpoint_from_data_parallel_training(imported, saved):
     network = Network(PaperTrunk(), last_step)
     weights = {f"module.{name}": values for name, values in network.state_dict().items()}
     optimizer = torch.optim.SGD(network.parameters()).state_dict()
-    path = saved({"epoch": 3, "model": weights, "optimizer": optimizer})
+    path = saved(
+        {"epoch": 3, "model": weights, "optimizer": optimizer, "best": {"loss": torch.tensor(0.2)}}
+    )
     assert_same_answers(imported(path, "--readout", "last").model, network)
 
 
@@ -96,6 +98,7 @@ def changed(**changes):
         (lambda: changed(tcn__network__2__downsample__weight=None), "no weights for"),
         (lambda: changed(linear__weight=torch.ones(4, 7)), "[4, 7] and bias [4] for 6 channels"),
         (lambda: changed(linear__bias=torch.full([4], torch.nan)), "'linear' are not finite"),
+        (lambda: changed(linear__weight=torch.ones(4, 6, device="meta")), "expected plain weights"),
         (lambda: {"model": changed(), "average": changed()}, "one state_dict in it, found 2"),
     ],
 )

@@ -10,6 +10,8 @@ from tcn_model.errors import InputError
 from tcn_model.graph.program import Concatenation, Elementwise, Selection, Signal, Softmax, Summary
 
 _ROUNDING = 1e-5
+_SIGMOIDS = ("Sigmoid", "HardSigmoid")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Clip", "Cast")
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,14 @@ class Ending:
 def find_ending(output: Signal, samples: Array, multi_label: bool) -> Ending:
     """`samples` are the source's answers, [rows, outputs]: a softmax can be spelt in many ways."""
     operator = _last_operator(output)
-    squashed = operator in ("Sigmoid", "Softmax")
+    squashed = operator in (*_SIGMOIDS, "Softmax") and _near(samples.clip(0, 1), samples)
     if output.width == 1:
         ending = (
             Ending("one probability, taken as the second class's", binary=True)
             if squashed
             else Ending("one logit, taken as the second class's", "Sigmoid", binary=True)
         )
-    elif operator != "Sigmoid" and samples.min() >= 0 and _near(samples.sum(axis=1), 1):
+    elif operator not in _SIGMOIDS and samples.min() >= 0 and _near(samples.sum(axis=1), 1):
         ending = Ending("probabilities, for one label")
     elif squashed:
         ending = Ending("a probability for each class, for several labels", multi_label=True)
@@ -68,19 +70,18 @@ def find_ending(output: Signal, samples: Array, multi_label: bool) -> Ending:
 
 
 def _last_operator(signal: Signal) -> str | None:
-    """What set the range of the values, looking past whatever only picks or averages them."""
-    match signal:
-        case Summary() | Selection() | Concatenation() | Elementwise(operator="Cast"):
-            operators = set(map(_last_operator, signal.sources))
-            return operators.pop() if len(operators) == 1 else None
-        case Elementwise() | Softmax():
-            return signal.operator
-    return None
+    """What set the range of the values, looking past whatever picks, averages or clips them."""
+    if isinstance(signal, Elementwise | Softmax) and signal.operator not in _ARITHMETIC:
+        return signal.operator
+    if not isinstance(signal, Summary | Selection | Concatenation | Elementwise):
+        return None
+    operators = set(map(_last_operator, signal.sources))
+    return operators.pop() if len(operators) == 1 else None
 
 
 def _log_total(logits: Array) -> Array:
     return np.asarray(np.logaddexp.reduce(logits, axis=1, keepdims=True))
 
 
-def _near(values: Array, target: float) -> bool:
+def _near(values: Array, target: Array | float) -> bool:
     return bool(np.abs(values - target).max() < _ROUNDING)

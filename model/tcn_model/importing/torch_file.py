@@ -22,9 +22,16 @@ def read_torch_file(path: Path) -> dict[str, Array]:
             ) from None
     parts = saved.values() if isinstance(saved, Mapping) else ()
     found = [part for part in (saved, *parts) if _is_state_dict(part)]
+    # A checkpoint's metrics or scaling may be tensors by name too, but hold no convolution.
+    found = [part for part in found if any(held.ndim == 3 for held in part.values())] or found
     if len(found) != 1:
         raise ModelFileError(f"expected one state_dict in it, found {len(found)}")
-    return {name: tensor.detach().double().numpy() for name, tensor in found[0].items()}
+    try:
+        return {name: tensor.detach().double().numpy() for name, tensor in found[0].items()}
+    except (TypeError, RuntimeError):
+        raise ModelFileError(
+            "expected plain weights, got sparse, quantized or empty ones"
+        ) from None
 
 
 def _is_state_dict(saved: object) -> bool:
