@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tcn_model.report.charts import chart, spanning
 from tcn_model.report.findings import Findings
 from tcn_model.training.examples import describe
 from tests.commands import tcn, tcn_json
@@ -32,6 +33,14 @@ def test_the_page_stands_alone_shows_the_files_figures_and_keeps_names_as_text(t
         [mistake] = page.locator("figcaption").all_inner_texts()
         assert mistake.startswith(f"Sequence 7: {NAMES[0]} was answered as {NAMES[1]}")
         browser.close()
+
+
+def test_a_long_signal_with_many_gaps_keeps_its_spike():
+    values = np.zeros(4000)
+    values[::3], values[2000] = np.nan, 1
+    points = np.column_stack([np.arange(4000), values])
+    [line] = chart(spanning("step", points[:, 0]), spanning("x", values), {"x": points}).lines
+    assert "L200.1 0L" in line.path
 
 
 def test_accuracy_rises_where_the_evidence_comes():

@@ -89,7 +89,12 @@ def _thinned(points: Array) -> Array:
     """Each stretch keeps its lowest and highest point, so that no spike is lost."""
     if len(points) <= _MOST_POINTS:
         return points
-    stretches = np.array_split(points, _MOST_POINTS // 2)
-    return np.concatenate(
-        [one[sorted({one[:, 1].argmin(), one[:, 1].argmax()})] for one in stretches]
-    )
+    return np.concatenate([_extremes(one) for one in np.array_split(points, _MOST_POINTS // 2)])
+
+
+def _extremes(points: Array) -> Array:
+    """A gap, only if the whole stretch is one."""
+    heights = points[:, 1]
+    if np.isnan(heights).all():
+        return points[:1]
+    return points[sorted({int(np.nanargmin(heights)), int(np.nanargmax(heights))})]
