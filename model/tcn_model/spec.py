@@ -20,6 +20,9 @@ Readout = Literal["last", "pooled", "per_step"]
 Reduction = Literal["last", "mean", "max", "none"]
 Shape = Literal["long", "wide", "continuous"]
 Split = Literal["words", "characters"]
+DecimalMark = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first"]
+Axes = Literal["time-channels", "channels-time"]
 
 
 class Frozen(BaseModel):
@@ -99,9 +102,9 @@ class Reading(Frozen):
     tokens: str | None = None
     split: Split | None = None
     # These three decide only where the file itself is ambiguous.
-    decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
-    axes: Literal["time-channels", "channels-time"] | None = None
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+    axes: Axes | None = None
 
 
 class Quantization(Frozen):

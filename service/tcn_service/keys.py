@@ -26,7 +26,7 @@ def read_keys(file: Path | None) -> tuple[str, ...]:
     found = {f"{VARIABLE}, entry {number}": key.strip() for number, key in entries}
     if file:
         lines = enumerate(map(str.strip, file.read_text("utf-8-sig", "replace").splitlines()), 1)
-        in_file = {f"{file}, line {number}": key for number, key in lines if key[:1] not in "#"}
+        in_file = {f"{file}, line {number}": key for number, key in lines if key and key[0] != "#"}
         if not in_file:
             raise BadKeys(f"{file}: expected an API key on each line, got none; {HOW_TO_MAKE_ONE}")
         found |= in_file

@@ -9,6 +9,7 @@ from tcn_model import DataError
 from tcn_model.data.files import read_content, read_files
 from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
+from tests.commands import refusal
 from tests.data import samples
 from tests.data.samples import FORMATS, as_npy, as_npz, assert_is_the_sample, labels_of, table
 from tests.processes import run
@@ -49,6 +50,19 @@ def test_a_folder_for_each_class(tmp_path, header):
     dataset = read_files([tmp_path])
     dataset.ids[:] = [id_[-5] for id_ in dataset.ids]
     assert_is_the_sample(dataset)
+
+
+def test_only_clutter_is_passed_over_in_a_folder(tmp_path):
+    names = [
+        "license_plate/1",
+        "licensed/license_7.csv",
+        "licensed/LICENSE.txt",
+        "licensed/README_1",
+    ]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x\n0.5\n1.5\n")
+    assert labels_of(read_files([tmp_path])) == ["license_plate", "licensed"]
 
 
 def test_several_files_join_by_column_name(tmp_path):
@@ -127,6 +141,17 @@ def test_another_encoding_is_named_and_can_be_chosen(read):
         assert read(text.encode(encoding), guide).channels == ("T °C", "acc_y")
 
 
+@pytest.mark.parametrize("encoding", ["latin-11", "hex"])
+def test_an_encoding_must_be_one_of_text(tmp_path, encoding):
+    (tmp_path / "data").write_bytes(FORMATS["long"])
+    assert "--encoding" in refusal("inspect", tmp_path / "data", "--encoding", encoding)
+
+
+def test_labels_saved_as_bytes_are_text_in_utf_8(read):
+    content = as_npz(X=np.ones((2, 9)), y=["café".encode(), b"tea"], channels=["°C".encode()])
+    assert (labels_of(read(content)), read(content).channels) == (["café", "tea"], ("°C",))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -136,6 +161,7 @@ def test_another_encoding_is_named_and_can_be_chosen(read):
         (as_npy(np.ones((2, 9)))[:-5], "not a whole NumPy file"),
         (as_npy(np.full((2, 9), np.inf)), "sequence 0, step 1, channel 1: expected a finite"),
         (as_npz(X=np.ones((2, 9)), y=[1, 2, 3]), "a label for each of its 2 sequences"),
+        (as_npz(X=np.ones((3, 9)), y=["a", "", "nan"]), "sequence 1, step 1: the label is missing"),
         (gzip.compress(FORMATS["long"])[:-20], "can't read"),
         (FORMATS["parquet"][:-9], "can't read"),
         ("@problemName x\n@classLabel true a\n@data\n1,x:a", "line 4, channel 1, value 2"),

@@ -12,7 +12,7 @@ from tcn_model import DataError
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
-from tests.data.samples import as_csv, as_lines, as_npz, as_parquet, guide_of_a_model
+from tests.data.samples import as_csv, as_lines, as_npz, as_parquet, guide_of_a_model, labels_of
 
 CLASSES = ("af", "block", "mi")
 HOLDS = np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1], [1, 0, 0], [0, 1, 1]], bool)
@@ -236,3 +236,22 @@ def test_labels_that_look_combined_name_the_option(read, labels, separator):
 def test_labels_that_are_doubtful_are_refused(read, content, options, message):
     with pytest.raises(DataError, match=re.escape(message)):
         read(content, **options)
+
+
+def test_an_array_of_classes_names_a_one_hot_matrix_too(read):
+    one_hot = np.eye(3)[[0, 1, 2, 2, 1, 0]]
+    named = as_npz(X=VALUES, y=one_hot, classes=CLASSES[::-1])
+    assert labels_of(read(named)) == ["mi", "block", "af", "af", "block", "mi"]
+    numbered = read(as_npz(X=VALUES, y=one_hot))
+    assert labels_of(read(named, guide_of_a_model(numbered))) == list("012210")
+
+
+def test_flags_may_be_on_the_last_row_of_long_sequences(read):
+    values = np.random.default_rng(0).normal(size=(2, 2500)).round(3)
+    rows = [
+        [index, value, *(flags if step == 2499 else ["", ""])]
+        for index, flags in enumerate([[1, 0], [1, 1]])
+        for step, value in enumerate(values[index])
+    ]
+    dataset = read(as_csv(["id", "x", "af", "mi"], rows), label="af,mi")
+    assert dataset.labels.counts() == {"af": 2, "mi": 1}

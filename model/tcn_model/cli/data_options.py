@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
@@ -12,7 +12,7 @@ from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide, split_names
-from tcn_model.spec import Reading, Shape, Split
+from tcn_model.spec import Axes, DateOrder, DecimalMark, Reading, Shape, Split
 
 
 def _option(text: str, *names: str) -> Any:
@@ -48,21 +48,20 @@ def make_guide(
     tokens: Annotated[str | None, _option("The column of tokens, or of text.")] = None,
     split: Annotated[Split | None, _option("How text becomes tokens.")] = None,
     decimal: Annotated[
-        Literal["point", "comma"] | None, _option("The decimal mark, if 1,234 is all there is.")
+        DecimalMark | None, _option("The decimal mark, if 1,234 is all there is.")
     ] = None,
-    dates: Annotated[
-        Literal["day-first", "month-first"] | None, _option("How to read 01/02/2024.")
-    ] = None,
+    dates: Annotated[DateOrder | None, _option("How to read 01/02/2024.")] = None,
     array: Annotated[str | None, _option("The array of sequences in an .npz file.")] = None,
-    axes: Annotated[
-        Literal["time-channels", "channels-time"] | None, _option("An array's last two axes.")
-    ] = None,
+    axes: Annotated[Axes | None, _option("An array's last two axes.")] = None,
     encoding: Annotated[str, _option("The text encoding.")] = "utf-8",
 ) -> Guide:
     try:
+        "".encode(encoding)  # unlike the look-up, this refuses codecs such as hex
         encoding = codecs.lookup(encoding).name
     except LookupError:
-        raise BadParameter(f"no encoding is named {encoding!r}", param_hint="--encoding") from None
+        raise BadParameter(
+            f"no text encoding is named {encoding!r}", param_hint="--encoding"
+        ) from None
     labels = tuple(label or ())
     if label_separator == "":
         raise BadParameter("expected at least one character", param_hint="--label-separator")

@@ -11,7 +11,8 @@ from tcn_model.atomic import write_atomically
 from tcn_model.cli.options import require_writable_model
 from tcn_model.cli.terminal import messages
 from tcn_model.errors import InputError, describe_fields
-from tcn_model.importing.options import Axes, Options, ReadoutName
+from tcn_model.importing.options import Options, ReadoutName
+from tcn_model.spec import Axes
 
 if TYPE_CHECKING:
     from tcn_model.importing.conversion import Conversion

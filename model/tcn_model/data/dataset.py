@@ -48,7 +48,7 @@ class Dataset:
             raise ValueError("expected stretches that hold steps, and lie within their sequences")
         rows = owners
         if self.labels and self.labels.per_step:
-            sizes, first_rows = ends - starts, np.cumsum([0, *lengths])[owners] + starts
+            sizes, first_rows = ends - starts, self.bounds()[owners] + starts
             rows = np.arange(sizes.sum()) + np.repeat(first_rows - (sizes.cumsum() - sizes), sizes)
         return replace(
             self,
@@ -64,6 +64,15 @@ class Dataset:
 
     def lengths(self) -> list[int]:
         return [len(steps) for steps in self.sequences]
+
+    def bounds(self) -> Array:
+        """With the sequences end to end: the step at which each starts, and then the end."""
+        return np.cumsum([0, *self.lengths()])
+
+    def locate_end_to_end(self, step: int) -> str:
+        bounds = self.bounds()
+        sequence = int(np.searchsorted(bounds, step, "right")) - 1
+        return self.locate(sequence, int(step - bounds[sequence]))
 
     def gap_count(self) -> int:
         return sum(int(np.isnan(steps).sum()) for steps in self.sequences)

@@ -1,5 +1,6 @@
 """Reads files and folders into one dataset."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from tcn_model.data.next_token import label_with_next_tokens
 from tcn_model.data.rates import shared_rate
 from tcn_model.data.source import Source
 from tcn_model.errors import DataError
+
+_CLUTTER = re.compile(r"\.|__macosx|thumbs\.db|desktop\.ini|readme|licenses?\b", re.IGNORECASE)
 
 
 def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
@@ -108,8 +111,7 @@ def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
 
 def _visible(folder: Path) -> list[Path]:
     names = in_natural_order(entry.name for entry in folder.iterdir())
-    clutter = (".", "__macosx", "thumbs.db", "desktop.ini", "readme", "license")
-    return [folder / name for name in names if not name.lower().startswith(clutter)]
+    return [folder / name for name in names if not _CLUTTER.match(name)]
 
 
 def _joined(parts: list[Dataset]) -> Dataset:

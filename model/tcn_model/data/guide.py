@@ -3,10 +3,9 @@
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from tcn_model.data.names import are_unnamed, finder
-from tcn_model.spec import Description, Reading
+from tcn_model.spec import DateOrder, DecimalMark, Description, Reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +79,11 @@ class Guide:
         return self.chosen.label_separator or self.known.label_separator
 
     @property
-    def decimal(self) -> Literal["point", "comma"] | None:
+    def decimal(self) -> DecimalMark | None:
         return self.chosen.decimal or self.known.decimal
 
     @property
-    def dates(self) -> Literal["day-first", "month-first"] | None:
+    def dates(self) -> DateOrder | None:
         return self.chosen.dates or self.known.dates
 
 

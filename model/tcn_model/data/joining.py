@@ -22,18 +22,12 @@ def shuffled_and_joined(dataset: Dataset, seed: int = 0, most_steps: float = inf
     order = np.random.default_rng(seed).permutation(len(lengths))
     chosen = as_many_as_fit(order, lengths, most_steps).tolist()
     shuffled = dataset.pieces([(index, 0, lengths[index]) for index in chosen])
-    bounds = np.cumsum([0, *shuffled.lengths()])
-
-    def locate(_: int, step: int) -> str:
-        index = int(np.searchsorted(bounds, step, "right")) - 1
-        return shuffled.locate(index, step - int(bounds[index]))
-
     recording = replace(
         shuffled,
         sequences=[np.concatenate(shuffled.sequences)],
         ids=["joined"],
-        locate=locate,
+        locate=lambda _, step: shuffled.locate_end_to_end(step),
         labels=shuffled.labels_by_step(),
         groups=None,
     )
-    return Joined(recording, bounds[1:] - 1)
+    return Joined(recording, shuffled.bounds()[1:] - 1)

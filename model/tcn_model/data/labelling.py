@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.label_sets import LabelSets, has_sets, separator_advice
-from tcn_model.data.labels import UNLABELLED, Labels
+from tcn_model.data.labels import A_QUANTITY, UNLABELLED, Labels
 from tcn_model.errors import DataError
 
 
@@ -51,13 +50,13 @@ def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
 def _why_not_classes(labels: Labels) -> str | None:
     if not labels.names:
         return "every label is empty"
-    return "its target is a number to regress, not a class" if labels.is_a_quantity() else None
+    return A_QUANTITY if labels.is_a_quantity() else None
 
 
 def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:
     """A sequence's labels may be written on one of its rows alone."""
     is_empty = np.array([not name for name in sets.names])[sets.codes]
-    has_none = np.logical_and.reduceat(is_empty, _starts(dataset)).repeat(dataset.lengths())
+    has_none = np.logical_and.reduceat(is_empty, dataset.bounds()[:-1]).repeat(dataset.lengths())
     return replace(sets, codes=np.where(is_empty & ~has_none, UNLABELLED, sets.codes))
 
 
@@ -71,7 +70,7 @@ def _with_every_label(
         notes.append(f"Each {'step' if labels.per_step else 'sequence'} has a label.")
         reading = reading.model_copy(update={"shape": "continuous" if labels.per_step else "long"})
     for index in np.flatnonzero(labels.codes == UNLABELLED)[:1]:
-        place = _locate_step(dataset, index) if labels.per_step else dataset.locate(index, 0)
+        place = dataset.locate_end_to_end(index) if labels.per_step else dataset.locate(index, 0)
         advice = None if guide.label_separator else separator_advice(dataset.require_labels())
         raise DataError(f"{place}: the label is missing" + (f", and {advice}" if advice else ""))
     return replace(dataset, labels=labels, reading=reading, notes=(*dataset.notes, *notes))
@@ -81,7 +80,7 @@ def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> 
     shape = guide.chosen.shape or guide.known.shape
     if shape == "continuous":
         return labels
-    starts = _starts(dataset)
+    starts = dataset.bounds()[:-1]
     highest = np.maximum.reduceat(labels.codes, starts)
     # A sequence's label may be written on one of its rows alone. Unsigned, -1 is never the lowest.
     lowest = np.minimum.reduceat(labels.codes.view(np.uint32), starts).view(np.int32)
@@ -113,13 +112,3 @@ def _refuse_restless_labels(dataset: Dataset, labels: Labels) -> None:
             f"{dataset.name}: the label changes from row to row, so each row could be a whole "
             "sequence, or one step; say which with --shape wide or --shape continuous"
         )
-
-
-def _starts(dataset: Dataset) -> Array:
-    return np.cumsum([0, *dataset.lengths()[:-1]])
-
-
-def _locate_step(dataset: Dataset, index: int) -> str:
-    starts = _starts(dataset)
-    sequence = int(np.searchsorted(starts, index, side="right")) - 1
-    return dataset.locate(sequence, index - starts[sequence])

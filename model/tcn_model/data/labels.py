@@ -11,6 +11,7 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.spec import Description
 
 UNLABELLED = -1
+A_QUANTITY = "its target is a number to regress, not a class"
 
 _DECIMAL = re.compile(r"[+-]?\d{1,15}[.,]\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
 _WORDS = re.compile(r"([^\W\d_]{3}([\w /-]*\w)?|ok|no|on|up|in|go)\.?", re.IGNORECASE)

@@ -65,6 +65,12 @@ def load_label_file(path: str, name: str) -> Array:
     return arrays[""]()
 
 
+def as_texts(values: Array) -> list[str]:
+    """NumPy itself would take bytes, as HDF5 gives them, for ASCII."""
+    texts = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
+    return list(texts.ravel().tolist())
+
+
 def assign_roles(stored: Stored, name: str, guide: Guide) -> dict[str, str]:
     """The sequences, and the arrays that go with them: `X_train` has `y_train`, not `y_test`."""
     parts = {key: _role_and_split(key) for key in stored}

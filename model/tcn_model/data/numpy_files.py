@@ -8,7 +8,7 @@ import numpy as np
 from tcn_model.arrays import LARGEST_VALUE, Array, Steps
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.numpy_archives import assign_roles, load_label_file, open_arrays
+from tcn_model.data.numpy_archives import as_texts, assign_roles, load_label_file, open_arrays
 from tcn_model.data.numpy_labels import with_groups, with_labels
 from tcn_model.data.source import Source
 from tcn_model.data.values import has_channels_first, without_padding
@@ -102,7 +102,7 @@ def _checked(values: Array, place: str) -> Steps:
 def _names(arrays: dict[str, Array], role: str, default: Sequence[str], name: str) -> list[str]:
     if role not in arrays:
         return list(default)
-    names: list[str] = arrays[role].astype(str).ravel().tolist()
+    names = as_texts(arrays[role])
     if len(names) != len(default) or (role == "channels" and len(set(names)) < len(names)):
         raise DataError(f"{name}: expected {len(default)} different {role}, got {len(set(names))}")
     return names

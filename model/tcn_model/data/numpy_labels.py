@@ -11,6 +11,7 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.label_sets import sets_of_indicators, spell_set
 from tcn_model.data.labels import Labels, class_name
+from tcn_model.data.numpy_archives import as_texts
 from tcn_model.errors import DataError
 
 _MOST_PLAIN_CLASSES = 20
@@ -19,7 +20,7 @@ _MOST_PLAIN_CLASSES = 20
 def with_labels(
     dataset: Dataset, labels: Array, classes: Callable[[], Array] | None, padded: int, guide: Guide
 ) -> Dataset:
-    """`classes` loads names for a multi-label matrix's columns. `padded` is the stored length."""
+    """`classes` loads names for a matrix's columns. `padded` is the stored length."""
     lengths, shape = dataset.lengths(), labels.shape
     is_matrix = _is_matrix(labels, lengths, padded, guide)
     if not is_matrix and labels.shape == (len(lengths), 1):
@@ -40,8 +41,8 @@ def with_labels(
         return replace(dataset, labels=found)
     texts, codes = _coded(labels)
     empty = spell_set(()) if guide.label_separator else ""
-    names = ("" if text == "nan" else text or empty for text in texts)
-    return replace(dataset, labels=Labels(tuple(names), codes, per_step))
+    distinct = Labels.of(("" if text == "nan" else text or empty for text in texts), per_step)
+    return replace(dataset, labels=distinct.select(codes))
 
 
 def with_groups(dataset: Dataset, groups: Array, guide: Guide) -> Dataset:
@@ -87,23 +88,25 @@ def _from_matrix(
     holds: Array, classes: Callable[[], Array] | None, per_step: bool, file: str, guide: Guide
 ) -> Labels:
     width = holds.shape[1]
-    names = list(map(str, range(width)))
-    if not guide.multi_label and _is_one_hot(holds):
-        return Labels(tuple(names), holds.argmax(axis=1).astype(np.int32), per_step)
-    names = classes().astype(str).ravel().tolist() if classes else names
+    numbers = list(map(str, range(width)))
+    names = as_texts(classes()) if classes else numbers
     if len(names) != width or len(set(names)) != width:
         raise DataError(f"{file}: expected {width} different classes, got {len(set(names))}")
+    if {*guide.classes} - {*names} and {*guide.classes} <= {*numbers}:
+        names = numbers  # the model was trained without them
+    if not guide.multi_label and _is_one_hot(holds):
+        return Labels(tuple(names), holds.argmax(axis=1).astype(np.int32), per_step)
     return sets_of_indicators(names, holds, per_step)
 
 
 def _coded(values: Array) -> tuple[list[str], Array]:
     distinct, codes = np.unique(values, return_inverse=True)
-    return distinct.astype(str).tolist(), codes.astype(np.int32)
+    return as_texts(distinct), codes.astype(np.int32)
 
 
 def _divided(dataset: Dataset, groups: Array) -> tuple[Dataset, Array]:
     """The stretches of one group, and the group of each."""
-    starts = np.cumsum([0, *dataset.lengths()])
+    starts = dataset.bounds()
     cuts = np.union1d(starts, np.flatnonzero(np.diff(groups)) + 1)
     owners = np.searchsorted(starts, cuts[:-1], side="right") - 1
     spans = [

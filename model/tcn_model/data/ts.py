@@ -10,7 +10,7 @@ import pyarrow as pa
 from tcn_model.arrays import Floats
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import class_name
+from tcn_model.data.labels import A_QUANTITY, class_name
 from tcn_model.data.source import Source
 from tcn_model.data.tables.cells import BadCell
 from tcn_model.data.tables.times import read_times, time_order
@@ -48,7 +48,7 @@ def read_ts(source: Source, guide: Guide) -> Dataset:
 
     dataset = one_for_each_place(source.name, sequences, places, labels if labelled else None)
     if regression:
-        return replace(dataset, why_unlabelled="its target is a number to regress, not a class")
+        return replace(dataset, why_unlabelled=A_QUANTITY)
     return dataset
 
 

@@ -13,9 +13,9 @@ from tcn_model.graph.program import Input
 from tcn_model.graph.tensors import ANY_BATCH, ANY_LENGTH, Axis, Tensor, WrongAxis, channel_axis
 from tcn_model.importing.folding import FoldingInterpreter
 from tcn_model.importing.onnx_answers import OnnxAnswers
-from tcn_model.importing.options import Axes, Options
+from tcn_model.importing.options import Options
 from tcn_model.importing.source import Source
-from tcn_model.spec import METADATA_KEY
+from tcn_model.spec import METADATA_KEY, Axes
 
 _OLDEST_OPSET = 13  # the readers follow the operators' meanings from here on
 

@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from tcn_model.arrays import LARGEST_VALUE
-from tcn_model.spec import Frozen
+from tcn_model.spec import Axes, Frozen
 
-Axes = Literal["time-channels", "channels-time"]
 ReadoutName = Literal["last", "mean", "max", "per-step"]
 
 Mean = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]

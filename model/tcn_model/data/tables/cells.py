@@ -2,15 +2,13 @@
 
 import re
 from contextlib import suppress
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tcn_model.arrays import LARGEST_VALUE, Array
-
-Mark = Literal["point", "comma"]
+from tcn_model.spec import DecimalMark
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none")
 # Generous on purpose: a column of "5 kg" should be refused, not passed over as text.
@@ -41,7 +39,7 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.fill_null(cells.cast(pa.string()), "")
 
 
-def shown_mark(cells: pa.Array) -> Mark | None:
+def shown_mark(cells: pa.Array) -> DecimalMark | None:
     """The decimal mark, if some cells can be read with only one of them. `1,234` shows nothing."""
     cells = _tidied(cells)
     point, comma = (pc.match_substring_regex(cells, _SPELLINGS[mark]) for mark in _SPELLINGS)
@@ -55,7 +53,7 @@ def shown_mark(cells: pa.Array) -> Mark | None:
     return None if only_point == only_comma else "point" if only_point > only_comma else "comma"
 
 
-def read_floats(cells: pa.Array, mark: Mark | None) -> Array:
+def read_floats(cells: pa.Array, mark: DecimalMark | None) -> Array:
     """Float64, with NaN where a cell is missing. `mark` is what the rest of the file shows."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
@@ -75,7 +73,7 @@ def read_floats(cells: pa.Array, mark: Mark | None) -> Array:
     return _read_spelled(cells, tidy, shown_mark(cells) or mark)
 
 
-def read_values(cells: pa.Array, mark: Mark | None) -> Array:
+def read_values(cells: pa.Array, mark: DecimalMark | None) -> Array:
     """A channel's values, in float32."""
     values = read_floats(cells, mark)
     if max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) > LARGEST_VALUE:
@@ -84,7 +82,7 @@ def read_values(cells: pa.Array, mark: Mark | None) -> Array:
     return values.astype(np.float32)
 
 
-def _read_spelled(cells: pa.Array, tidy: pa.Array, mark: Mark | None) -> Array:
+def _read_spelled(cells: pa.Array, tidy: pa.Array, mark: DecimalMark | None) -> Array:
     for word, digit in [("true", "1"), ("false", "0")]:
         tidy = pc.if_else(pc.equal(tidy, word), digit, tidy)
     row = pc.index(pc.match_substring_regex(tidy, _SPELLINGS[mark or "point"]), False).as_py()

@@ -12,10 +12,11 @@ import pyarrow as pa
 from tcn_model.arrays import Array
 from tcn_model.data.labels import class_name
 from tcn_model.data.names import finder
-from tcn_model.data.tables.cells import LOOKS_NUMERIC, Mark, as_text, is_missing, shown_mark
+from tcn_model.data.tables.cells import LOOKS_NUMERIC, as_text, is_missing, shown_mark
 from tcn_model.data.tables.table import Table
 from tcn_model.data.tables.times import CLOCK, DATE
 from tcn_model.errors import DataError
+from tcn_model.spec import DecimalMark
 
 Kind = Literal["number", "date", "clock", "text"]
 
@@ -124,7 +125,7 @@ class Columns:
             found.append(match)
         return found
 
-    def decimal_mark(self, names: Iterable[str]) -> Mark | None:
+    def decimal_mark(self, names: Iterable[str]) -> DecimalMark | None:
         texts = [self[name].sample[:200] for name in list(names)[:50]]
         texts = [cells for cells in texts if pa.types.is_string(cells.type)]
         return shown_mark(pa.concat_arrays(texts)) if texts else None

@@ -21,14 +21,12 @@ def without_leaks(steps: Floats, bounds: Array, labels: Labels | None, roles: Ro
     for index, name in enumerate(roles.channels):
         if reason := _reason(steps[:, index], bounds, labels, roles):
             reasons[name] = reason
-    if not reasons or len(reasons) == len(roles.channels):
-        _refuse_flags_beside_the_label(steps, roles)
-        return steps
-    steps = steps[:, [name not in reasons for name in roles.channels]]
-    roles.channels = [name for name in roles.channels if name not in reasons]
-    roles.set_aside |= reasons
+    if 0 < len(reasons) < len(roles.channels):
+        steps = np.ascontiguousarray(steps[:, [name not in reasons for name in roles.channels]])
+        roles.channels = [name for name in roles.channels if name not in reasons]
+        roles.set_aside |= reasons
     _refuse_flags_beside_the_label(steps, roles)
-    return np.ascontiguousarray(steps)
+    return steps
 
 
 def _reason(values: Floats, bounds: Array, labels: Labels | None, roles: Roles) -> str | None:
@@ -61,7 +59,7 @@ def _pattern(values: Floats, starts: Array, codes: Array | None, has_time: bool)
     if whole and not moves.any():
         return "one value for each sequence"
     if codes is not None:
-        value_of = np.zeros(codes.max() + 1, np.float32)
+        value_of = np.zeros(codes.max() + 2, np.float32)  # the last is for rows with no label
         value_of[codes] = values
         if (value_of[codes] == values).all():
             return "the label again"

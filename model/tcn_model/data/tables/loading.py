@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels import class_name
-from tcn_model.data.tables.cells import BadCell, Mark, as_text, read_values
+from tcn_model.data.tables.cells import BadCell, as_text, read_values
 from tcn_model.data.tables.table import Table
 from tcn_model.data.tables.times import DATE_ORDERS, Readings, read_times
 from tcn_model.errors import DataError
+from tcn_model.spec import DecimalMark
 
 Converted = TypeVar("Converted")
 
@@ -56,12 +57,14 @@ def load(
     numbers: Sequence[str] = (),
     texts: Sequence[str] = (),
     times: Sequence[str] = (),
-    mark: Mark | None = None,
+    mark: DecimalMark | None = None,
 ) -> Loaded:
     """Several `times` add up, as a date and a time of day do."""
 
     def convert(block: pa.RecordBatch, first_row: int) -> _Block:
-        def column(name: str, read: Callable[[pa.Array, Mark | None], Converted]) -> Converted:
+        def column(
+            name: str, read: Callable[[pa.Array, DecimalMark | None], Converted]
+        ) -> Converted:
             try:
                 return read(block.column(name), mark)
             except BadCell as bad:

@@ -9,11 +9,10 @@ from tcn_model.data.guide import Guide
 from tcn_model.data.label_sets import spell_set
 from tcn_model.data.labels import Labels, class_name
 from tcn_model.data.names import are_unnamed, by_key, is_subject, key
-from tcn_model.data.tables.cells import Mark
 from tcn_model.data.tables.columns import Column, Columns, listed
 from tcn_model.data.tables.flags import read_flags
 from tcn_model.data.tables.loading import Coded, Loaded, combined
-from tcn_model.spec import Reading
+from tcn_model.spec import DecimalMark, Reading
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Roles:
     steps: dict[str, list[str]] = field(default_factory=dict)  # a wide table's, by channel
     wide: bool = False
     guessed_channels: bool = False  # neither the user nor a model has named them
-    mark: Mark | None = None
+    mark: DecimalMark | None = None
     set_aside: dict[str, str] = field(default_factory=dict)  # with the reason
     warnings: list[str] = field(default_factory=list)
     why_unlabelled = "no label column was found; name it with --label"

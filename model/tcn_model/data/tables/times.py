@@ -2,14 +2,16 @@
 
 import re
 from contextlib import suppress
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tcn_model.arrays import Array
-from tcn_model.data.tables.cells import BadCell, Mark, as_text, read_floats
+from tcn_model.data.tables.cells import BadCell, as_text, read_floats
 from tcn_model.errors import DataError
+from tcn_model.spec import DateOrder, DecimalMark
 
 # Seconds by each way that the cells can be read: `01/02/2024` has two.
 Readings = dict[str, Array]
@@ -21,7 +23,7 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 
-DATE_ORDERS = ("day-first", "month-first")
+DATE_ORDERS = get_args(DateOrder)
 DAY = 86_400
 _PARTS = (
     r"(?i)^(?P<date>.*?)[t, ]*(?:(?P<hour>\d+):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -35,7 +37,7 @@ _FORMATS = {
 }
 
 
-def read_times(cells: pa.Array, mark: Mark | None) -> Readings:
+def read_times(cells: pa.Array, mark: DecimalMark | None) -> Readings:
     readings = _read(cells, mark)
     for row in np.flatnonzero(~np.isfinite(next(iter(readings.values()))))[:1]:
         raise BadCell(row, f"expected a time, got {as_text(cells)[row].as_py()!r:.40}")
@@ -70,7 +72,7 @@ def _order(sequences: Array, times: Array) -> Array | None:
     return order
 
 
-def _read(cells: pa.Array, mark: Mark | None) -> Readings:
+def _read(cells: pa.Array, mark: DecimalMark | None) -> Readings:
     if pa.types.is_duration(cells.type) or pa.types.is_timestamp(cells.type):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
         return dict.fromkeys(DATE_ORDERS, read_floats(cells.cast(pa.int64()), None) / per_second)
