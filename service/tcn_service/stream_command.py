@@ -82,7 +82,7 @@ def stream(
         served = client.model(model)
         described = Description(**served.model_dump(include=set(Description.model_fields)))
         guide = replace(guide.for_model(described), with_labels=False)
-        reader = LiveReader(guide, served.gaps, split_names(columns or ()))
+        reader = LiveReader(guide, served.gaps, split_names(columns or ()), messages.print)
         relay = Relay(client, served, name, options, streams, as_json)
         if sys.stdin.isatty():
             messages.print("Type a step on each line, and Ctrl-D to end.")

@@ -23,6 +23,9 @@ SPELLINGS = {
     "spaces": "# x y\n 0.5  -2\n3 4.25\n# restarted\n1000 6\n",
     "title and units": "Logger\ntime,x,y\ns,m,m\n0,0.5,-2\n1,3,4.25\n2,1000,6\n",
     "header again": "x,y\n0.5,-2\n\ufeffx,y\n3,4.25\nx,y\n1000,6\n",
+    "empty rows": ",\nx,y\n,\n0.5,-2\n,\n3,4.25\n1000,6\n,\n",
+    "numbered title": "Run 3 of 12\nx,y\n#started\n0.5,-2\n3,4.25\n1000,6\n",
+    "title and no header": "Logger\n0.5,-2\n3,4.25\n1000,6\n",
     "quoted": '"note","x","y"\n"a,b","0.5","-2"\n"","3","4.25"\nc,1000,6\n',
     "ends with a comma": "0.5,-2,\n3,4.25,\n1000,6,\n",
     "tail of a log": "2027-01-01 10:00,0.5,-2\n2027-01-01 10:01,3,4.25\n2027-01-02,1000,6",
@@ -36,11 +39,13 @@ class Trickle(io.BytesIO):
         return super().read1(1)
 
 
-def arrivals(content, pipe=io.BytesIO, columns=(), chosen=None, encoding="utf-8", **model):
+def arrivals(
+    content, pipe=io.BytesIO, columns=(), chosen=None, encoding="utf-8", tell=len, **model
+):
     description = Description(classes=("a", "b"), **({"channels": ("x", "y")} | model))
     guide = Guide(chosen=chosen or Reading(), encoding=encoding).for_model(description)
     content = content.encode(encoding) if isinstance(content, str) else content
-    return LiveReader(guide, description.gaps, columns).read(pipe(content))
+    return LiveReader(guide, description.gaps, columns, tell).read(pipe(content))
 
 
 def steps_of(*arguments, **options):
@@ -65,9 +70,36 @@ def test_a_model_with_unnamed_channels_takes_the_columns_that_have_no_other_role
     assert_array_equal(steps_of(rows, channels=numbered_channels(2)), STEPS)
 
 
-def test_gaps_reach_a_model_that_takes_them():
-    expected = [[1, np.nan], [np.nan, np.nan], [np.nan, 2]]
-    assert_array_equal(steps_of("x,y\n1,\n,\nNA,2\n", gaps=True), expected)
+@pytest.mark.parametrize(
+    ("header", "first"),
+    [("0,1,2,3", []), ("Sensor 1,Sensor 2,Sensor 3,Sensor 4", []), ("0,1,2,4", [[0, 1, 2, 4]])],
+)
+def test_a_header_with_numbers_in_it_is_no_step(header, first):
+    steps = steps_of(f"{header}\n0.5,1.5,2.5,3.5\n", channels=numbered_channels(4))
+    assert steps.tolist() == [*first, [0.5, 1.5, 2.5, 3.5]]
+
+
+@pytest.mark.parametrize("pipe", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("header", ["x,y,z\n", ""])
+def test_gaps_reach_a_model_that_takes_them_even_in_the_first_rows(header, pipe):
+    rows = "NA,,\n1,,\n1,2,3\n#N/A,2,3\nNA,,\n"
+    gap = np.nan
+    expected = [[gap] * 3, [1, gap, gap], [1, 2, 3], [gap, 2, 3], [gap] * 3]
+    assert_array_equal(steps_of(header + rows, pipe, channels=tuple("xyz"), gaps=True), expected)
+
+
+def test_it_says_what_it_skipped_and_what_divides_the_rows():
+    told = []
+    rows = "device,x,y\n-,m,m\na,1,2\n#7,3,4\n"
+    assert [one.id for one in arrivals(rows, tell=told.append)] == ["a", "#7"]
+    assert ["line 2" in told[0], "'device'" in told[1]] == [True, True]
+
+
+def test_a_row_that_is_far_too_short_is_refused_at_once():
+    pipe = Trickle(b"1,2\n3,4\n")
+    with pytest.raises(DataError, match="line 1"):
+        next(arrivals("", lambda _: pipe, channels=numbered_channels(12)))
+    assert pipe.read() == b"3,4\n"
 
 
 @pytest.mark.parametrize(
@@ -91,6 +123,9 @@ def test_tokens_are_split_as_in_training(reading, text):
         ("1,2\n3\n", 1, "line 2: expected 2 columns, got 1"),
         ("x,y\r\n1,2\r\n\r\n3,\r\n", 1, "line 4: y: it has a gap"),
         ("1,2\n3,4\ninf,1\n", 2, "line 3: column 1: expected a finite"),
+        ("x,y\n1,2\n#DIV/0!,4\n", 1, "line 3: x: expected a number"),
+        ("x,y\n#DIV/0!,4\n1,2\n", 0, "line 2: x: expected a number"),
+        ("x,y\nNA,NA\n1,2\n", 0, "line 2: x: it has a gap"),
         ("1,2\n3,\nx,1\n", 1, "line 2"),
         (b"1,2\n\xff,3\n", 1, "line 2: it is not utf-8"),
         ("[1,2]\n[3,\n", 1, "line 2: expected JSON"),
@@ -98,6 +133,7 @@ def test_tokens_are_split_as_in_training(reading, text):
         ("pump,1,2\n", 0, "--columns"),
         ("x,z\n1,2\n", 0, "'y' is missing"),
         ("x;y\n1,234;2\n", 0, "--decimal"),
+        ("words\n", 0, "expected rows of 2 numbers"),
         ("only\nwords\n", 0, "expected rows of 2 numbers"),
     ],
 )

@@ -123,6 +123,12 @@ def names_a_role(name: str) -> bool:
     return Fit.CERTAIN in (as_label(name), as_id(name), as_time(name))
 
 
+def may_be_a_channel(name: str) -> bool:
+    """For when there are too few rows to judge a column by what it holds."""
+    has_a_role = max(as_id(name), as_time(name)) >= Fit.LIKELY or as_label(name)
+    return not (has_a_role or is_row_number(name))
+
+
 def stem_and_number(name: str) -> tuple[str, float] | None:
     """A wide table's column as its channel and its step."""
     found = next(filter(None, (pattern.fullmatch(name[-200:]) for pattern in _STEP_NAMES)), None)

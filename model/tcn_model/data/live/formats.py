@@ -16,7 +16,8 @@ from tcn_model.data.tables.header import is_number
 
 _MOST_HEAD_LINES = 100
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*([-\d]|null).*\]\s*$)')
-_ANY_SEPARATOR = re.compile(r'[\s;|,"]+')
+_SEPARATOR = re.compile(r"[\t;|,]")
+_FEWEST_COLUMN_NUMBERS = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Format:
     names: list[str] | None
     split: Callable[[Line], list[str]]
     head: frozenset[str] = frozenset()  # the lines above the data, which a logger may write again
+    width: int | None = None  # of a row of a table of numbers
+    notes: tuple[str, ...] = ()
 
 
 def find_format(head: list[Line], guide: Guide) -> Format | None:
@@ -33,7 +36,7 @@ def find_format(head: list[Line], guide: Guide) -> Format | None:
         return _token_format(head, guide)
     if _JSON.match(text):
         return _json_format(head)
-    if 2 * sum(map(is_number, _ANY_SEPARATOR.split(text))) < (guide.width or 1) or text[0] == "#":
+    if not _is_plainly_data(text, guide.width or 1, is_first=len(head) == 1):
         if len(head) >= _MOST_HEAD_LINES:
             raise fault(number, f"expected rows of {guide.width} numbers, and none has come")
         return None
@@ -43,8 +46,26 @@ def find_format(head: list[Line], guide: Guide) -> Format | None:
     dialect = find_dialect(Source.of_bytes(NAME, sample.encode()), guide)
     if dialect is None:
         raise fault(number, f"expected a row of {guide.width} numbers, got {text!r:.80}")
-    above = frozenset(texts[: dialect.skipped_lines])
-    return Format(dialect.names, partial(_text_cells, dialect.separator), above)
+    split = partial(_text_cells, dialect.separator)
+    width = len(split(head[-1]))
+    titles = [line[1] for line in head if len(split(line)) == 1 < width]
+    above = frozenset(texts[: dialect.skipped_lines] + titles)
+    return Format(dialect.names, split, above, width, dialect.notes)
+
+
+def _is_plainly_data(text: str, width: int, is_first: bool) -> bool:
+    """Any other line is judged later, along with the first row that is."""
+    is_separated = _SEPARATOR.search(text)
+    cells = [
+        cell.strip(' "') for cell in (_SEPARATOR.split(text) if is_separated else text.split())
+    ]
+    numbers = list(filter(is_number, cells))
+    is_numbering = numbers == list(map(str, range(max(len(numbers), _FEWEST_COLUMN_NUMBERS))))
+    if text.startswith("#") or (is_first and is_numbering):  # as pandas heads unnamed columns
+        return False
+    if not is_separated and len(numbers) <= sum(cell[:1].isalpha() for cell in cells):
+        return False
+    return 2 * len(numbers) >= width or len(numbers) == len(cells)
 
 
 def _token_format(head: list[Line], guide: Guide) -> Format:

@@ -8,10 +8,9 @@ from tcn_model.data.live.lines import fault
 from tcn_model.data.names import (
     Fit,
     as_id,
-    as_label,
     as_time,
-    is_row_number,
     key,
+    may_be_a_channel,
     numbered_channels,
 )
 from tcn_model.data.tables.cells import is_missing
@@ -25,6 +24,7 @@ class Layout:
     channels: Sequence[int]  # in the model's order; or the one column of tokens
     id: Sequence[int] = ()
     time: Sequence[int] = ()
+    notes: Sequence[str] = ()
 
 
 def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide: Guide) -> Layout:
@@ -59,7 +59,7 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
         for at, name in spare
         if at not in (*ids, *time)
         and (is_number(cells[at]) or is_missing(cells[at]))
-        and not (as_label(name) or is_row_number(name))
+        and may_be_a_channel(name)
     ]
     if not guide.expects_tokens and len(channels) != guide.width:
         raise fault(
@@ -67,7 +67,11 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
             f"expected {guide.width} channels, got {len(channels)} "
             f"({', '.join(names[at] for at in channels):.200}); name them with --channels",
         )
-    return Layout(names, channels, ids, time)
+    notes = [
+        f"Each value of {names[at]!r} gets a stream of its own; if it shouldn't, use --ignore."
+        for at in (() if chosen.id else ids)
+    ]
+    return Layout(names, channels, ids, time, notes)
 
 
 def require_width(names: Sequence[str], line: int, cells: list[str]) -> None:

@@ -1,8 +1,9 @@
 """Arriving lines as steps. Every row before a bad one is delivered, and then the bad one raises."""
 
 import io
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from tcn_model.data.tables.cells import BadCell, read_values, shown_mark
 from tcn_model.data.tables.header import Row
 from tcn_model.data.tokens import split_text
 
+_EMPTY_ROW = re.compile(r"[\s;|,]*")  # as spreadsheets leave between blocks
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -28,7 +31,12 @@ class Arrival:
 
 
 class LiveReader:
-    def __init__(self, guide: Guide, gaps: bool, columns: Sequence[str] = ()) -> None:
+    """`tell` hears what it has decided that a user might not expect."""
+
+    def __init__(
+        self, guide: Guide, gaps: bool, columns: Sequence[str], tell: Callable[[str], object]
+    ) -> None:
+        self._tell = tell
         self._guide = guide
         self._gaps = gaps
         self._columns = columns
@@ -41,28 +49,42 @@ class LiveReader:
         for lines in arriving_lines(pipe, self._guide.encoding):
             rows: list[Row] = []
             try:
-                rows.extend(filter(None, map(self._split, lines)))
+                rows.extend(self._rows(lines))
             finally:
                 yield from self._arrivals(rows)
-        if self._head and self._format is None and len(self._head) > 1:
+        if self._head and self._format is None:
             raise fault(self._head[-1][0], f"expected rows of {self._guide.width} numbers")
 
-    def _split(self, line: Line) -> Row | None:
+    def _rows(self, lines: list[Line]) -> Iterator[Row]:
+        for line in lines:
+            if not self._guide.expects_tokens and _EMPTY_ROW.fullmatch(line[1]):
+                continue
+            waiting = [line]
+            if self._format is None:
+                self._head.append(line)
+                self._format, waiting = find_format(self._head, self._guide), self._head
+            if self._format:
+                yield from filter(None, (self._split(one, self._format) for one in waiting))
+
+    def _split(self, line: Line, form: Format) -> Row | None:
         number, text = line
-        if self._format is None:
-            self._head.append(line)
-            self._format = find_format(self._head, self._guide)
-        is_comment = text.startswith("#") and not self._guide.expects_tokens
-        if self._format is None or text in self._format.head or is_comment:
+        cells = form.split(line)
+        if text in form.head or self._is_comment(text, cells, form):
             return None
         if "\ufffd" in text:
             raise fault(number, f"it is not {self._guide.encoding} text; choose with --encoding")
-        cells = self._format.split(line)
         if self._layout is None:
-            names = self._columns or self._format.names
-            self._layout = find_layout(names, number, cells, self._guide)
+            self._layout = find_layout(self._columns or form.names, number, cells, self._guide)
+            for note in (*form.notes, *self._layout.notes):
+                self._tell(note)
         require_width(self._layout.names, number, cells)
         return number, cells
+
+    def _is_comment(self, text: str, cells: list[str], form: Format) -> bool:
+        """A row may start with `#` too, as `#N/A` and the id `#7` do."""
+        if self._guide.expects_tokens or not text.startswith("#"):
+            return False
+        return text.startswith("# ") or len(cells) != form.width
 
     def _arrivals(self, rows: list[Row]) -> Iterator[Arrival]:
         if not rows or (layout := self._layout) is None:
