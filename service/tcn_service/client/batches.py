@@ -12,8 +12,9 @@ from tcn_service.api.schemas import (
     PredictReply,
     StepPredictions,
 )
-from tcn_service.client.bodies import as_data_file, as_json
+from tcn_service.client.bodies import as_data_file, as_json, frames_as_data_file
 from tcn_service.client.calls import Call, Server, log
+from tcn_service.client.frames import are_frames
 
 AnyPrediction = Prediction | MultiLabelPrediction | StepPredictions
 
@@ -25,6 +26,7 @@ class PredictOptions(TypedDict, total=False):
     min_confidence: float | None
     sample_rate: float | None
     events: bool | dict[str, Any] | None
+    window: int | None
     hop: int | None
     explain: bool | dict[str, Any] | None
 
@@ -40,7 +42,11 @@ def describe_model(server: Server, model: str) -> Call[ModelInfo]:
 def predict(
     server: Server, model: str, sequences: Any, options: PredictOptions
 ) -> Call[list[AnyPrediction]]:
-    if body := as_data_file(sequences):
+    if are_frames(sequences):
+        body = frames_as_data_file(sequences, (yield from describe_model(server, model)).channels)
+    else:
+        body = as_data_file(sequences)
+    if body:
         given = orjson.loads(as_json(options).content)
         query = {name: orjson.dumps(value).decode() for name, value in given.items()}
     else:

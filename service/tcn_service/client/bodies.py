@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 import orjson
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tcn_model.arrays import Array
 from tcn_model.errors import InputError
 from tcn_service.client.calls import Body
+from tcn_service.client.frames import as_steps, as_table, channel_columns, is_frame
 
 _FILE = "application/octet-stream"
-_UNNAMED_INDEX = "__index_level_"
 
 
 def as_json(fields: Mapping[str, Any]) -> Body:
@@ -38,7 +37,7 @@ def as_data_file(sequences: Any) -> Body | None:
     if isinstance(sequences, os.PathLike):
         return Body(Path(sequences).read_bytes(), _FILE)
     if is_frame(sequences):
-        pq.write_table(_as_table(sequences), file := io.BytesIO(), compression="none")
+        pq.write_table(as_table(sequences), file := io.BytesIO(), compression="none")
         return Body(file.getvalue(), _FILE)
     if hasattr(sequences, "__array__"):
         sequences = np.asanyarray(sequences)
@@ -46,23 +45,13 @@ def as_data_file(sequences: Any) -> Body | None:
             return None
     elif not isinstance(sequences, list | tuple):
         return None
-    if len(sequences) and all(map(is_frame, sequences)):
-        names = [name for name, _ in _numeric_columns(sequences[0])]
-        arrays = [_pick(frame, names, at) for at, frame in enumerate(sequences)]
-        return _as_npz(arrays, channels=np.array(names, str))
     return _as_npz(list(map(_as_numbers, sequences)))
 
 
-def is_frame(value: Any) -> bool:
-    """Of pandas, Polars or Arrow."""
-    return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
-
-
-def named_steps(frame: Any, channels: Sequence[str] | None) -> list[Any]:
-    """A data frame's rows as steps: its columns of these names or, with none, those of numbers."""
-    names = channels or [name for name, _ in _numeric_columns(frame)]
-    steps: list[Any] = _pick(frame, names).tolist()
-    return [dict(zip(channels, step, strict=True)) for step in steps] if channels else steps
+def frames_as_data_file(frames: Sequence[Any], channels: tuple[str, ...] | None) -> Body | None:
+    names = channel_columns(frames[0], channels, "sequences[0]")
+    arrays = [as_steps(frame, names, f"sequences[{at}]") for at, frame in enumerate(frames)]
+    return _as_npz(arrays, channels=np.array(channels, str))
 
 
 def _as_npz(arrays: Sequence[Array | None], **more: Any) -> Body | None:
@@ -88,35 +77,9 @@ def _as_numbers(steps: Any) -> Array | None:
     return values if values.ndim == 2 else values[:, None]
 
 
-def _as_table(frame: Any) -> pa.Table:
-    try:
-        table = pa.table(frame)
-    except (pa.ArrowException, ValueError) as error:
-        raise InputError(f"the data frame can't be sent: {error}") from None
-    return table.select([name for name in table.column_names if _UNNAMED_INDEX not in name])
-
-
-def _numeric_columns(frame: Any) -> list[tuple[str, pa.ChunkedArray]]:
-    table = _as_table(frame)
-    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    columns = zip(table.column_names, table.columns, strict=True)
-    return [(name, cells) for name, cells in columns if any(kind(cells.type) for kind in kinds)]
-
-
-def _pick(frame: Any, names: Sequence[str], index: int | None = None) -> Array:
-    columns = dict(_numeric_columns(frame))
-    if missing := [name for name in names if name not in columns]:
-        raise InputError(
-            f"{'steps' if index is None else f'sequences[{index}]'}: expected a column of numbers "
-            f"named {missing[0]!r}, got {', '.join(columns) or 'none':.200}"
-        )
-    picked = [columns[name].cast(pa.float64(), safe=False).to_numpy() for name in names]
-    return np.column_stack(picked) if picked else np.empty((0, 0))
-
-
 def _as_plain(value: Any) -> Any:
     if is_frame(value):
-        return _as_table(value).to_pylist()
+        return as_table(value).to_pylist()
     if hasattr(value, "__array__"):
         return np.asanyarray(value).tolist()  # a masked value becomes None
     if hasattr(value, "model_dump"):

@@ -9,15 +9,17 @@ from typing import Any, TypedDict
 
 import orjson
 
-from tcn_model.data.names import are_unnamed
 from tcn_model.errors import InputError
 from tcn_service.api.stream_schemas import StreamAnswer
 from tcn_service.client.batches import describe_model
-from tcn_service.client.bodies import as_json, is_frame, named_steps
+from tcn_service.client.bodies import as_json
 from tcn_service.client.calls import NO_BODY, Body, Call, Server, log
 from tcn_service.client.errors import Refused, Unreachable
+from tcn_service.client.frames import as_steps, channel_columns, is_frame
 
 _MOST_RESUMES = 5  # for one chunk; any more, and the server can't be keeping streams at all
+# Any other refusal may follow an attempt that was stored, and whose reply was lost.
+_FAULTS_OF_A_CHUNK = {HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY}
 
 
 class StreamOptions(TypedDict, total=False):
@@ -32,14 +34,14 @@ class StreamOptions(TypedDict, total=False):
 
 class TrackedStream:
     def __init__(self, server: Server, model: str, id: str | None, options: StreamOptions) -> None:
-        self.id = uuid.uuid4().hex if id is None else id
+        self.id = uuid.uuid4().hex if id is None else str(id)
         self._server = server
         self._model = model
         self._path = model, "streams", self.id
         self._options = options
         self._latest: dict[str, Any] = {}  # the last reply; empty unless the stream is open
         self._history: deque[Any] = deque()  # steps `start` to `offset`
-        self._channels: tuple[str, ...] | None = None
+        self._columns: dict[str, str] = {}  # for each channel, its column in a data frame
         self._closed = False
         self._in_doubt = False  # whether a chunk that raised may yet have been stored
 
@@ -58,13 +60,7 @@ class TrackedStream:
         status = yield from self._ask("PUT", as_json(self._options))
         if status["offset"]:
             status = yield from self._ask("GET", query={"history": "true"})
-        self._options = StreamOptions(
-            window=status["window"],
-            hop=status["hop"],
-            events=status.get("event_options"),
-            min_confidence=status.get("min_confidence"),
-            sample_rate=status.get("sample_rate"),
-        )
+        self._options = _options_of(status)
         self._history = deque(status.pop("history", ()))
         self._latest = status
 
@@ -73,7 +69,7 @@ class TrackedStream:
             raise InputError(f"lost: expected a count of steps, got {lost}")
         yield from self._open()
         if is_frame(steps):
-            steps = named_steps(steps, (yield from self._channel_names()))
+            steps = yield from self._steps_of(steps)
         hole = "auto" if lost else None
         body = as_json({"offset": self.offset + lost, "steps": steps, "hole": hole, "every": every})
         reply = yield from self._append(body)
@@ -89,19 +85,35 @@ class TrackedStream:
 
     def _append(self, body: Body) -> Call[dict[str, Any]]:
         if self._in_doubt:  # a push that raised took nothing, as far as its caller knows
-            yield from self._start_over()
+            yield from self._undo()
         self._in_doubt = True
-        for resumes_left in reversed(range(_MOST_RESUMES + 1)):
+        for _ in range(_MOST_RESUMES):
             try:
-                reply = yield from self._ask("POST", body)
-                break
+                reply = yield from self._append_in_place(body)
             except Refused as refusal:
-                is_behind = refusal.problem.get("expected_offset", self.offset) < self.offset
-                if not resumes_left or not (is_behind or refusal.status == HTTPStatus.NOT_FOUND):
-                    self._in_doubt = refusal.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+                if refusal.status != HTTPStatus.NOT_FOUND:
+                    self._in_doubt = refusal.status not in _FAULTS_OF_A_CHUNK
                     raise
-            yield from self._start_over() if is_behind else self._resume()
-        self._in_doubt = False
+                yield from self._resume()
+                continue
+            if reply:
+                self._in_doubt = False
+                return reply
+            yield from self._start_over()
+        raise Unreachable(f"the server lost stream {self.id!r} {_MOST_RESUMES} times in a row")
+
+    def _append_in_place(self, body: Body) -> Call[dict[str, Any] | None]:
+        """None if the server has lost the stream's latest steps."""
+        try:
+            reply = yield from self._ask("POST", body)
+        except Refused as refusal:
+            if refusal.problem.get("expected_offset", self.offset) < self.offset:
+                return None
+            raise
+        if "hole" in reply and reply["hole"]["start"] < self.offset:
+            return None
+        if reply["version"] != self._latest["version"]:  # it was moved, perhaps to another window
+            self._options = _options_of((yield from self._ask("GET")))
         return reply
 
     def _remember(self, steps: list[Any], lost: int, reply: dict[str, Any]) -> None:
@@ -112,6 +124,15 @@ class TrackedStream:
         while len(self._history) > kept:
             self._history.popleft()
         self._latest = reply
+
+    def _undo(self) -> Call[None]:
+        """A stream that is still as it was stays open, and so keeps its version of the model."""
+        try:
+            yield from self._resume()
+        except Refused as refusal:
+            if "expected_offset" not in refusal.problem:
+                raise
+            yield from self._start_over()
 
     def _start_over(self) -> Call[None]:
         yield from self._server.ask("DELETE", *self._path)
@@ -146,10 +167,13 @@ class TrackedStream:
         state = {"history": list(self._history), "open_events": open_events or None}
         yield from self._ask("PUT", as_json({**self._options, **place, **state}))
 
-    def _channel_names(self) -> Call[tuple[str, ...] | None]:
-        if self._channels is None:
-            self._channels = (yield from describe_model(self._server, self._model)).channels or ()
-        return None if are_unnamed(self._channels) else self._channels
+    def _steps_of(self, frame: Any) -> Call[list[dict[str, float]]]:
+        if not self._columns:
+            channels = (yield from describe_model(self._server, self._model)).channels
+            names = channel_columns(frame, channels, "steps")
+            self._columns = dict(zip(channels or (), names, strict=True))
+        steps = as_steps(frame, list(self._columns.values()), "steps").tolist()
+        return [dict(zip(self._columns, step, strict=True)) for step in steps]
 
     def _ask(
         self, method: str, body: Body = NO_BODY, query: dict[str, str] | None = None
@@ -157,3 +181,13 @@ class TrackedStream:
         content = yield from self._server.ask(method, *self._path, body=body, query=query)
         reply: dict[str, Any] = orjson.loads(content)
         return reply
+
+
+def _options_of(status: dict[str, Any]) -> StreamOptions:
+    return StreamOptions(
+        window=status["window"],
+        hop=status["hop"],
+        events=status.get("event_options"),
+        min_confidence=status.get("min_confidence"),
+        sample_rate=status.get("sample_rate"),
+    )

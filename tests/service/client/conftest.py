@@ -24,7 +24,9 @@ class FaultyRelay(BaseHTTPRequestHandler):
         if fault == "lose the request":
             return
         reply = httpx.Response(502, html="<h1>Bad Gateway</h1>")
-        if fault != "bad gateway":
+        if fault == "too many":
+            reply = httpx.Response(429)
+        elif fault != "bad gateway":
             headers = {"Content-Type": self.headers["Content-Type"]}
             reply = self.server.real.request(self.command, self.path, content=body, headers=headers)
         if fault != "lose the reply":

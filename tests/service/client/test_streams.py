@@ -1,6 +1,6 @@
 import asyncio
 import shutil
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 import httpx
 import numpy as np
@@ -120,6 +120,31 @@ def test_a_push_that_raises_takes_nothing(network, case_named, fault):
     assert_batch_answer(answer, case, steps)
 
 
+def test_a_chunk_that_was_stored_before_a_lasting_refusal_is_taken_back(network, case_named):
+    case = case_named("pooled")
+    steps = case.signal(np.random.default_rng(4), 20)
+    with Client(network.url, retry_for=0.05) as client, client.stream("pooled") as stream:
+        stream.push(steps[:10])
+        network.faults = chain(["lose the reply"], repeat("too many"))
+        with pytest.raises(Refused, match="429"):
+            stream.push(np.ones((7, 3)))
+        network.faults = repeat(None)
+        assert_batch_answer(stream.push(steps[10:]), case, steps)
+
+
+def test_steps_that_the_store_lost_never_join_a_hole(client, server, case_named):
+    case = case_named("gaps")
+    steps = case.signal(np.random.default_rng(5), 24)
+    steps[10:14] = np.nan
+    with client.stream("gaps", window=30) as stream:
+        stream.push(steps[:10])
+        lose(server, "gaps", stream)
+        client.stream("gaps", stream.id, window=30).push(steps[:5])
+        answer = stream.push(steps[14:], lost=4)
+    assert (answer.hole.start, answer.hole.end) == (10, 14)
+    assert_batch_answer(answer, case, steps)
+
+
 def test_a_store_that_lost_its_last_writes_is_brought_forward(client, server, case_named):
     case = case_named("last")
     steps = case.signal(np.random.default_rng(5), 30)
@@ -173,7 +198,7 @@ def test_a_reused_buffer_and_a_data_frame_are_remembered_rightly(client, server,
     with client.stream("pooled") as stream:
         stream.push(buffer)
         buffer[:] = 9
-        stream.push(pd.DataFrame(steps[4:8], columns=list("xyz")).assign(t=1)[list("tzyx")])
+        stream.push(pd.DataFrame(steps[4:8], columns=list("xyZ")).assign(t=1)[list("tZyx")])
         lose(server, "pooled", stream)
         assert_batch_answer(stream.push(steps[8:]), case, steps)
 
