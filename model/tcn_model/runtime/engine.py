@@ -71,25 +71,23 @@ class Engine:
             if len(one.steps) == 1 and one.wanted:
                 answer = self._solo.advance(one, self._stepper)
                 return self._stepper.advance(advances) if answer is None else [answer]
-        stepped = list(filter(self._suits_a_cache, advances))
-        if len(stepped) == len(advances):
+        uncached = [one for one in self._unusual(advances) if not self._suits_a_cache(one)]
+        if not uncached:
             return self._stepper.advance(advances)
 
-        from_caches = dict(zip(map(id, stepped), self._stepper.advance(stepped), strict=True))
         windows = []
-        for advance in advances:
-            if id(advance) in from_caches:
-                continue
+        for advance in uncached:
             if advance.wanted or self._stepper.slots.cached_up_to(advance.key) > advance.offset:
                 self.forget(advance.key)
             if self._solo:
                 self._solo.skip(advance.key)
             windows += self._windows(advance)
         from_windows = iter(self.classify(windows))
-        return [
-            from_caches[id(one)] if id(one) in from_caches else self._pick(one, from_windows)
-            for one in advances
-        ]
+        answers = {one.key: self._pick(one, from_windows) for one in uncached}
+        if stepped := [one for one in advances if one.key not in answers]:
+            keys = [one.key for one in stepped]
+            answers.update(zip(keys, self._stepper.advance(stepped), strict=True))
+        return [answers[one.key] for one in advances]
 
     def forget(self, key: Hashable) -> None:
         """Drop a stream's cache. If the stream goes on, its history rebuilds it."""
@@ -126,13 +124,25 @@ class Engine:
         return sum(map(len, sequences)) * self._batch_step_cost
 
     def advance_cost(self, advances: Sequence[Advance]) -> int:
-        stepped, recomputed = 0, 0
-        for advance in advances:
+        unusual = self._unusual(advances)
+        stepped, recomputed = len(advances) - len(unusual), 0
+        for advance in unusual:
             if self._suits_a_cache(advance):
                 stepped += self._stepper.steps_to_run(advance)
             elif advance.wanted:
                 recomputed += self._steps_in_windows(advance)
         return stepped * self._stream_step_cost + recomputed * self._batch_step_cost
+
+    def _unusual(self, advances: Sequence[Advance]) -> list[Advance]:
+        """A shortcut: all but the single steps that go straight on from their caches."""
+        find, pooled = self._stepper.slots.find, self._readout == "pooled"
+        return [
+            one
+            for one in advances
+            if len(one.steps) > 1
+            or not (one.wanted and (held := find(one.key)) and held[1] == one.offset)
+            or (pooled and one.offset >= one.history.window)
+        ]
 
     def _suits_a_cache(self, advance: Advance) -> bool:
         """If not, the batch plan answers it, from the stream's raw steps."""

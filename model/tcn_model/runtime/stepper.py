@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from operator import add
 from queue import SimpleQueue
@@ -141,8 +141,9 @@ class Stepper:
             if not first <= start <= advance.offset:
                 start = first
                 stale.append(slot)
-            run = Advance(None, start, advance.history, advance.steps_from(start), advance.wanted)
-            runs.append(self._cut(run))
+            if start != advance.offset:
+                advance = replace(advance, offset=start, steps=advance.steps_from(start))
+            runs.append(self._cut(advance))
         if stale:
             self.caches.clear(stale)
         if max(map(len, runs)) == 1:
@@ -161,11 +162,11 @@ class Stepper:
     def _cut(self, run: Advance) -> list[Advance]:
         """In pieces that fit the CPU's cache, and for a pooled model, that end at its answers."""
         count = len(run.steps)
+        if count == 1 or (count <= self._piece and not self._pooled):
+            return [run]
         ends = {*range(self._piece, count, self._piece), count}
         if self._pooled:
             ends.update(at - run.offset for at in run.wanted)
-        if len(ends) == 1:
-            return [run]
         return [_piece(run, start, end) for start, end in pairwise([0, *sorted(ends)])]
 
     def _run_in_tiles(self, slots: Sequence[int], runs: list[Advance]) -> list[Floats]:
