@@ -5,9 +5,11 @@ rule that suits events of their length, and each move away from it must pay for 
 first move together, and then each on its own.
 """
 
+import time
 from collections.abc import Callable, Sequence
-from functools import cache
-from math import ceil
+from functools import cache, cached_property
+from itertools import chain, takewhile
+from math import ceil, inf
 from statistics import fmean
 
 import numpy as np
@@ -32,14 +34,23 @@ _SHORT = 0.25  # the quantile
 _MISS, _MOVE = 2, 0.5
 
 _MOST_EVENTS, _FEWEST_EVENTS_A_CLASS = 400, 10  # true ones to fit to
+_MOST_CLASSES = _MOST_EVENTS // _FEWEST_EVENTS_A_CLASS  # rarer ones move only with the rest
 _HOPELESS_RATIO = 10  # of reported events to true ones
 _PIECE_STEPS = 8192
 
 
 def fit_event_rules(
-    model: Description, truth: Labels, probabilities: Floats, lengths: Sequence[int]
+    model: Description,
+    truth: Labels,
+    probabilities: Floats,
+    lengths: Sequence[int],
+    seconds: float = inf,
 ) -> dict[str, EventRule] | None:
-    """`probabilities` is [steps, classes], for recordings of these lengths laid end to end."""
+    """`probabilities` is [steps, classes], for recordings of these lengths laid end to end.
+
+    After `seconds`, it settles for the best rules that it has found.
+    """
+    deadline = time.perf_counter() + seconds
     if model.predicts_next_token:
         return None
     sizes = {
@@ -59,33 +70,34 @@ def fit_event_rules(
         )
         for label, own in sizes.items()
     }
+    commonest = sorted(sizes, key=lambda label: -len(sizes[label]))[:_MOST_CLASSES]
     # A class with no true event would only learn to be silent.
-    seen = {label: trial for label, trial in trials.items() if len(sizes[label])}
-    shared = _search(lambda moves: sum(trial.cost(moves) for trial in seen.values()), _UNMOVED)
-    return {
-        label: trial.rule(
-            _search(trial.cost, shared) if label in seen and len(seen) > 1 else shared
-        )
-        for label, trial in trials.items()
+    costs = {label: trials[label].cost for label in commonest if len(sizes[label])}
+    shared = _search(lambda moves: sum(cost(moves) for cost in costs.values()), _UNMOVED, deadline)
+    own = {
+        label: _search(cost, shared, deadline) for label, cost in costs.items() if len(costs) > 1
     }
+    return {label: trial.rule(own.get(label, shared)) for label, trial in trials.items()}
 
 
-def _search(cost: Callable[[_Moves], float], start: _Moves) -> _Moves:
+def _search(cost: Callable[[_Moves], float], start: _Moves, deadline: float) -> _Moves:
     """Take the best change of one setting, until none helps."""
 
     def with_moves(moves: _Moves) -> float:
         return cost(moves) + _MOVE * sum(abs(a - b) for a, b in zip(moves, start, strict=True))
 
     best = start
-    while True:
+    while time.perf_counter() < deadline:
         changes = [
             (*best[:axis], move, *best[axis + 1 :])
             for axis, reach in enumerate(_REACH)
             for move in reach
         ]
-        if (better := min(best, *changes, key=with_moves)) == best:
-            return best
+        in_time = takewhile(lambda _: time.perf_counter() < deadline, changes)
+        if (better := min(chain([best], in_time), key=with_moves)) == best:
+            break
         best = better
+    return best
 
 
 class _Trial:
@@ -95,12 +107,16 @@ class _Trial:
         self, usual: EventRule, values: Floats, true: Indices, sizes: Indices, most_events: int
     ) -> None:
         end = true[most_events, 0] if len(true) > most_events else len(values)
-        self._values, self._true = values[:end, None].copy(), true[:most_events]
+        self._column, self._true = values[:end, None], true[:most_events]
         self._log_odds = logit([usual.on, usual.off])
         self._size = float(np.quantile(sizes, _SHORT))
         pauses = true[1:, 0] - true[:-1, 1]  # a hold that is longer merges two events
         self._pause = float(np.quantile(pauses, _SHORT)) if len(pauses) else self._size
         self._costs = cache(self._run)
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self._column.copy()  # a column is slow to scan where it lies
 
     def rule(self, moves: _Moves) -> EventRule:
         level, off_alone, min_steps, hold_steps = moves

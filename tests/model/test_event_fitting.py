@@ -80,6 +80,21 @@ def test_a_model_that_only_guesses_still_gets_a_quiet_rule():
     assert mistakes(rules, *unseen) < mistakes(PLAIN, *unseen) / 10
 
 
+def test_with_no_time_to_search_the_rule_still_suits_the_events_length():
+    timid = recording(0, length=160, calm=-6, leak=-1)
+    [rule] = fit_event_rules(MODEL, *timid, seconds=0).values()
+    assert (rule.on, rule.off, rule.min_steps in range(7, 14)) == (0.8, 0.5, True)
+    assert fit_event_rules(MODEL, *timid, seconds=600)["leak"].on < expit(-1)
+
+
+def test_rare_classes_among_many_move_with_the_common_ones():
+    model = Description(classes=[f"class {at}" for at in range(60)], channels=("x",))
+    codes = np.concatenate([np.arange(60), np.arange(40)]).repeat(4)
+    timid = np.where(np.eye(60)[codes], 0.41, 0.01).astype(np.float32)
+    rules = fit_event_rules(model, Labels(model.classes, codes, True), timid, [len(codes)])
+    assert [0.01 < rule.off <= rule.on < 0.41 for rule in rules.values()] == [True] * 60
+
+
 def test_with_no_event_to_learn_from_the_rule_is_the_plain_one():
     truth, probabilities, _ = recording(0)
     assert fit_event_rules(MODEL, truth.select(slice(50)), probabilities[:50], [50]) == PLAIN

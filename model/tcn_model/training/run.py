@@ -33,6 +33,7 @@ from tcn_model.training.supervisor import Observer, Supervisor
 
 _CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
 _TIME_FOR_UPDATES, _TIME_FOR_A_PARTNER = 0.6, 0.12  # shares of a time limit
+_TIME_FOR_EVENTS = 0.25  # of what is left by then
 _REDUCTIONS: dict[Readout, list[Reduction]] = {
     "pooled": ["mean", "max"],
     "last": ["last"],
@@ -82,7 +83,7 @@ class TrainingRun:
 
         started = time.perf_counter()
         ensemble = Ensemble(first.network, self._kept, self.description, recipe, partner_seconds)
-        blend, validation = self._validate(ensemble)
+        blend, validation = self._validate(ensemble, supervisor)
         seconds_to_finish = time.perf_counter() - started
         if validation and recipe.uses_all_data:
             network = self._train_on(first, epochs[cut:], supervisor, seconds_to_finish)
@@ -127,7 +128,9 @@ class TrainingRun:
         supervisor.complete(second, supervisor.seconds_left - seconds_to_finish)
         return first.network if supervisor.was_stopped else second.network
 
-    def _validate(self, ensemble: Ensemble) -> tuple[Blend, Validation | None]:
+    def _validate(
+        self, ensemble: Ensemble, supervisor: Supervisor
+    ) -> tuple[Blend, Validation | None]:
         if not (self._held and self.split.validation):
             return self._with_balance(ensemble.usual_blend), None
         truth, member_scores = self._held.labels, ensemble.scores(self._held)
@@ -139,7 +142,11 @@ class TrainingRun:
         changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
         description = self.description.model_copy(update=changes)
         if truth.per_step:
-            rules = fit_event_rules(description, truth, probabilities, self._held.lengths.tolist())
+            lengths, seconds = (
+                self._held.lengths.tolist(),
+                _TIME_FOR_EVENTS * supervisor.seconds_left,
+            )
+            rules = fit_event_rules(description, truth, probabilities, lengths, seconds)
             description = description.model_copy(update={"events": rules})
         model = Fitted(ensemble.blended(blend), description, ensemble.baseline)
         return blend, Validation(self.split.validation, model, scores)
