@@ -9,6 +9,7 @@ window needs computing.
 """
 
 import argparse
+import gc
 import sys
 import tempfile
 import traceback
@@ -163,6 +164,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=0.4, help="for each figure")
     parser.add_argument("--keep", type=Path, help="a folder for the models, which later runs reuse")
     options, (server_core, load_core) = parser.parse_args(), two_cores()
+    gc.freeze()  # or each collection would go through torch, which a user's program needn't load
     tables, failures = defaultdict(lambda: defaultdict(list)), 0
     for name in options.models:
         with (

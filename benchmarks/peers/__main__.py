@@ -4,7 +4,8 @@ Each server has one core, and the load generator another. Ours runs at its defau
 finds each peer's best settings for each row. Then all take turns, and after every turn their
 answers are checked against plain ONNX Runtime. A ratio is the median of the rounds' ratios to the
 best peer. The generator is not the limit while it uses well under its core, and the server all of
-its own. It needs Linux, and the row `workers` needs redis-server.
+its own; only in the row `tail` does it spin, to keep time. It needs Linux, and the row `workers`
+needs redis-server.
 """
 
 import argparse
@@ -13,12 +14,11 @@ import signal
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from benchmarks.peers.contest import hold
-from benchmarks.peers.environments import REQUIREMENTS, install
+from benchmarks.peers.environments import REQUIREMENTS, environment_in, install
 from benchmarks.peers.exports import BATCH_EXPORTS
 from benchmarks.peers.report import Results, figures, print_report, print_setting
 from benchmarks.peers.rows import ROWS
@@ -61,10 +61,9 @@ def compare(stage: Stage, options: argparse.Namespace, results: Results) -> None
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options, cores = parse_options(arguments), two_cores()
-    environment_of = cache(partial(install, options.environments))
+    environment_of = partial(environment_in, options.environments)
     for peer in options.peers:
-        with suppress(Exception):  # it fails again, and is reported, in each row that needs it
-            environment_of(peer)
+        install(options.environments, peer)
     rows = [ROWS[key].by_cpu_time() if options.cpu_time else ROWS[key] for key in options.rows]
     results: Results = {row: {} for row in rows}
     try:

@@ -2,8 +2,7 @@
 
 import statistics
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
@@ -31,17 +30,12 @@ class Entrant:
         return self.figure(measure) if measure == "rate" else 1 / self.figure(measure)
 
     def take_turn(self, seconds: float) -> None:
-        with self._dropping_out():
+        try:
             if not self.runs:
                 self._work = self.prepare()
                 self._work.run(seconds * _WARM_UP)
             self.runs.append(self._work.run(seconds))
             self.difference = max(self.difference, self._work.check())
-
-    @contextmanager
-    def _dropping_out(self) -> Iterator[None]:
-        try:
-            yield
         except Exception as error:
             traceback.print_exc()
             self.failure = f"{type(error).__name__}: {' '.join(str(error).split())[-300:]}"

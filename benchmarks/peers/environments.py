@@ -17,14 +17,17 @@ REQUIREMENTS = {
 }
 
 
-def install(folder: Path, peer: str) -> Path:
-    """The environment of this peer, which is made only once."""
-    environment, wanted = folder.resolve() / peer.lower(), " ".join(REQUIREMENTS[peer])
+def environment_in(folder: Path, peer: str) -> Path:
+    return folder.resolve() / peer.lower()
+
+
+def install(folder: Path, peer: str) -> None:
+    """Only once. If pip fails it says why, and the peer then fails in each row that it is in."""
+    environment, wanted = environment_in(folder, peer), " ".join(REQUIREMENTS[peer])
     stamp = environment / "installed.txt"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing {wanted}", file=sys.stderr)
         venv.create(environment, with_pip=True, symlinks=True)
         pip = [environment / "bin/python", "-I", "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, *REQUIREMENTS[peer]], stdout=sys.stderr, check=True)
-        stamp.write_text(wanted)
-    return environment
+        if subprocess.call([*pip, *REQUIREMENTS[peer]], stdout=sys.stderr) == 0:
+            stamp.write_text(wanted)

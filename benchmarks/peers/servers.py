@@ -166,7 +166,7 @@ class TritonSequences(Triton):
     )
 
     def streams(self, file: Path, signals: np.ndarray, window: int, binary: bool) -> Workload:
-        """A client for each signal, [steps, 1, channels]. Each has ids of its own."""
+        """A client for each signal, [steps, 1, channels]. JSON and binary take different ids."""
 
         def write(stream: int, step: np.ndarray, **flags: bool) -> bytes:
             return inference(MODEL, "x", step.T[None], binary, sequence_id=stream, **flags)
