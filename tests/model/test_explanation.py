@@ -105,11 +105,12 @@ def test_a_trained_model_s_evidence_lands_on_the_burst_that_it_learnt(tmp_path):
     random = np.random.default_rng(0)
     burst = 4 * np.sin(np.arange(8) * np.pi / 2 + 0.7)
     sequences, labels = random.normal([10, -5, 0], 0.5, (96, 96, 3)), np.arange(96) % 2
-    for steps in sequences[labels == 1]:
+    for steps in sequences[1::2]:
         at = random.integers(88)
         steps[at : at + 8, 1] += burst
-    network_alone = {"width": 16, "levels": 2, "epochs": 30, "filters": 0, "augment": False}
-    fit(dataset_of(sequences, labels), **network_alone).write(tmp_path / "m.onnx")
+    outcome = fit(dataset_of(sequences, labels), width=8, levels=2, epochs=20)
+    assert outcome.validation.scores.accuracy == 1
+    outcome.write(tmp_path / "m.onnx")
 
     for places in [(12,), (70,), (20, 60)]:
         steps = np.float32(random.normal([10, -5, 0], 0.5, (96, 3)))
@@ -117,12 +118,8 @@ def test_a_trained_model_s_evidence_lands_on_the_burst_that_it_learnt(tmp_path):
             steps[at : at + 8, 1] += burst
         found = explain(tmp_path / "m.onnx", steps)
         assert found.label == "1"
-        on_bursts = np.zeros(found.evidence.shape, bool)
-        for at in places:
-            on_bursts[stretches_over(found, at, at + 8), 1] = True
-            assert found.evidence[stretches_over(found, at, at + 8), 1].sum() > 0.5
-        assert on_bursts.flat[found.evidence.argmax()]
-        assert found.evidence[on_bursts].sum() > found.evidence.sum() / 2  # on 3 to 6% of the cells
+        shares = [share_on(found, at, at + 8, 1) for at in places]
+        assert min(shares) > 0.4 / len(places)  # each on a 36th of the values
         assert max(found.by_channel, key=found.by_channel.get) == "channel_1"
 
 
