@@ -211,7 +211,7 @@ def test_keras_tcn(imported, name):
 def test_biases_and_batch_norms_cost_nothing_once_imported(imported):
     program = cut(imported(KERAS / "mean.onnx").path.read_bytes()).program
     operators = [getattr(signal, "operator", "Conv") for signal in program.signals[1:]]
-    assert sorted(operators) == ["Add"] * 3 + ["Conv"] * 7 + ["Relu"] * 9
+    assert sorted(operators) == ["Add"] * 3 + ["Conv"] * 7 + ["Relu"] * 7
 
 
 def test_the_result_is_a_valid_file_and_importing_needs_no_torch(tmp_path):

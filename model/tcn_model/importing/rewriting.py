@@ -33,7 +33,7 @@ def with_scaling(output: Signal, statistics: ChannelStatistics) -> Signal:
 
 
 def simplified(output: Signal) -> Signal:
-    """Fold biases and batch norms into their convolutions, and drop a ReLU that follows one.
+    """Fold biases and batch norms into their convolutions.
 
     A stream's step is nearly all overhead, so each node that is left would cost it time.
     """
@@ -43,8 +43,6 @@ def simplified(output: Signal) -> Signal:
         if not isinstance(signal, Elementwise) or len(signal.sources) > 1:
             return signal
         [source] = signal.sources
-        if isinstance(source, Elementwise) and source.operator == signal.operator == "Relu":
-            return source
         if isinstance(source, Convolution) and users[original.sources[0]] == 1:
             return _folded(source, signal)
         return signal
