@@ -64,7 +64,7 @@ def score(
         ranking(column, truth.codes[:, index] if truth.multi_label else truth.codes == index)
         for index, column in enumerate(probabilities.T)
     ]
-    return score_pieces(truth, pieces, thresholds, ranks)
+    return _score_pieces(truth, pieces, thresholds, ranks)
 
 
 def score_within_memory(
@@ -72,11 +72,11 @@ def score_within_memory(
 ) -> Scores:
     """Every figure, unless there are too many probabilities to rank."""
     if classes > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
-        return score_pieces(truth, pieces, thresholds)
+        return _score_pieces(truth, pieces, thresholds)
     return score(truth, np.concatenate(list(pieces)), thresholds)
 
 
-def score_pieces(
+def _score_pieces(
     truth: Labels,
     pieces: Iterable[Floats],
     thresholds: Sequence[float] | None = None,

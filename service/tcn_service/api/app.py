@@ -20,7 +20,7 @@ from tcn_service.api.shortcut import Shortcut
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.framing import JSON_LENGTH
 from tcn_service.service import Service
-from tcn_service.uploads import Unpacker
+from tcn_service.unpacking import Unpacker
 from tcn_service.vitals import Vitals
 
 _DESCRIPTION = """

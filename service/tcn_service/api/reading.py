@@ -20,7 +20,8 @@ from tcn_service.api.schemas import Sequences, Steps
 from tcn_service.api.visit import visit_of
 from tcn_service.limits import MOST_SEQUENCES, MOST_VALUES_READ, require_at_most
 from tcn_service.problems import Problem
-from tcn_service.uploads import Batch, Unpacker, is_packed, read_file
+from tcn_service.unpacking import Unpacker, is_packed
+from tcn_service.uploads import Batch, read_file
 
 _BYTES_A_VALUE = 16
 
