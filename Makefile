@@ -21,6 +21,7 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks.in_process
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.loading
 
 benchmark-peers: .venv/.dev

@@ -62,7 +62,8 @@ async def open_many(request: Request, name: ModelName, body: OpenManyRequest) ->
 
     async def open_one(index: int, sent: Any) -> Reply:
         one = validate(sent, StreamOpening, f"streams[{index}]")
-        read = partial(by_size, body_size(request) // count, read_opening, one)
+        size = 0 if one.history is None else body_size(request)
+        read = partial(by_size, size, read_opening, one)
         reply, created = await streams.open(name, one.stream, one.version, read)
         return reply | {"created": created}
 

@@ -5,17 +5,19 @@ import json
 import re
 from itertools import pairwise
 
+import httpx
 import numpy as np
 import pytest
 from websockets.sync.client import connect
 
+from benchmarks.cluster import Replica
 from tcn_model.runtime.events import EventOptions
 from tcn_model.spec import EventRule
 from tcn_service.streams.opening import Opening
 from tests.architectures import CLASSES
 from tests.model.test_events import reference_events
 from tests.service.checks import assert_problem, id_of, open_stream
-from tests.service.fleet.pumps import outline, readings
+from tests.service.fleet.pumps import outline, readings, write_pump
 from tests.service.in_process import InProcess
 
 FIELDS = ("type", "label", "start", "end", "offset", "peak")
@@ -127,6 +129,29 @@ def test_replicas_that_die_before_they_reply_neither_lose_nor_repeat_an_event(
             assert_events(got, expected)
 
     asyncio.run(scenario())
+
+
+def test_a_server_that_is_killed_mid_event_tells_of_its_start_and_its_end_once(
+    tmp_path, empty_store
+):
+    steps, events, unanswered = readings(".LLLL.L...JJ"), [], None
+    replica = Replica(tmp_path, write_pump(tmp_path / "pump.onnx"), empty_store)
+    stream = f"{replica.url}/v1/models/pump/streams/a"
+    for start, end in [(0, 2), (2, 6), (6, 12)]:
+        body = {"offset": start, "steps": steps[start:end]}
+        with replica:  # killed as this ends, with a reply that the client never got
+            replica.ready()
+            if unanswered:
+                events += httpx.post(stream, json=unanswered).json()["events"]
+            else:
+                httpx.put(stream)
+            last = httpx.post(stream, json=body).json()
+        unanswered = body
+    assert outline(events + last["events"]) == [
+        ("start", "leak", 1, None),
+        ("end", "leak", 1, 7),
+        ("start", "jam", 10, None),
+    ]
 
 
 def test_a_models_own_rules_are_on_by_default_and_a_repeat_is_counted_once(server, client):

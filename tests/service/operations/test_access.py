@@ -98,6 +98,8 @@ def assert_unseen_by_bob(server, stream):
             socket.recv()
         assert bob.delete(path).status_code == 204
         assert bob.put(path).status_code == 201
+        listed = {one["stream"]: one["offset"] for one in bob.get(STREAMS).json()["streams"]}
+        assert listed == {stream: 0}
         assert infer(sequence_start=True, sequence_end=True).is_success
 
 
