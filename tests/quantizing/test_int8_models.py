@@ -169,6 +169,11 @@ def test_other_activations_are_refused():
         quantized(tcn_model.Model(content, CPU), noise(np.random.default_rng(0), [50]))
 
 
+def test_calibration_data_that_overflows_the_network_is_refused(source):
+    with pytest.raises(tcn_model.InputError, match="overflow the network"):
+        quantized(source, [np.full((50, 3), 3e38, np.float32)])
+
+
 def test_it_stays_on_the_cpu_unless_a_gpu_was_demanded(source):
     content = quantized(source, noise(np.random.default_rng(0), [50])).content
     assert tcn_model.Model(content, Provider("cuda", "a GPU passed")).provider.name == "cpu"

@@ -11,6 +11,7 @@ from tcn_model.graph.layouts import Planes
 from tcn_model.graph.model_file import input_type
 from tcn_model.graph.program import Program, Signal, in_order
 from tcn_model.graph.writer import GraphWriter
+from tcn_model.runtime.inputs import overflow_error
 from tcn_model.runtime.provider import CPU
 
 MOST_STEPS = 200_000
@@ -54,6 +55,8 @@ def measure(
         least, most, sums = session.run(None, {"sequences": steps[None]})
         low, high, total = np.minimum(low, least), np.maximum(high, most), total + sums
     table = np.stack([low, high, total / sum(map(len, sequences))])
+    if not np.isfinite(table).all():
+        raise overflow_error("the calibration data")
     ends = np.cumsum([signal.width for signal in signals])[:-1]
     parts = np.split(table, ends, axis=1)
     return {signal: Levels(*part) for signal, part in zip(signals, parts, strict=True)}
