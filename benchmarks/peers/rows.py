@@ -71,7 +71,17 @@ ROWS = {
         most_seconds=0.01,
         length=1.5,
     ),
-    "cores": Row("Batch route, two cores against one", lambda s: s.two_cores(1), least=1.7),
-    "workers": Row("The same, with `--workers 2`", lambda s: s.two_cores(2), least=1.7),
+    "cores": Row("Batch route, two cores against one", Stage.two_cores, least=1.7),
+    "workers": Row(
+        "Batch route, two cores with `--workers 2`, against one",
+        lambda stage: stage.two_cores(workers=2),
+        least=1.7,
+    ),
+    "cores-large": Row(
+        f"Batch route, {LARGE_BATCH} sequences a request as npy, two cores against one",
+        lambda stage: stage.two_cores(large=True),
+        least=1.7,
+        length=0.5,
+    ),
     "ready": Row("Time until ready", Stage.start_up, "median", most_seconds=2),
 }

@@ -45,6 +45,7 @@ class Stage(ExitStack):
         )
         self._steps = reference.signals(STREAMS, 8, 1)
         self._start_peer = cache(self._start_peer)
+        self._service_on_both = cache(self._service_on_both)
         self._our_streams = cache(self._our_streams)
         self._triton_streams = cache(self._triton_streams)
 
@@ -94,20 +95,16 @@ class Stage(ExitStack):
 
         yield Entrant(OURS, ours)
 
-    def two_cores(self, workers: int) -> Iterator[Entrant]:
+    def two_cores(self, large: bool = False, workers: int = 1) -> Iterator[Entrant]:
         """The load generator has to share the second core with the server."""
-        groups = self.reference.signals(CLIENTS, 1, self.reference.length)
+        shape = (1, LARGE_BATCH) if large else (CLIENTS, 1)
+        groups = self.reference.signals(*shape, self.reference.length)
 
-        def on_both() -> Workload:
-            options = []
-            if workers > 1:
-                store = self._start(Store(self._folder).on(*self._cores))
-                options = ["--workers", workers, "--state-url", store.url]
-            server = self._start(Service(self._folder, self._batch_file, *options).on(*self._cores))
-            return Served(server, self._batch_file).batches(groups)
+        def load(server: Program) -> Workload:
+            return Served(server, self._batch_file).batches(groups, "npy" if large else "JSON")
 
-        yield Entrant("two cores", on_both)
-        yield Entrant("one core", lambda: self._served(self._batch_file).batches(groups))
+        yield Entrant("two cores", lambda: load(self._service_on_both(workers)))
+        yield Entrant("one core", lambda: load(self._service))
 
     def start_up(self) -> Iterator[Entrant]:
         def service() -> Program:
@@ -118,6 +115,13 @@ class Stage(ExitStack):
     @cached_property
     def _service(self) -> Program:
         return self._start(Service(self._folder, self._folder / "models").on(self._cores[0]))
+
+    def _service_on_both(self, workers: int) -> Program:
+        options = []
+        if workers > 1:
+            store = self._start(Store(self._folder).on(*self._cores))
+            options = ["--workers", workers, "--state-url", store.url]
+        return self._start(Service(self._folder, self._batch_file, *options).on(*self._cores))
 
     def _served(self, file: Path) -> Served:
         return Served(self._service, file)
