@@ -77,7 +77,7 @@ class Detector:
                 if len(events) == most:
                     raise InputError(
                         f"events: expected at most {most:,} at once, got more; "
-                        "send fewer steps, or raise `min_steps` or `hold_steps`"
+                        "send fewer steps, raise `min_steps` or `hold_steps`, or turn `events` off"
                     )
                 events.append(event)
             if scan.current:

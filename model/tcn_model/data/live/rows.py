@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -104,14 +105,13 @@ class LiveReader:
             by_id[_joined(cells, layout.id, "/") if layout.id else None].append(at)
         for id_, members in by_id.items():
             times = [_joined(rows[at][1], layout.time, " ") for at in members]
-            if values is None:
-                texts = [self._tokens(rows[at][1][layout.channels[0]]) for at in members]
-                times = [time for time, tokens in zip(times, texts, strict=True) for _ in tokens]
-            steps = (
-                [one for tokens in texts for one in tokens] if values is None else values[members]
-            )
-            if len(steps):
-                yield Arrival(id_, steps, times if layout.time else None)
+            if values is not None:
+                yield Arrival(id_, values[members], times if layout.time else None)
+                continue
+            texts = [self._tokens(rows[at][1][layout.channels[0]]) for at in members]
+            times = [time for time, tokens in zip(times, texts, strict=True) for _ in tokens]
+            if times:
+                yield Arrival(id_, list(chain(*texts)), times if layout.time else None)
 
     def _numbers(self, rows: list[Row], layout: Layout) -> Array:
         cells = pa.array([row[at] for _, row in rows for at in layout.channels], pa.string())
