@@ -6,6 +6,7 @@ Run with `python -m benchmarks.in_process`. Every comparison first checks that t
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +95,13 @@ def chunks(reference: Reference, folder: Path) -> Iterator[Row]:
 
     for size in (10, 100, 1000, 10_000):
         yield f"Chunks of {size:,} steps, against our batch plan", measure(size)
+
+    window = noise(1, reference.length, reference.channels)
+    for name, hop in (("each quarter window", reference.length // 4), ("every step", 1)):
+        stream = model.stream()
+        stream.push(window[0])
+        times = compare(partial(model.predict, window), partial(stream.push, window[0, :hop]))
+        yield f"A full window, answered {name}, against our batch plan", ratio(*times, 1)
 
 
 def main() -> None:

@@ -7,16 +7,19 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
+from tcn_model.graph.model_file import join
+from tcn_model.graph.writer import FLOAT, GraphWriter
 from tcn_model.runtime.batches import BatchRunner
 from tcn_model.runtime.caches import Caches
 from tcn_model.runtime.history import History
-from tcn_model.runtime.provider import CPU
+from tcn_model.runtime.provider import CPU, Provider
 from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.runtime.solo import STREAK
 from tcn_model.runtime.stepper import Advance
 from tcn_model.runtime.tape import Tape
-from tests.architectures import CUDA_ON_CPU, pick
-from tests.graphs import random_model
+from tcn_model.spec import Description
+from tests.architectures import CLASSES, CUDA_ON_CPU, pick
+from tests.graphs import random_model, weights
 
 
 class Player:
@@ -161,3 +164,70 @@ def test_a_chunk_far_longer_than_the_window_takes_the_batch_plan(case_named, nam
     player.accept(advance, *player.model.engine.advance([advance]))
     assert calls == ["batch"]
     player.play(1)
+
+
+class FreeRuns(Provider):
+    """Makes it worth sharing even a small model's windows."""
+
+    run_overhead = 0
+
+
+def deep_pooled_model(random):
+    """A chain of residual blocks, most of which reach only a little way into the window."""
+    trunk, head, width = GraphWriter(), GraphWriter(), pick(random, 5, 16)
+    node = trunk.node
+
+    def convolve(x, inputs, dilation):
+        kernel = pick(random, 2, 3)
+        filters, bias = weights(random, width, inputs, kernel), weights(random, width)
+        pads = [(kernel - 1) * dilation, 0]
+        return node("Conv", x, filters, bias, dilations=[dilation], pads=pads)
+
+    x = convolve(node("Transpose", trunk.input("x", FLOAT, ["n", "t", 3]), perm=[0, 2, 1]), 3, 1)
+    for dilation in (1, 2, 1, 30):
+        x = node("Tanh", node("Add", x, convolve(x, width, dilation)))
+    trunk.output("y", node("Transpose", x, perm=[0, 2, 1]))
+    features = head.input("features", FLOAT, ["rows", width])
+    logits = head.node("MatMul", features, 8 * weights(random, len(CLASSES), width).T)
+    head.output("answer", head.node("Softmax", logits))
+    description = Description(classes=CLASSES, channels=("x", "y", "z"))
+    return join(trunk.finish(), [pick(random, "mean", "max")], head.finish(), description, 100)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_full_windows_that_overlap_each_get_their_own_batch_answer(seed):
+    random = np.random.default_rng(seed)
+    everyone = players(deep_pooled_model(random), 5, FreeRuns("cpu"), pick(random, 2**15, 2**22))
+    engine = everyone[0].model.engine
+    assert engine.shares_windows
+    for _ in range(40):
+        chosen = [one for one in everyone if random.random() < 0.8]
+        sizes = [pick(random, 1, 1, 7, 25, 25, 130) for _ in chosen]
+        advances = [
+            one.propose(size, pick(random, 0, 1.5 / size, 1))
+            for one, size in zip(chosen, sizes, strict=True)
+        ]
+        for one, *outcome in zip(chosen, advances, engine.advance(advances), strict=True):
+            if random.random() < 0.85:  # or else it is refused
+                one.accept(*outcome)
+        pick(random, engine.shrink_caches, *[engine.regrow_caches] * 12)()
+
+
+def test_overlapping_windows_run_the_early_layers_on_few_of_their_steps(monkeypatch):
+    content = deep_pooled_model(np.random.default_rng(0))
+    model = tcn_model.Model(content, FreeRuns("cpu"))
+    stream, steps = model.stream(), np.random.default_rng(0).standard_normal((300, 3), np.float32)
+    for chunk in np.split(steps[:200], 20):
+        stream.push(chunk)
+    raw_steps, run = [], BatchRunner.run
+
+    def spy(runner, sequences):
+        raw_steps.extend(len(one) for one in sequences if one.shape[1] == 3)
+        return run(runner, sequences)
+
+    monkeypatch.setattr(BatchRunner, "run", spy)
+    answer = stream.push(steps[200:210])
+    assert 10 < sum(raw_steps) < 40
+    assert_allclose(answer.values, run_plain(CPU.open(content), steps[110:210]), atol=1e-5)
+    del stream
+    assert not model.engine._overlaps._kept

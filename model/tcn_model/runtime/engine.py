@@ -8,12 +8,14 @@ import numpy as np
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.graph.model_file import ModelParts
+from tcn_model.graph.stages import divide
 from tcn_model.runtime.batches import BatchRunner
 from tcn_model.runtime.caches import Caches
 from tcn_model.runtime.cuda_batches import CudaBatchRunner
 from tcn_model.runtime.cuda_caches import MOST_CACHE_BYTES, CudaCaches
 from tcn_model.runtime.device_thread import confine
 from tcn_model.runtime.history import History
+from tcn_model.runtime.overlaps import Overlaps
 from tcn_model.runtime.provider import Cuda, Provider
 from tcn_model.runtime.solo import Solo
 from tcn_model.runtime.stepper import Advance, Stepper, count_slots
@@ -31,6 +33,7 @@ class Engine:
         self._readout = parts.spec.readout
         self._field = parts.program.receptive_field
         self._on_gpu = isinstance(provider, Cuda)
+        self._overlaps: Overlaps | None = None
         self._batches: BatchRunner | CudaBatchRunner
         if isinstance(provider, Cuda):
             self._batches = CudaBatchRunner(parts, provider)
@@ -38,8 +41,12 @@ class Engine:
             caches: Caches = confine(partial(CudaCaches, parts, provider, slots))
         else:
             self._batches = BatchRunner(parts, provider, threads)
+            if cache_bytes and (stages := divide(parts, provider.run_overhead)):
+                cache_bytes //= 2
+                self._overlaps = Overlaps(*stages, provider, threads, cache_bytes)
             caches = Caches(parts, provider, count_slots(parts, cache_bytes))
         self._stepper = Stepper(parts, provider, caches)
+        self.shares_windows = self._overlaps is not None
         has_solos = not self._on_gpu and self._readout != "pooled"
         self._solo = Solo(parts, provider) if has_solos else None
         self._longest_whole = _LONGEST_WHOLE // parts.program.widest
@@ -75,15 +82,7 @@ class Engine:
         if not uncached:
             return self._stepper.advance(advances)
 
-        windows = []
-        for advance in uncached:
-            if advance.wanted or self._stepper.slots.cached_up_to(advance.key) > advance.offset:
-                self.forget(advance.key)
-            if self._solo:
-                self._solo.skip(advance.key)
-            windows += self._windows(advance)
-        from_windows = iter(self.classify(windows))
-        answers = {one.key: self._pick(one, from_windows) for one in uncached}
+        answers = self._answer_from_steps(uncached)
         if stepped := [one for one in advances if one.key not in answers]:
             keys = [one.key for one in stepped]
             answers.update(zip(keys, self._stepper.advance(stepped), strict=True))
@@ -92,6 +91,8 @@ class Engine:
     def forget(self, key: Hashable) -> None:
         """Drop a stream's cache. If the stream goes on, its history rebuilds it."""
         self._stepper.slots.forget(key)
+        if self._overlaps:
+            self._overlaps.forget(key)
 
     def shrink_caches(self) -> bool:
         """Give every cache's memory back, and leave room for half as many. Say if that helped."""
@@ -100,10 +101,12 @@ class Engine:
         smaller = self._stepper.emptied(len(self._stepper.slots) // 2)
         if helps := smaller.capacity < self._stepper.capacity:
             self._stepper = smaller
-        return helps
+        return (self._overlaps is not None and self._overlaps.shrink()) or helps
 
     def regrow_caches(self) -> None:
         """After shrinking, double the room once it is nearly all taken."""
+        if self._overlaps:
+            self._overlaps.regrow()
         old = self._stepper
         if old.capacity < old.full_capacity and len(old.slots) > 0.75 * old.capacity:
             self._stepper = old.emptied(2 * old.capacity)
@@ -132,6 +135,22 @@ class Engine:
             elif advance.wanted:
                 recomputed += self._steps_in_windows(advance)
         return stepped * self._stream_step_cost + recomputed * self._batch_step_cost
+
+    def _answer_from_steps(self, advances: list[Advance]) -> dict[Hashable, Floats]:
+        slots, overlaps = self._stepper.slots, self._overlaps
+        shared: list[Advance] = []
+        whole: list[Advance] = []
+        for one in advances:
+            if one.wanted or slots.cached_up_to(one.key) > one.offset:
+                slots.forget(one.key)
+            if self._solo:
+                self._solo.skip(one.key)
+            (shared if overlaps and overlaps.admits(one) else whole).append(one)
+        rows = iter(self.classify([window for one in whole for window in self._windows(one)]))
+        answers = {one.key: self._pick(one, rows) for one in whole}
+        if overlaps and shared:
+            answers.update(zip([one.key for one in shared], overlaps.answer(shared), strict=True))
+        return answers
 
     def _unusual(self, advances: Sequence[Advance]) -> list[Advance]:
         """A shortcut: all but the single steps that go straight on from their caches."""

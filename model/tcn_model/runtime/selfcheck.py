@@ -43,13 +43,23 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: floa
         lone = plausible_steps(spec, length)
         _compare("batch", engine.classify([lone]), [run_plain(plain, lone)], tolerance)
 
-    key, count = object(), len(steps)
-    history = History(count, steps[:0])
-    for start, end in pairwise([0, *range(count - _LONE_STEPS, count + 1)]):
+    count = len(steps)
+    answer = _last_answer(engine, steps, count, first_chunk=count - _LONE_STEPS)
+    _compare("stream", [answer], [np.atleast_2d(expected[0])[-1]], tolerance)
+    if engine.shares_windows:
+        steps = plausible_steps(spec, spec.window + 2)
+        answer = _last_answer(engine, steps, spec.window, first_chunk=spec.window)
+        _compare("sliding", [answer], [run_plain(plain, steps[2:])], tolerance)
+
+
+def _last_answer(engine: Engine, steps: Steps, window: int, first_chunk: int) -> Floats:
+    """Of a stream that takes one chunk, and then the other steps singly."""
+    key, history = object(), History(window, steps[:0])
+    for start, end in pairwise([0, *range(first_chunk, len(steps) + 1)]):
         [answer] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
         history.extend(steps[start:end])
     engine.forget(key)
-    _compare("stream", [answer], [expected[0].reshape(-1, len(spec.classes))[-1:]], tolerance)
+    return answer
 
 
 def _compare(
