@@ -66,3 +66,13 @@ def test_loading_checks_this_plan_too(wide, monkeypatch):
     monkeypatch.setattr(WinogradRunner, "run", lambda runner, sequences: np.float32([[1, 0, 0]]))
     with pytest.raises(tcn_model.ModelFileError, match="batch plan differs"):
         tcn_model.Model(wide, CPU)
+
+
+@pytest.mark.parametrize("kernel", [2, 3, 5, 7, 8, 9])
+def test_rounding_stays_far_within_the_promise_for_every_kernel(kernel, monkeypatch):
+    monkeypatch.setattr(winograd, "_tile_cost", lambda layer: 0)
+    random = np.random.default_rng(kernel)
+    content = residual_model(random, ["max"], width=48, kernel=kernel)
+    sequences = random.standard_normal((4, 200, 3), np.float32)
+    expected = [run_plain(CPU.open(content), steps) for steps in sequences]
+    assert_allclose(WinogradRunner(cut(content), CPU).run(sequences), expected, rtol=0, atol=1e-5)

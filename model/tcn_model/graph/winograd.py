@@ -19,7 +19,7 @@ from tcn_model.graph.program import Convolution, Elementwise, Program, Signal
 from tcn_model.graph.winograd_tiles import SPAN, Route, Tiles
 from tcn_model.graph.writer import INT64
 
-_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # and infinity
+_POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5, 4, -0.25])  # and infinity
 _ZERO_AT_ZERO = {"Add", "Elu", "Gelu", "LeakyRelu", "Relu", "Sum", "Tanh"}
 # Costs, as the multiply-adds that take as long.
 _VALUE_COST = 43  # of moving and transforming one value of a tile, on its way in or out

@@ -16,7 +16,7 @@ import numpy as np
 
 from tcn_model.arrays import Indices
 
-SPAN = 8  # with more, rounding errors grow quickly and the time saved does not
+SPAN = 10  # with more, rounding errors grow quickly and the time saved does not
 
 
 class Tiles(NamedTuple):

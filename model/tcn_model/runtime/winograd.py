@@ -15,7 +15,7 @@ from tcn_model.runtime.provider import Provider
 class WinogradRunner:
     def __init__(self, parts: ModelParts, provider: Provider) -> None:
         trunk = WinogradTrunk(parts.program, Planes(GraphWriter()))
-        self._session = provider.open(write_plan(parts, trunk))
+        self._session = provider.open(write_plan(parts, trunk), few_shapes=True)
         self._saving = lru_cache(4096)(partial(saving, wide_layers(parts.program)))
         self._rows = lru_cache(8)(partial(find_rows, trunk.routes))
 
