@@ -27,7 +27,7 @@ IsAbandoned = Callable[[], Awaitable[bool]]
 
 # Costs are in multiply-adds, of which one core does some 50 million a millisecond.
 INLINE_COST = 6 * 10**7  # up to here, handing over to a thread costs more than it frees
-BATCH_COST = 5 * 10**8  # the most in one batch of several jobs
+BATCH_COST = 5 * 10**8  # the most for each core in one batch of several jobs
 _LANE_COSTS = [BATCH_COST, 16 * BATCH_COST, 256 * BATCH_COST]
 MOST_WAITING = 10_000  # jobs in a lane
 _PATIENCE = 0.02  # seconds in the queue after which a job's client may have gone
@@ -50,8 +50,9 @@ class _Job:
 
 
 class Scheduler:
-    def __init__(self, longest_wait: float = math.inf) -> None:
+    def __init__(self, longest_wait: float = math.inf, cores: int = 1) -> None:
         self._longest_wait = longest_wait
+        self._cores = cores
         self._lanes: dict[tuple[Work[Any, Any], int], _Lane] = {}
 
     def submit(
@@ -65,7 +66,7 @@ class Scheduler:
         key = work, bisect_left(_LANE_COSTS, cost)
         if key not in self._lanes:
             thread = background_threads(1) if cost > BATCH_COST else ThreadPoolExecutor(1)
-            self._lanes[key] = _Lane(work, thread, self._longest_wait)
+            self._lanes[key] = _Lane(work, thread, self._longest_wait, self._cores)
             self._retire_once_idle(key)
         done = asyncio.get_running_loop().create_future()
         self._lanes[key].add(_Job(items, cost, is_abandoned, monotonic(), done))
@@ -80,11 +81,13 @@ class Scheduler:
 
 class _Lane:
     def __init__(
-        self, work: Work[Any, Any], thread: ThreadPoolExecutor, longest_wait: float
+        self, work: Work[Any, Any], thread: ThreadPoolExecutor, longest_wait: float, cores: int
     ) -> None:
         self._work = work
         self._labels = (work.__name__,)
         self._longest_wait = longest_wait
+        self._most_cost = BATCH_COST * cores
+        self._fewest_items = 2 * cores if cores > 1 else 1  # or some cores would have none
         self._waiting_cost = 0
         self._pace = _FIRST_PACE
         self._last_run = monotonic()
@@ -119,8 +122,10 @@ class _Lane:
 
     async def _next_batch(self) -> list[_Job]:
         batch: list[_Job] = []
-        cost, doubtful_before = 0, monotonic() - _PATIENCE
-        while self._waiting and (not batch or cost + self._waiting[0].cost <= BATCH_COST):
+        cost, items, doubtful_before = 0, 0, monotonic() - _PATIENCE
+        while self._waiting and (
+            items < self._fewest_items or cost + self._waiting[0].cost <= self._most_cost
+        ):
             job = self._waiting.popleft()
             self._waiting_cost -= job.cost
             QUEUED_JOBS.values[()] -= 1
@@ -129,6 +134,7 @@ class _Lane:
             else:
                 batch.append(job)
                 cost += job.cost
+                items += len(job.items)
         return batch
 
     async def _run_timed(self, batch: list[_Job]) -> None:

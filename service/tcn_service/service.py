@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
+from tcn_model.runtime.cores import usable_cores
 from tcn_service import metrics
 from tcn_service.pressure import fit_caches, memory_in_use
 from tcn_service.problems import Overloaded
@@ -28,7 +29,7 @@ class Service:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.registry = registry
         self.settings = settings
-        self.scheduler = Scheduler(settings.max_queue_seconds)
+        self.scheduler = Scheduler(settings.max_queue_seconds, settings.threads or usable_cores())
         limits = StoreLimits(settings.stream_ttl, settings.max_streams, settings.max_stream_bytes)
         self._store: StreamStore = (
             SharedStore(settings.state_url, limits) if settings.state_url else MemoryStore(limits)

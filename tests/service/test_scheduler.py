@@ -47,6 +47,17 @@ async def test_what_queued_during_a_run_is_the_next_batch(jobs, work):
     assert work.batches == [["slow"], ["a", "b", "c"]]
 
 
+@pytest.mark.parametrize(("cores", "sizes"), [(1, [1] * 6), (2, [4, 2])])
+def test_long_jobs_run_together_only_if_there_are_cores_to_share(cores, sizes):
+    async def run():
+        jobs = Scheduler(cores=cores)
+        await asyncio.gather(*(jobs.submit(work, ["a"], 2 * BATCH_COST) for _ in range(6)))
+
+    work = Work()
+    asyncio.run(run())
+    assert list(map(len, work.batches)) == sizes
+
+
 @in_a_loop
 async def test_shorter_jobs_pass_a_long_one(jobs, work):
     long = jobs.submit(work, ["slow"], 1000 * BATCH_COST)
