@@ -5,7 +5,7 @@ Each state is one [slots * rows, width] array, of which a stream has one slot's 
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -84,13 +84,12 @@ class StreamLayout:
             ]
             for bank in self.banks
         ]
-        table = [np.empty((4, 0), np.int64)] + [
-            np.stack(np.broadcast_arrays(chosen, *bank.rings[signal], bank.state.rows))
-            for parts in reads + writes
-            for bank, signal, chosen in parts
-        ]
-        lengths = [[len(chosen) for _, _, chosen in parts] for parts in reads + writes]
-        return Places(*np.concatenate(table, axis=1)), lengths
+        parts = list(chain(*reads, *writes))
+        steps_of = [chosen for _, _, chosen in parts]
+        rings = np.array([(*bank.rings[signal], bank.state.rows) for bank, signal, _ in parts], int)
+        columns = rings.reshape(-1, 3).T.repeat(list(map(len, steps_of)), axis=1)
+        lengths = [[len(chosen) for _, _, chosen in own] for own in reads + writes]
+        return Places(np.concatenate([np.empty(0, int), *steps_of]), *columns), lengths
 
 
 def _steps_read(layer: Convolution, steps: int) -> Array:

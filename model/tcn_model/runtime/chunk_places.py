@@ -17,7 +17,7 @@ class ChunkPlaces:
         places, lengths = layout.places(steps)
         self._places = Places(*(column[:, None] for column in places))
         self._read_lengths = list(map(np.array, lengths[: len(self._banks)]))
-        self._first_write = sum(map(np.sum, self._read_lengths))
+        self._first_write = sum(map(sum, lengths[: len(self._banks)]))
         # Where each written row's ring starts among its bank's new rows, in steps.
         self._ring_starts = [
             np.repeat(steps * np.arange(len(rings)), rings)[:, None]
