@@ -99,6 +99,7 @@ class Reading(Frozen):
     channels: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     steps: tuple[str, ...] = ()  # a wide table's columns, if every sequence filled them
+    array: str | None = None  # an archive's sequences, if their name doesn't say so
     tokens: str | None = None
     split: Split | None = None
     # These three decide only where the file itself is ambiguous.

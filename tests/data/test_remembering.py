@@ -107,3 +107,12 @@ def test_a_gap_is_placed_among_the_channels_that_the_model_takes(read):
     model = Description(classes=("a", "b"), channels=("z", "y"))
     with pytest.raises(DataError, match="sequence 0, step 4: 'z' has a gap"):
         read(as_npz(X=values, channels=list("xyz"))).as_input_of(model)
+
+
+def test_another_array_is_never_silently_taken_for_the_one_that_was_trained_on(read):
+    values = np.arange(24.0).reshape(2, 4, 3)
+    content = as_npz(filtered=values, data=-values, y=[0, 1])
+    model = model_of(read(content, Guide(array="filtered")))
+    with pytest.raises(DataError, match="--array"):
+        read(content, Guide().for_model(model))
+    assert len(read(as_npz(X=values, y=[0, 1]), Guide().for_model(model)).sequences) == 2

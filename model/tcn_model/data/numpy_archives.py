@@ -106,6 +106,8 @@ def _find_sequences(parts: dict[str, tuple[str | None, str]], name: str, guide: 
     chosen, known = guide.chosen, guide.known
     taken = {"classes", chosen.label or known.label, chosen.group or known.group}
     named = [key for key, (role, _) in parts.items() if role == "sequences"]
+    if named and known.array in parts:  # it may be meant again, or be another split's
+        named.append(known.array)
     candidates = named or [key for key, (role, _) in parts.items() if not role and key not in taken]
     if guide.array and "" not in parts:
         candidates = [key for key in parts if key == guide.array]
@@ -116,6 +118,10 @@ def _find_sequences(parts: dict[str, tuple[str | None, str]], name: str, guide: 
     if {"x", "y", "z"} <= set(parts) and not guide.array:
         raise DataError(f"{name}: x, y and z look like channels; stack them as [..., time, 3]")
     return candidates[0]
+
+
+def is_oddly_named(sequences: str) -> bool:
+    return _role_and_split(sequences)[0] != "sequences"
 
 
 def _role_and_split(key: str) -> tuple[str | None, str]:

@@ -8,7 +8,13 @@ import numpy as np
 from tcn_model.arrays import LARGEST_VALUE, Array, Steps
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.numpy_archives import as_texts, assign_roles, load_label_file, open_arrays
+from tcn_model.data.numpy_archives import (
+    as_texts,
+    assign_roles,
+    is_oddly_named,
+    load_label_file,
+    open_arrays,
+)
 from tcn_model.data.numpy_labels import with_groups, with_labels
 from tcn_model.data.source import Source
 from tcn_model.data.values import has_channels_first, without_padding
@@ -51,6 +57,7 @@ def read_numpy(source: Source, guide: Guide) -> Dataset:
         reading=Reading(
             label=guide.chosen.label if guide.chosen.label in stored else None,
             group=keys.get("groups"),
+            array=keys["sequences"] if guide.array and is_oddly_named(keys["sequences"]) else None,
             axes="channels-time" if turned else None,
         ),
         notes=(f"Read {name} as {len(sequences)} x [time, {len(dataset.channels)}].",),
