@@ -231,3 +231,15 @@ def test_overlapping_windows_run_the_early_layers_on_few_of_their_steps(monkeypa
     assert_allclose(answer.values, run_plain(CPU.open(content), steps[110:210]), atol=1e-5)
     del stream
     assert not model.engine._overlaps._kept
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_step_of_many_streams_answers_each_from_its_own_past(seed):
+    random = np.random.default_rng(seed)
+    everyone = players(random_model(random), 60, cache_bytes=2**26)
+    for turn in range(9):
+        sizes = random.integers(1, 2 if turn else 40, len(everyone))
+        advances = [one.propose(size) for one, size in zip(everyone, sizes, strict=True)]
+        answers = everyone[0].model.engine.advance(advances)
+        for one, *outcome in zip(everyone, advances, answers, strict=True):
+            one.accept(*outcome)

@@ -6,6 +6,7 @@ of them. These plans gather just those rows, for many streams at once.
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import onnx
@@ -20,13 +21,15 @@ from tcn_model.graph.writer import DOUBLE, FLOAT, INT64, GraphWriter
 from tcn_model.spec import Reduction
 
 
-def write_step_plan(parts: ModelParts, layout: StreamLayout, gather: str) -> onnx.ModelProto:
+def write_step_plan(
+    parts: ModelParts, layout: StreamLayout, by_layer: bool = False
+) -> onnx.ModelProto:
     """One new step for each stream, from `steps`, `slots` and `offsets`, to its answer.
 
     A lone step is nearly all overhead, so this plan works out for itself where its rows lie.
-    `gather` is the operator that fetches them: Gather or GatherND, which here do the same.
+    Gathering them `by_layer` takes more nodes, and copies less.
     """
-    return _OneStep(parts, layout).finish(gather)
+    return _OneStep(parts, layout).finish(by_layer)
 
 
 def write_chunk_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
@@ -113,20 +116,26 @@ class _OneStep(_StreamLowering):
         self._offsets = self.writer.input("offsets", INT64, ["rows", 1, 1])
         self._places, self._lengths = layout.places(steps=1)
 
-    def finish(self, gather: str) -> onnx.ModelProto:
+    def finish(self, by_layer: bool) -> onnx.ModelProto:
         node, count = self.node, len(self.banks)
-        places = self._locate() if count else []
-        for bank, reads in zip(self.banks, places[:count], strict=True):
-            rows = node("Flatten", node(gather, bank.state.name, reads))
-            sizes = [(layer.kernel - 1) * bank.state.width for layer in bank.layers]
-            pieces = self.writer.split(rows, sizes, len(sizes), axis=1)
-            self.past.update(zip(bank.layers, pieces, strict=True))
+        reads, writes = self._lengths[:count], self._lengths[count:]
+        sizes = list(chain(*reads) if by_layer else map(sum, reads)) + list(map(sum, writes))
+        places = iter(self.writer.split(self._locate(), sizes, len(sizes), 1) if count else [])
+        for bank in self.banks:
+            name = bank.state.name
+            if by_layer:
+                pasts = [node("Flatten", node("GatherND", name, next(places))) for _ in bank.layers]
+            else:
+                widths = [(layer.kernel - 1) * bank.state.width for layer in bank.layers]
+                rows = node("Flatten", node("Gather", name, next(places)))
+                pasts = self.writer.split(rows, widths, len(widths), axis=1)
+            self.past.update(zip(bank.layers, pasts, strict=True))
         self._outputs = features = self.write(self.steps)
-        for bank, writes in zip(self.banks, places[count:], strict=True):
+        for bank in self.banks:
             rows = node(
                 "Reshape", self.side_by_side(self.new_rows(bank)), [0, -1, bank.state.width]
             )
-            self.writer.overwrite(bank.state.name, writes, rows)
+            self.writer.overwrite(bank.state.name, next(places), rows)
         if self.pools:
             seen = node("Add", node("Flatten", self._offsets), [1])
             features = self.pooled(self._reduce, node("Flatten", self._slots), seen)
@@ -142,14 +151,12 @@ class _OneStep(_StreamLowering):
         from_past = self.node("Gemm", self.past[layer], weight[:-width], layer.bias)
         return Value(self.node("Gemm", new, weight[-width:], from_past), layer.width)
 
-    def _locate(self) -> list[str]:
+    def _locate(self) -> str:
         """Each bank's rows to read, then each one's rows to write, as [streams, rows, 1]."""
         node = self.node
         step, start, size, slot_rows = (column[:, None] for column in self._places)
         in_ring = node("Mod", node("Add", self._offsets, step + size), size)
-        places = node("Add", node("Add", in_ring, start), node("Mul", self._slots, slot_rows))
-        sizes = [sum(lengths) for lengths in self._lengths]
-        return self.writer.split(places, sizes, len(sizes), axis=1)
+        return node("Add", node("Add", in_ring, start), node("Mul", self._slots, slot_rows))
 
     def _reduce(self, outputs: list[int], reduction: Reduction) -> str:
         step = self.side_by_side([self._outputs[index] for index in outputs])

@@ -20,15 +20,20 @@ _MOST_CLEARED_BYTES = 2**22  # in one run, which makes that much of blanks
 
 
 class Caches:
+    _many_streams: int | None = 48  # from here on, a step's copies cost more than its nodes
+
     def __init__(self, parts: ModelParts, provider: Provider, slots: int) -> None:
         self._layout = layout = StreamLayout(parts.program)
         self._provider = provider
         self._classes = len(parts.spec.classes)
-        self._sessions = (
-            provider.open(write_step_plan(parts, layout, provider.gather), few_shapes=True),
-            provider.open(write_chunk_plan(parts, layout)),
-            provider.open(write_clearing_plan(layout)),
-        )
+        self._sessions = {
+            "step": provider.open(write_step_plan(parts, layout), few_shapes=True),
+            "chunk": provider.open(write_chunk_plan(parts, layout)),
+            "clearing": provider.open(write_clearing_plan(layout)),
+        }
+        if self._many_streams:
+            plan = write_step_plan(parts, layout, by_layer=True)
+            self._sessions["many steps"] = provider.open(plan, few_shapes=True)
         self._cleared_at_once = 1 + _MOST_CLEARED_BYTES // layout.slot_bytes
         # Not methods: a cycle through them would keep the states after the caches are dropped.
         places = lru_cache(64)(partial(ChunkPlaces, layout))
@@ -45,20 +50,23 @@ class Caches:
     def clear(self, slots: Sequence[int]) -> None:
         for start in range(0, len(slots), self._cleared_at_once):
             some = np.array(slots[start : start + self._cleared_at_once])
-            self._clearing_plan.run({"slots": some.reshape(-1, 1, 1)})
+            self._plans["clearing"].run({"slots": some.reshape(-1, 1, 1)})
 
     def lone_step(self, slot: int, offset: int, step: Steps) -> Floats:
         try:
             plan = self._lone_steps.pop()
         except IndexError:
-            plan = LoneStep(self._sessions[0], self.states, step, self._classes)
+            plan = LoneStep(self._sessions["step"], self.states, step, self._classes)
         answer = plan.run(slot, offset, step)
         self._lone_steps.append(plan)
         return answer
 
     def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
         """Take one step, a row of `steps`, into each slot, and answer [streams, classes]."""
-        return self._step_plan.run(step_feed(slots, offsets, steps))
+        are_many = self._many_streams and len(slots) >= self._many_streams
+        return self._plans["many steps" if are_many else "step"].run(
+            step_feed(slots, offsets, steps)
+        )
 
     def chunk(
         self,
@@ -81,10 +89,10 @@ class Caches:
         feed["steps"] = np.ascontiguousarray(stacked).reshape(-1, *stacked.shape[2:])
         if self._layout.pools:
             feed |= {"slots": slot_ids[:, None], "ends": (starts + steps)[:, None]}
-            return self._chunk_plan.run(feed)[list(map(bool, wanted))]
+            return self._plans["chunk"].run(feed)[list(map(bool, wanted))]
         rows = _rows(offsets, wanted)
         feed["wanted"] = rows if len(rows) else np.zeros(1, np.int64)  # a head needs a row
-        return self._chunk_plan.run(feed)[: len(rows)]
+        return self._plans["chunk"].run(feed)[: len(rows)]
 
     def _allocate(self, slots: int) -> None:
         self.capacity = slots
@@ -94,8 +102,7 @@ class Caches:
             )
             for state in self._layout.states
         }
-        plans = (BoundPlan(session, self.states) for session in self._sessions)
-        self._step_plan, self._chunk_plan, self._clearing_plan = plans
+        self._plans = {name: BoundPlan(one, self.states) for name, one in self._sessions.items()}
         self._lone_steps: deque[LoneStep] = deque()  # those that no thread is using
 
 

@@ -17,11 +17,13 @@ MOST_CACHE_BYTES = 6 * 2**30  # CUDA's Gather counts a tensor's values in 31 bit
 
 
 class CudaCaches(Caches):
+    _many_streams = None  # a GPU's cost is in launching nodes
+
     def __init__(self, parts: ModelParts, provider: Cuda, slots: int) -> None:
         super().__init__(parts, provider, slots + 1)
         self.capacity = self._spare = slots  # the last is for rows that only fill a graph's shape
         self.graphs: dict[int, CudaGraph] = {}  # by their streams, fewest first
-        plan = write_step_plan(parts, self._layout, provider.gather)
+        plan = write_step_plan(parts, self._layout)
         probe = plausible_steps(parts.spec, 3)
 
         def play(step: Callable[[Sequence[int], Sequence[int], Steps], Floats]) -> Floats:

@@ -33,7 +33,6 @@ class Provider:
 
     tile_values: ClassVar[int] = 2**15  # that a layer should hold in one run: a CPU's cache
     run_overhead: ClassVar[int] = 2 * 10**6  # multiply-adds that take as long as one more run
-    gather: ClassVar[str] = "GatherND"  # the quicker over many short rows
 
     @property
     def tolerance(self) -> float:
@@ -69,7 +68,6 @@ class Cuda(Provider):
 
     tile_values = 2**24
     run_overhead = 10**9
-    gather = "Gather"  # it needs nothing from the host, so it can be captured
 
     @property
     def tolerance(self) -> float:
