@@ -65,11 +65,20 @@ class Append:
         wanted: Sequence[int] = (end,) if self._answered else ()
         if chunk.every:
             self._traced = chunk.traced(end)
-            _require_few(len(self._traced), model, state, end, "every", MOST_TRACE_POINTS)
+            most = min(MOST_TRACE_POINTS, _most_answers(model, state, end))
+            if len(self._traced) > most:
+                raise Problem(
+                    f"every: expected at most {most} trace points from one chunk, "
+                    f"got {len(self._traced)}; raise `every`, or send shorter chunks"
+                )
             wanted = _union(self._traced, wanted)
         if state.last.recent:
             self._points = self._detector().points(start, end)
-            _require_few(len(self._points), model, state, end, "events", MOST_PROBABILITIES)
+            if len(self._points) > (most := _most_answers(model, state, end)):
+                raise Problem(
+                    f"events: expected a chunk that needs at most {most} answers, "
+                    f"got one that needs {len(self._points)}; send shorter chunks"
+                )
             wanted = _union(self._points, wanted)
         self._wanted = wanted
         if origin:  # to the model, a stream begins where its history does
@@ -170,17 +179,12 @@ def _misplaced(stream: str, offset: int, expected: int) -> Conflict:
     )
 
 
-def _require_few(
-    points: int, model: Model, state: StreamState, end: int, purpose: str, most: int
-) -> None:
-    most, window = min(most, MOST_PROBABILITIES // len(model.classes)), state.history.window
+def _most_answers(model: Model, state: StreamState, end: int) -> int:
+    """That one chunk may ask for."""
+    most, window = MOST_PROBABILITIES // len(model.classes), state.history.window
     if model.spec.readout == "pooled" and end - state.origin > window:
-        most = max(1, min(most, MOST_RECOMPUTED_STEPS // window))
-    if points > most:
-        raise Problem(
-            f"{purpose}: expected at most {most} answers from one chunk, got {points}; "
-            "send shorter chunks" + (", or raise `every`" if purpose == "every" else "")
-        )
+        return max(1, min(most, MOST_RECOMPUTED_STEPS // window))
+    return most
 
 
 def _union(offsets: range, others: Sequence[int]) -> Sequence[int]:

@@ -249,6 +249,12 @@ def test_a_put_must_agree_about_options_and_events(client):
         assert_problem(client.put(path, json=disagrees), 409, next(iter(disagrees)))
 
 
+def test_a_chunk_whose_events_would_run_too_many_windows_is_refused(client):
+    path = open_stream(client, "pooled", window=2000, events=True)
+    assert_problem(client.post(path, json={"steps": [[1, 2, 3]] * 2001}), 422, "at most 1000")
+    assert client.get(path).json()["offset"] == 0
+
+
 def test_a_flood_of_events_is_refused_whole(client):
     path = open_stream(client, "pump")
     flood = client.post(path, json={"steps": readings("LL.." * 5001)})
