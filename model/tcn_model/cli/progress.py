@@ -52,6 +52,8 @@ def _tell_plan(run: TrainingRun) -> None:
     else:
         cause = "Nothing is held out" if recipe.validation == 0 else "No class can spare any data"
         messages.print(f"{cause}, so there is no validation and no calibration.")
+        if run.task.per_step and not run.task.next_token:
+            messages.print("Nor are event rules fitted, so a stream must ask for events.")
     statistics, channels = run.description.statistics, run.description.channels or ()
     for clamp in (statistics and statistics.clamps) or ():
         messages.print(

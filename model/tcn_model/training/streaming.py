@@ -12,7 +12,7 @@ from tcn_model.training.examples import Batch
 
 _LONGEST_WHOLE, _LONGEST_PIECE = 2048, 1024  # steps
 _SEQUENCES_IN_A_STREAM = 4
-_REPEATED_SHARE = 0.4  # of sequences go beside others of their class
+_REPEATED_SHARE = 0.8  # of sequences go beside others of their class
 _TRIMMED_SHARE, _MOST_TRIMMED = 0.3, 0.25  # of ends, and of a sequence at each
 _GLIDING_SHARE, _LONGEST_GLIDE = 0.5, 0.2  # of joins, and of the sequence after each
 
