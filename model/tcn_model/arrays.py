@@ -12,3 +12,8 @@ Steps: TypeAlias = NDArray[Any]  # float32 [time, channels], or int64 [time] for
 
 # Leaves a factor of 1e20 for the network's gain before float32 overflows.
 LARGEST_VALUE = 1e18
+
+
+def whole_rows(rows: Array) -> Array:
+    """A view of a matrix with each row as one value, which NumPy moves the faster."""
+    return rows.view(f"V{rows.strides[0]}")[:, 0]

@@ -58,6 +58,13 @@ class Places(NamedTuple):
     size: Indices
     slot_rows: Indices
 
+    def locate(self, slots: Indices | int, offsets: Indices | int) -> Indices:
+        rows: Indices = self.step + offsets
+        rows %= self.size
+        rows += self.start
+        rows += self.slot_rows * slots
+        return rows
+
 
 class StreamLayout:
     def __init__(self, program: Program) -> None:

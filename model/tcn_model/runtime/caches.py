@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tcn_model.arrays import Array, Floats, Steps
+from tcn_model.arrays import Array, Floats, Steps, whole_rows
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.stream_plans import write_chunk_plan, write_clearing_plan, write_step_plan
 from tcn_model.graph.stream_state import StreamLayout
@@ -46,6 +46,12 @@ class Caches:
         caches = copy(self)
         caches._allocate(slots)
         return caches
+
+    def host_rows(self) -> dict[str, Array]:
+        """Views of the states, if those are in the host's memory."""
+        if not self._host_rows:
+            self._host_rows = {name: whole_rows(one.numpy()) for name, one in self.states.items()}
+        return self._host_rows
 
     def clear(self, slots: Sequence[int]) -> None:
         for start in range(0, len(slots), self._cleared_at_once):
@@ -96,6 +102,7 @@ class Caches:
 
     def _allocate(self, slots: int) -> None:
         self.capacity = slots
+        self._host_rows: dict[str, Array] = {}
         self.states = {
             state.name: self._provider.allocate(
                 (slots * state.rows, state.width), state.blank.dtype

@@ -40,18 +40,14 @@ class ChunkPlaces:
 
     def by_stream(self, slots: Indices, offsets: Indices, counts: Indices) -> dict[str, Array]:
         """The other inputs, for chunks that come longest first."""
-        step, start, size, slot_rows = self._places
-        feed = {}
+        listed, feed = self._places, {}
         if counts[-1] < self._steps:
             # A shorter chunk keeps earlier rows, and writes its first one again, harmlessly.
-            step = np.repeat(step, len(counts), axis=1)
+            step = np.repeat(listed.step, len(counts), axis=1)
             written = step[self._first_write :]
             np.maximum(written + (counts - self._steps), 0, out=written)
-            feed = self._kept(step, len(counts))
-        places = offsets + step
-        places %= size
-        places += start
-        places += slots * slot_rows
+            listed, feed = listed._replace(step=step), self._kept(step, len(counts))
+        places = listed.locate(slots, offsets)
         for bank, reads, writes in zip(self._banks, self._reads, self._writes, strict=True):
             feed[f"{bank.state.name}_reads"] = places[reads].ravel()
             feed[f"{bank.state.name}_writes"] = places[writes].reshape(-1, 1)

@@ -16,7 +16,7 @@ from tcn_model.runtime.stepper import Advance
 from tcn_model.spec import ModelSpec
 
 _LONGEST_PROBE = 4096
-_LONE_STEPS = 64  # enough for every plan that takes one step
+_LONE_STEPS = 40  # enough for every plan that takes one step
 
 
 def run_plain(session: Any, steps: Steps) -> Floats:

@@ -10,7 +10,7 @@ from tcn_model.runtime.stepper import Advance, Stepper
 from tcn_model.runtime.tape import Tape
 
 STREAK = 16  # steps in a row that earn a stream the tape
-_CACHED_WEIGHTS = 2**17  # about as many as stay in a core's cache from one step to the next
+_BLOCK = 8  # steps; a shorter one has more far layers, but must be loaded and saved more often
 
 
 class Solo:
@@ -21,9 +21,7 @@ class Solo:
     """
 
     def __init__(self, parts: ModelParts, provider: Provider) -> None:
-        # A shorter block has more far layers, which spares a large model's weights.
-        self._block = 16 if parts.program.multiply_adds <= _CACHED_WEIGHTS else 8
-        self._tape = Tape(parts, provider, self._block)
+        self._tape = Tape(parts, provider, _BLOCK)
         self._lock = Lock()
         self._key: Hashable = None
         self._next = self._streak = 0
@@ -38,7 +36,7 @@ class Solo:
             if key != self._key or offset != self._next:
                 self._key, self._next, self._streak, self._held = key, offset + 1, 1, None
                 return None
-            if not held or offset - held[1] == self._block or stepper.slots.find(key) is not held:
+            if not held or offset - held[1] == _BLOCK or stepper.slots.find(key) is not held:
                 held = self._begin_block(offset, stepper)
             answer = self._tape.step(offset - held[1], advance.steps) if held else None
             self._next = offset + 1
@@ -54,16 +52,16 @@ class Solo:
     def _begin_block(self, offset: int, stepper: Stepper) -> tuple[int, int] | None:
         last, self._held = self._held, None
         self._streak += 1
-        slots, states = stepper.slots, stepper.caches.states
+        slots = stepper.slots
         if self._streak <= STREAK or not (held := slots.borrow_cached(self._key)):
             return None
-        slot, cached_up_to = held
+        (slot, cached_up_to), rings = held, stepper.caches.host_rows()
         try:
             if held is last:
-                self._tape.save(states)
+                self._tape.save(rings)
                 cached_up_to = offset
             if cached_up_to == offset:
-                self._tape.load(states, slot, offset)
+                self._tape.load(rings, slot, offset)
         except BaseException:
             slots.release([slot])
             raise

@@ -1,18 +1,17 @@
 """Holds a block of one stream's steps, laid out so that no step has to move any of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise, repeat
 from typing import Any
 
 import numpy as np
 from onnxruntime import OrtValue
 
-from tcn_model.arrays import Array, Floats, Indices, Steps
+from tcn_model.arrays import Array, Floats, Indices, Steps, whole_rows
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.program import Convolution
 from tcn_model.graph.solo_plans import write_ahead_plan, write_solo_plan
 from tcn_model.graph.stream_state import Bank, StreamLayout
-from tcn_model.runtime.bindings import States
-from tcn_model.runtime.chunk_places import ChunkPlaces
 from tcn_model.runtime.probes import plausible_steps
 from tcn_model.runtime.provider import Provider
 
@@ -22,9 +21,11 @@ class Tape:
 
     def __init__(self, parts: ModelParts, provider: Provider, block: int) -> None:
         layout = StreamLayout(parts.program)
-        self._places, self._counts = ChunkPlaces(layout, block), np.array([block])
-        self._tracks = [_Track(bank, block) for bank in layout.banks]
-        self._feed: dict[str, Array] = {}
+        self._places, lengths = layout.places(block)
+        ends = pairwise(accumulate(map(sum, lengths), initial=0))
+        spans, count = [slice(*pair) for pair in ends], len(layout.banks)
+        self._tracks = list(map(_Track, layout.banks, repeat(block), spans, spans[count:]))
+        self._loaded_from = self._places.step
         self._step = plausible_steps(parts.spec, 1)
         self._result = np.zeros((1, len(parts.spec.classes)), np.float32)
 
@@ -48,12 +49,11 @@ class Tape:
             for at in range(block)
         ]
 
-    def load(self, states: States, slot: int, offset: int) -> None:
+    def load(self, rings: Mapping[str, Array], slot: int, offset: int) -> None:
         """Begin a block, from a slot that holds its stream up to `offset`."""
-        self._feed = self._places.by_stream(np.array([slot]), np.array([offset]), self._counts)
+        self._loaded_from = places = self._places.locate(slot, offset)
         for track in self._tracks:
-            rings = _whole_rows(states[track.name].numpy())
-            track.rows[track.loaded] = rings.take(self._feed[f"{track.name}_reads"])
+            track.rows[track.loaded] = rings[track.name].take(places[track.reads])
         if self._ahead:
             session, binding = self._ahead
             session.run_with_iobinding(binding)
@@ -63,22 +63,22 @@ class Tape:
         self._run(self._bindings[position])
         return self._result.copy()
 
-    def save(self, states: States) -> None:
+    def save(self, rings: Mapping[str, Array]) -> None:
         """Write a finished block to the slot that it was loaded from."""
         for track in self._tracks:
-            rings = _whole_rows(states[track.name].numpy())
-            rings[self._feed[f"{track.name}_writes"][:, 0]] = track.rows.take(track.saved)
+            rings[track.name][self._loaded_from[track.writes]] = track.rows.take(track.saved)
 
 
 class _Track:
     """A bank's part of the tape. `pasts` and `news` hold a view for each layer and step."""
 
-    def __init__(self, bank: Bank, block: int) -> None:
+    def __init__(self, bank: Bank, block: int, reads: slice, writes: slice) -> None:
         self.name = bank.state.name
+        self.reads, self.writes = reads, writes  # among a block's places
         spans = [_lay_out(layer, block) for layer in bank.layers]
         starts = np.cumsum([0, *(new.max() + 1 for _, new in spans)])
         rows = np.zeros((starts[-1], bank.state.width), np.float32)
-        self.rows = _whole_rows(rows)
+        self.rows = whole_rows(rows)
         self.pasts: dict[Convolution, Sequence[Floats] | Floats] = {}
         self.news: dict[Convolution, Sequence[Floats]] = {}
         loaded, written = [], {}
@@ -117,8 +117,3 @@ def _bind(session: Any, inputs: list[Array], outputs: list[Array]) -> Any:
     for declared, array in zip(session.get_outputs(), outputs, strict=True):
         binding.bind_ortvalue_output(declared.name, OrtValue.ortvalue_from_numpy(array))
     return binding
-
-
-def _whole_rows(rows: Floats) -> Array:
-    """Each row as one value, which NumPy moves faster than it does floats."""
-    return rows.view(f"V{rows.strides[0]}")[:, 0]
