@@ -11,7 +11,7 @@ from tcn_model.arrays import Array, Floats, Steps, whole_rows
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.stream_plans import write_chunk_plan, write_clearing_plan, write_step_plan
 from tcn_model.graph.stream_state import StreamLayout
-from tcn_model.runtime.bindings import BoundPlan, LoneStep
+from tcn_model.runtime.bindings import BoundPlan, LoneStep, States
 from tcn_model.runtime.chunk_places import ChunkPlaces
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.tiles import stack
@@ -21,6 +21,8 @@ _MOST_CLEARED_BYTES = 2**22  # in one run, which makes that much of blanks
 
 class Caches:
     _many_streams: int | None = 48  # from here on, a step's copies cost more than its nodes
+    states: States
+    _host_rows: dict[str, Array]
 
     def __init__(self, parts: ModelParts, provider: Provider, slots: int) -> None:
         self._layout = layout = StreamLayout(parts.program)
@@ -102,7 +104,7 @@ class Caches:
 
     def _allocate(self, slots: int) -> None:
         self.capacity = slots
-        self._host_rows: dict[str, Array] = {}
+        self._host_rows = {}
         self.states = {
             state.name: self._provider.allocate(
                 (slots * state.rows, state.width), state.blank.dtype
