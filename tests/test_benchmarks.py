@@ -9,6 +9,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from benchmarks import fleet
 from benchmarks.load import Client, ask, drive
 from benchmarks.served import Body, Carrier, Served
 from benchmarks.servers import Program, Service, wait_until
@@ -79,3 +80,13 @@ def test_a_program_stops_with_the_processes_that_it_started(tmp_path):
             return True
 
     wait_until(has_ended, 30)
+
+
+def test_every_device_of_a_fleet_sends_each_second_and_has_its_events_checked(tmp_path):
+    description = Description(classes=tuple("abc"), channels=tuple("xyz"))
+    file = write_linear_model(tmp_path / "steps.onnx", description, np.eye(3), "none")
+    signals = random.normal(size=(fleet.SIGNALS, 1, fleet.STEPS, 3))
+    with Service(tmp_path, file) as server:
+        devices = fleet.Fleet(server.ready(), file, signals, devices=30)
+        assert [len(devices.run(carrier).latencies) for carrier in fleet.CARRIERS] == [30, 30]
+        assert fleet.events_begun(server) > 0
