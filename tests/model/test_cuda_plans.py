@@ -193,3 +193,16 @@ def test_device_memory_is_freed_on_the_devices_thread():
     done.set()
     other.wait(done)
     assert freed_on == ["device"]
+
+
+def test_auto_serves_on_the_cpu_a_model_that_the_gpu_cannot_run(case_named, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("out of memory")
+
+    monkeypatch.setattr(Cuda, "open", fail)
+    monkeypatch.setattr(Cuda, "allocate", fail)
+    content = case_named("last").path.read_bytes()
+    provider = tcn_model.Model(content, Cuda("cuda", "a GPU passed its check")).provider
+    assert (provider.name, "out of memory" in provider.reason) == ("cpu", True)
+    with pytest.raises(tcn_model.ModelFileError, match="out of memory"):
+        tcn_model.Model(content, Cuda("cuda"))

@@ -3,14 +3,15 @@
 import hashlib
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.errors import InputError, ModelFileError, TCNError
-from tcn_model.graph.model_file import cut
+from tcn_model.graph.model_file import ModelParts, cut
 from tcn_model.runtime.answers import (
     Answer,
     AnyStreamAnswer,
@@ -60,19 +61,39 @@ def load(
         raise ModelFileError(f"can't load model {path}: {error}") from None
 
 
+def _checked_engine(
+    content: bytes, parts: ModelParts, provider: Provider, threads: int, cache_bytes: int
+) -> Engine:
+    with _as_file_fault():
+        engine = Engine(parts, provider, threads, cache_bytes)
+        check_plans(content, parts.spec, engine, provider.tolerance)
+    return engine
+
+
+@contextmanager
+def _as_file_fault() -> Iterator[None]:
+    try:
+        yield
+    except TCNError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise ModelFileError(f"its graph doesn't run: {error}") from error
+
+
 class Model:
     def __init__(
         self, content: bytes, provider: Provider, threads: int = 1, cache_bytes: int = CACHE_BYTES
     ) -> None:
-        try:
+        with _as_file_fault():
             parts = cut(content)
-            provider = provider.for_int8() if parts.program.is_quantized else provider
-            self.engine = Engine(parts, provider, threads, cache_bytes)
-            check_plans(content, parts.spec, self.engine, provider.tolerance)
-        except TCNError:
-            raise
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise ModelFileError(f"its graph doesn't run: {error}") from error
+        provider = provider.for_int8() if parts.program.is_quantized else provider
+        try:
+            self.engine = _checked_engine(content, parts, provider, threads, cache_bytes)
+        except TCNError as error:
+            if provider.name == "cpu" or provider.was_asked_for:
+                raise
+            provider = Provider("cpu", f"it doesn't run on CUDA: {error}")
+            self.engine = _checked_engine(content, parts, provider, threads, cache_bytes)
         self.spec = parts.spec
         self.classes = parts.spec.classes
         self.thresholds = parts.spec.thresholds

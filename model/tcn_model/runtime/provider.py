@@ -35,6 +35,11 @@ class Provider:
     run_overhead: ClassVar[int] = 2 * 10**6  # multiply-adds that take as long as one more run
 
     @property
+    def was_asked_for(self) -> bool:
+        """By name, and not chosen by `auto`."""
+        return self.reason == Provider.reason
+
+    @property
     def tolerance(self) -> float:
         """How far a plan's probabilities may be from the graph's."""
         return TOLERANCE
@@ -46,7 +51,7 @@ class Provider:
 
     def for_int8(self) -> "Provider":
         """ONNX Runtime has integer convolutions only for the CPU."""
-        if self.name == "cuda" and self.reason == Provider.reason:
+        if self.name == "cuda" and self.was_asked_for:
             raise ModelFileError(f"an int8 file runs on the CPU, and the provider is {self.name}")
         return Provider("cpu", "an int8 file runs on the CPU") if self.name == "cuda" else self
 
