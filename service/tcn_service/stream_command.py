@@ -4,7 +4,7 @@ import io
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Annotated, Literal, cast
+from typing import Annotated, cast
 
 from typer import Argument, BadParameter, Option
 
@@ -13,7 +13,7 @@ from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.terminal import messages
 from tcn_model.data.guide import split_names
 from tcn_model.runtime.events import EventOptions
-from tcn_model.spec import Description
+from tcn_model.spec import DecimalMark, Description
 
 _ROWS = "Reading rows"
 
@@ -52,7 +52,7 @@ def stream(
         list[str] | None, Option(help="Columns to leave out.", rich_help_panel=_ROWS)
     ] = None,
     decimal: Annotated[
-        Literal["point", "comma"] | None, Option(help="The decimal mark.", rich_help_panel=_ROWS)
+        DecimalMark | None, Option(help="The decimal mark.", rich_help_panel=_ROWS)
     ] = None,
     encoding: Annotated[str, Option(help="The text encoding.", rich_help_panel=_ROWS)] = "utf-8",
 ) -> None:

@@ -81,6 +81,12 @@ def test_a_header_with_numbers_in_it_is_no_step(header, first):
 
 @pytest.mark.parametrize("pipe", [io.BytesIO, Trickle])
 @pytest.mark.parametrize("header", ["x,y,z\n", ""])
+def test_channels_come_in_the_order_of_training():
+    assert steps_of("V,v\n1,2\n", channels=("v", "V")).tolist() == [[2, 1]]
+    turned = {"channels": numbered_channels(2), "reading": Reading(channels=("2", "1"))}
+    assert steps_of("1.5,2\n", **turned).tolist() == [[2, 1.5]]
+
+
 def test_gaps_reach_a_model_that_takes_them_even_in_the_first_rows(header, pipe):
     rows = "NA,,\n1,,\n1,2,3\n#N/A,2,3\nNA,,\n"
     gap = np.nan

@@ -9,6 +9,7 @@ from tcn_model.data.names import (
     Fit,
     as_id,
     as_time,
+    finder,
     key,
     may_be_a_channel,
     numbered_channels,
@@ -32,13 +33,14 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
     if names is None:
         return _by_position(line, cells, guide)
     require_width(names, line, cells)
-    position = {key(name): at for at, name in enumerate(names)}
+    find = finder(names)
 
     def required(wanted: Sequence[str]) -> list[int]:
-        if missing := [name for name in wanted if key(name) not in position]:
+        if missing := [name for name in wanted if find(name) is None]:
             raise fault(line, f"the column {missing[0]!r} is missing; got {', '.join(names):.200}")
-        return [position[key(name)] for name in wanted]
+        return [position[find(name)] for name in wanted]
 
+    position: dict[str | None, int] = {name: at for at, name in enumerate(names)}
     chosen, known = guide.chosen, guide.known
     if guide.expects_tokens:
         channels = required([chosen.tokens or known.tokens or names[-1]])
@@ -94,6 +96,8 @@ def _by_position(line: int, cells: list[str], guide: Guide) -> Layout:
             f"no header says which of these {len(cells)} columns are the model's {guide.width} "
             "channels; name the columns with --columns, or include the header with `tail -n +1 -f`",
         )
+    if {*guide.picked} == {str(at + 1) for at in channels}:  # training took them in another order
+        channels = [int(number) - 1 for number in guide.picked]
     return Layout([f"column {at + 1}" for at in range(len(cells))], channels, time=time)
 
 
