@@ -58,6 +58,12 @@ def test_every_spelling_gives_the_same_steps(spelling, pipe):
     assert_array_equal(steps_of(SPELLINGS[spelling], pipe), STEPS)
 
 
+def test_channels_come_in_the_order_of_training():
+    assert steps_of("V,v\n1,2\n", channels=("v", "V")).tolist() == [[2, 1]]
+    turned = {"channels": numbered_channels(2), "reading": Reading(channels=("2", "1"))}
+    assert steps_of("1.5,2\n", **turned).tolist() == [[2, 1.5]]
+
+
 def test_options_say_what_the_rows_do_not():
     rows = "7,-2,0.5\n8,4.25,3\n9,6,1000\n"
     assert_array_equal(steps_of(rows, columns=["n", "y", "x"]), STEPS)
@@ -81,12 +87,6 @@ def test_a_header_with_numbers_in_it_is_no_step(header, first):
 
 @pytest.mark.parametrize("pipe", [io.BytesIO, Trickle])
 @pytest.mark.parametrize("header", ["x,y,z\n", ""])
-def test_channels_come_in_the_order_of_training():
-    assert steps_of("V,v\n1,2\n", channels=("v", "V")).tolist() == [[2, 1]]
-    turned = {"channels": numbered_channels(2), "reading": Reading(channels=("2", "1"))}
-    assert steps_of("1.5,2\n", **turned).tolist() == [[2, 1.5]]
-
-
 def test_gaps_reach_a_model_that_takes_them_even_in_the_first_rows(header, pipe):
     rows = "NA,,\n1,,\n1,2,3\n#N/A,2,3\nNA,,\n"
     gap = np.nan

@@ -74,6 +74,8 @@ def test_a_socket_takes_its_key_from_a_header_or_a_subprotocol(keyed):
     for options in ({}, {"subprotocols": ["tcn", "key.0123456789abcdefgh"]}):
         with pytest.raises(InvalidStatus, match="401"), attach(keyed, path, **options):
             pass
+    with client_of(keyed, BOB) as client:
+        client.delete(path)  # other tests list his streams
 
 
 def assert_unseen_by_bob(server, stream):
