@@ -53,6 +53,24 @@ def test_json_and_binary_frames_sent_ahead_each_get_the_batch_answer(
             assert_answer(reply, case.expected_at(steps, offset, window))
 
 
+def test_single_steps_keep_their_order_whether_or_not_replies_are_awaited(
+    client, attach, case_named
+):
+    case, random = case_named("last"), np.random.default_rng(1)
+    steps, path = case.signal(random, 120), open_stream(client, "last")
+    replies = []
+    with attach(path) as socket:
+        receive(socket)
+        for sent, step in enumerate(steps, 1):
+            as_text = json.dumps({"steps": [step.tolist()]})
+            socket.send(as_text if random.random() < 0.5 else step.astype("<f4").tobytes())
+            while len(replies) < sent and (random.random() < 0.7 or sent == len(steps)):
+                replies.append(receive(socket))
+    for offset, reply in enumerate(replies, 1):
+        assert reply["offset"] == offset
+        assert_answer(reply, case.expected_at(steps, offset, offset))
+
+
 @pytest.mark.parametrize("path", ["/pooled/streams/unheard-of", "/nope/streams/a"])
 def test_an_unknown_stream_closes_the_socket(attach, path):
     with attach(path) as socket:
@@ -72,18 +90,24 @@ def test_an_unknown_stream_closes_the_socket(attach, path):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_refused_frame_closes_the_socket_before_those_behind_it(client, attach, frame, status):
+@pytest.mark.parametrize("awaited", [0, 3])
+def test_a_refused_frame_closes_the_socket_before_those_behind_it(
+    client, attach, frame, status, awaited
+):
     path = open_stream(client, "pooled")
     with attach(path) as socket:
         receive(socket)
-        socket.send(STEP)
-        socket.send(frame)
-        with contextlib.suppress(ConnectionClosed):
+        for _ in range(awaited):
             socket.send(STEP)
-        assert receive(socket)["offset"] == 1
+            receive(socket)
+        ahead = [] if awaited else [STEP]
+        with contextlib.suppress(ConnectionClosed):
+            for one in (*ahead, frame, STEP):
+                socket.send(one)
+        assert [receive(socket)["offset"] for _ in ahead] == [1] * len(ahead)
         assert receive(socket)["status"] == status
         assert close_code(socket) == 4000 + status
-    assert client.get(path).json()["offset"] == 1
+    assert client.get(path).json()["offset"] == awaited + len(ahead)
 
 
 def test_a_socket_notices_another_writer(client, attach):

@@ -9,20 +9,23 @@ from websockets.exceptions import InvalidState
 from websockets.frames import CloseCode, Frame
 from websockets.protocol import State
 
+from tcn_service.api.conversation import LINE, Taker
 from tcn_service.api.gate import REFUSAL
-from tcn_service.api.sockets import LINE, closing_for
+from tcn_service.api.sockets import closing_for
 from tcn_service.budget import SMALL, Budget, Claim
 from tcn_service.connections.inbox import Inbox
 from tcn_service.connections.pace import Paced
 from tcn_service.problems import Overloaded, Problem
 
 _FRAGMENT_OVERHEAD = 64  # bytes that even an empty one takes up
+_INTERRUPTION: Any = {"type": "tcn.interrupt"}
 
 
 class SocketConnection(Paced, WebSocketsSansIOProtocol):
     _fragment_bytes = 0
     _messages = 0
     _is_awaited = False  # its route is waiting for a message
+    _taker: Taker | None = None
 
     def __init__(self, *, budget: Budget, **options: Any) -> None:
         super().__init__(budget=budget, **options)
@@ -39,6 +42,17 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
         self.conn.send_text(text)
         self.transport.write(b"".join(self.conn.data_to_send()))
         return True
+
+    async def receive_unless(self, taker: Taker | None) -> ASGIReceiveEvent:
+        self._taker = taker
+        try:
+            return await self.receive()
+        finally:
+            self._taker = None
+
+    def interrupt(self) -> None:
+        self._is_awaited = False
+        self.queue.put_nowait(_INTERRUPTION)
 
     def data_received(self, data: bytes) -> None:
         if self.disconnected:
@@ -77,6 +91,15 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
     def send_receive_event_to_app(self) -> None:
         """uvicorn stops reading until a message is taken, which an awaited one is at once."""
         is_taken_at_once = self._is_awaited and not self.read_paused
+        taker = self._taker if is_taken_at_once and len(self.frames) == 1 else None
+        if (
+            taker
+            and not self.close_sent
+            and taker(self.frames[0], self.curr_msg_data_type == "text")
+        ):
+            self.frames = []
+            self._messages += 1
+            return
         self._is_awaited = False
         self.read_paused |= is_taken_at_once  # so that it skips two system calls
         WebSocketsSansIOProtocol.send_receive_event_to_app(self)

@@ -1,5 +1,6 @@
 """The streams of every served model: which version each runs on, and whose turn it is."""
 
+import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -160,7 +161,7 @@ class Streams:
             except (InputError, Problem):  # it is closed, with or without an answer
                 return position(stream, state)
 
-    def gather(self, name: str, chunk: Chunk) -> Awaitable[Reply] | None:
+    def gather(self, name: str, chunk: Chunk) -> asyncio.Future[Reply] | None:
         """Append an unread chunk along with others, if it is one light step. If not, do nothing."""
         if type(chunk.sent) is not list or len(chunk.sent) != 1:
             return None
