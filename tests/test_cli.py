@@ -99,3 +99,47 @@ def test_mistakes_are_refused_before_any_training(folder, tmp_path):
 
 def test_a_model_and_its_data_in_the_wrong_order_are_refused(folder, model):
     assert "train.tsv: it is not an ONNX file" in refusal("predict", folder / "train.tsv", model)
+
+
+def write_log(path, recordings):
+    """A row for each step, from the labels of each recording's stretches."""
+    random, lines = np.random.default_rng(0), ["recording,time,level,label"]
+    for number, stretches in enumerate(recordings):
+        for time, label in enumerate(np.repeat(stretches, 20)):
+            lines.append(f"r{number},{time},{random.normal(label == 'worn', 0.1):.3f},{label}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.fixture(scope="module")
+def logs(folder):
+    cut = write_log(folder / "cut.csv", [["normal"], ["worn"]] * 10)
+    return cut, write_log(folder / "uncut.csv", [["normal", "worn", "normal"]])
+
+
+def test_a_streaming_model_is_scored_on_an_uncut_recording_with_no_options(logs, tmp_path):
+    (cut, uncut), model = logs, tmp_path / "model.onnx"
+    told = tcn("train", cut, "--streaming", "--test", uncut, "-o", model, "--no-report", *QUICK)
+    assert re.search(r"Test accuracy: [\d.]+% of 60", told.stdout)
+    stated = tcn_json("evaluate", model, uncut, "--shape", "continuous")
+    assert tcn_json("evaluate", model, uncut) == stated
+    assert "% of 120 steps," in tcn("evaluate", model, uncut, uncut).stdout
+    rounded = tcn("quantize", model, uncut, "-o", tmp_path / "int8.onnx", "--max-loss", 1)
+    assert "of 60 steps" in rounded.stdout
+    assert re.search(r"events +worn: \(on: .*\)", tcn("inspect", model).stdout)
+
+
+def test_a_model_of_sequences_is_scored_on_an_uncut_recording_as_a_stream(logs, tmp_path):
+    (cut, uncut), model = logs, tmp_path / "model.onnx"
+    tcn("train", cut, "-o", model, "--no-report", *QUICK)
+    assert "% of 20 sequences," in tcn("evaluate", model, cut).stdout
+    assert "add --stream" in refusal("evaluate", model, uncut)
+    assert "Streamed 60 steps" in tcn("evaluate", model, uncut, "--stream").stdout
+
+
+@pytest.mark.parametrize("command", ["train", "inspect", "stream", "import", "serve", "demo"])
+def test_help_suggests_no_value_for_a_flag(command):
+    shown = tcn(command, "--help").stdout
+    assert "--help" in shown
+    assert "<bool>" not in shown
+    assert "...}..." not in shown

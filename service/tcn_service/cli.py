@@ -6,11 +6,12 @@ import sys
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
 from tcn_model import TCNError
 from tcn_model.cli.evaluate import evaluate
@@ -33,6 +34,18 @@ from tcn_service.stream_command import stream
 if TYPE_CHECKING:
     from tcn_service.service import Service
 
+
+class _Command(TyperCommand):
+    """Its help shows no `<bool>` beside a flag, which would suggest that it takes a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for parameter in parameters:
+            if isinstance(parameter, TyperOption) and parameter.is_flag:
+                parameter.metavar = ""
+        return parameters
+
+
 app = typer.Typer(
     help="Train a temporal convolutional network, and serve it for batches and live streams.",
     no_args_is_help=True,
@@ -41,8 +54,8 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 for command in (train, evaluate, predict, inspect, quantize, stream):
-    app.command()(command)
-app.command("import")(import_)
+    app.command(cls=_Command)(command)
+app.command("import", cls=_Command)(import_)
 
 
 @app.callback(invoke_without_command=True)
@@ -54,7 +67,7 @@ def options(
         raise typer.Exit
 
 
-@app.command(context_settings=FROM_ENVIRONMENT)
+@app.command(cls=_Command, context_settings=FROM_ENVIRONMENT)
 @with_options("settings", settings_from_options)
 def serve(
     path: Annotated[Path, Argument(help="A model file, or a folder of them.")], settings: Settings
@@ -64,7 +77,7 @@ def serve(
     _serve(path, settings)
 
 
-@app.command(context_settings=FROM_ENVIRONMENT)
+@app.command(cls=_Command, context_settings=FROM_ENVIRONMENT)
 @with_options("settings", settings_from_options)
 def demo(
     settings: Settings,
@@ -112,7 +125,7 @@ def _load(path: Path, settings: Settings) -> tuple["Service", str]:
 
 def _announce(url: str, path: Path, settings: Settings, example: object, summary: str) -> None:
     messages.print(summary)
-    messages.print(f"Serving on {url}, a playground, with the API's documentation at {url}/docs")
+    messages.print(f"Serving on {url}, with a playground there and the API's manual at {url}/docs")
     if example:
         route = f"{url}/v1/models/{quote(path.stem)}/predict"
         body = json.dumps(example, separators=(",", ":"))

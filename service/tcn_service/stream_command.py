@@ -4,6 +4,7 @@ import io
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, cast
 
 from typer import Argument, BadParameter, Option
@@ -21,7 +22,7 @@ _ROWS = "Reading rows"
 @with_event_options
 def stream(
     url: Annotated[str, Argument(help="The server, as in http://127.0.0.1:8000.")],
-    model: Annotated[str, Argument(help="The name of a model that it serves.")],
+    model: Annotated[str, Argument(help="A model that it serves: `pump` for pump.onnx.")],
     event_options: EventOptions | None,
     name: Annotated[
         str | None, Option(help="The stream's id on the server. By default, a random one.")
@@ -31,7 +32,10 @@ def stream(
     hop: Annotated[int, Option(min=1, help="Answer once in this many steps.")] = 1,
     events: Annotated[bool, Option("--events", help="Print events in place of answers.")] = False,
     min_confidence: Annotated[float | None, Option(help="Below this, give no label.")] = None,
-    sample_rate: Annotated[float | None, Option(help="Steps a second, to be checked.")] = None,
+    sample_rate: Annotated[
+        float | None,
+        Option(help="Steps a second, to warn if unlike training. Not read from times."),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines in place of CSV.")] = False,
     retry_for: Annotated[float, Option(min=0, help="Seconds to wait for a lost server.")] = 30,
     columns: Annotated[
@@ -66,6 +70,11 @@ def stream(
     from tcn_service.client.relay import Relay
     from tcn_service.client.tracking import StreamOptions
 
+    if model.endswith(".onnx"):
+        raise BadParameter(
+            f"expected a served model's name, such as {Path(model).stem!r}, and not its file",
+            param_hint="model",
+        )
     if event_options and not events:
         raise BadParameter("event rules need it", param_hint="--events")
     guide = make_guide(
@@ -80,6 +89,11 @@ def stream(
     )
     with Client(url, key, retry_for=retry_for) as client, ExitStack() as streams:
         served = client.model(model)
+        if events and not served.events and not (event_options and event_options.classes):
+            messages.print(
+                f"{model} has no event rules of its own, so it uses plain ones. Choose classes "
+                "with --event-class, or fit rules with `tcn train --streaming`."
+            )
         described = Description(**served.model_dump(include=set(Description.model_fields)))
         guide = replace(guide.for_model(described), with_labels=False)
         reader = LiveReader(guide, served.gaps, split_names(columns or ()), messages.print)

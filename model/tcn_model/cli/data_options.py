@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide, split_names
-from tcn_model.spec import Axes, DateOrder, DecimalMark, Reading, Shape, Split
+from tcn_model.spec import Axes, DateOrder, DecimalMark, Description, Reading, Shape, Split
 
 
 def _option(text: str, *names: str) -> Any:
@@ -88,6 +89,15 @@ def make_guide(
 
 
 with_data_options = with_options("guide", make_guide)
+
+
+def scoring_guide(guide: Guide, model: Description) -> Guide:
+    """A model that was trained on cut sequences may be scored on an uncut recording."""
+    guide = guide.for_model(model)
+    # With several labels at once, the shape also says what an empty cell means.
+    if guide.known.shape != "long" or guide.multi_label:
+        return guide
+    return replace(guide, known=guide.known.model_copy(update={"shape": None}))
 
 
 def read_and_tell(paths: Sequence[Path], guide: Guide) -> Dataset:

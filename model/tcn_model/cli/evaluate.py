@@ -7,13 +7,14 @@ from rich.table import Column, Table
 from typer import BadParameter, Option
 
 from tcn_model import evaluation
-from tcn_model.cli.data_options import read_and_tell, with_data_options
+from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
 from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.input_warnings import tell_warnings
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
 from tcn_model.cli.stream_results import tell_events, tell_stream
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
+from tcn_model.errors import DataError
 from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.model import load
 from tcn_model.scores import Scores
@@ -51,9 +52,15 @@ def evaluate(
         if value is not None and not stream:
             raise BadParameter("it applies only with --stream", param_hint=name)
     model, asked = load(model_path, provider), event_options or events or None
-    if asked and not stream and model.spec.readout != "per_step":
+    by_step = stream or model.spec.readout == "per_step"
+    if asked and not by_step:
         raise BadParameter("events need --stream, since this model labels whole sequences")
-    dataset = read_and_tell(files, guide.for_model(model.spec))
+    dataset = read_and_tell(files, scoring_guide(guide, model.spec))
+    if dataset.require_labels().per_step and not by_step:
+        raise DataError(
+            f"{dataset.name}: each step has a label, and the model labels sequences; "
+            "add --stream to score it as a stream"
+        )
     truth = evaluation.labels_to_score(dataset, model.spec, dataset.require_labels().per_step)
     if unknown := truth.names[len(model.classes) :]:
         messages.print(f"The model has no class for {', '.join(unknown)}; these count as wrong.")
@@ -66,16 +73,16 @@ def evaluate(
     if as_json:
         print_json(asdict(scores))
     elif isinstance(scores, Scores):
-        _tell(scores)
+        _tell(scores, "steps" if by_step else "sequences")
     else:
         tell_stream(scores)
     tell_warnings(model, dataset)
 
 
-def _tell(scores: Scores) -> None:
+def _tell(scores: Scores, answered: str) -> None:
     results.print(
         f"{'Exact match' if scores.multi_label else 'Accuracy'} {scores.accuracy:.2%} of "
-        f"{scores.count}, balanced accuracy {scores.balanced_accuracy:.2%}, "
+        f"{scores.count} {answered}, balanced accuracy {scores.balanced_accuracy:.2%}, "
         f"macro F1 {scores.macro_f1:.3f}"
     )
     figures = {

@@ -16,7 +16,7 @@ from tcn_model.runtime.model import Model, load
 
 @with_data_options
 def inspect(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="A model file, or data files.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="A model file, or data files.")],
     guide: Guide,
     as_json: AsJson = False,
 ) -> None:
@@ -65,8 +65,15 @@ def _describe_data(dataset: Dataset) -> dict[str, object]:
 
 def _in_words(fact: object, most: int = 30) -> str:
     if isinstance(fact, dict):
-        fact = [f"{name}: {_in_words(value, 4)}" for name, value in fact.items()]
+        fact = [_named(name, value) for name, value in fact.items()]
     if isinstance(fact, list):
         more = f", and {len(fact) - most} more" if len(fact) > most else ""
         return ", ".join(map(str, fact[:most])) + more or "none"
     return str(fact)
+
+
+def _named(name: str, fact: object) -> str:
+    """Brackets keep a fact's own commas apart from those between facts."""
+    words = _in_words(fact, 4)
+    has_parts = isinstance(fact, dict | list) and len(fact) > 1
+    return f"{name}: ({words})" if has_parts else f"{name}: {words}"

@@ -18,7 +18,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file from `t
 DataPaths = Annotated[
     list[Path],
     Argument(
-        metavar="FILE...",
+        metavar="FILE",
         help="CSV, TSV, Parquet, JSON Lines, .ts, ARFF, .npz, .npy or text files, which may be "
         "gzipped; or a folder with a folder for each class.",
     ),

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from tcn_model.atomic import write_atomically
-from tcn_model.cli.data_options import read_and_tell, with_data_options
+from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, require_writable_model
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
@@ -38,7 +38,7 @@ def quantize(
     require_writable_model(output)
     if output.exists() and output.samefile(model_path):
         raise BadParameter("expected another file: int8 can't be undone", param_hint="--output")
-    guide = guide.for_model(source.spec)
+    guide = scoring_guide(guide, source.spec)
     calibration = read_and_tell(files, guide)
     measured_on = read_and_tell(test, guide) if test else calibration
 

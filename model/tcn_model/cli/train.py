@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from tcn_model.cli.data_options import read_and_tell, with_data_options
+from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
 from tcn_model.cli.options import DataPaths, require_writable_model, with_options
 from tcn_model.cli.terminal import messages
 from tcn_model.cli.training_options import make_options, seconds_in
@@ -55,7 +55,7 @@ def train(
     from tcn_model.training.run import TrainingRun
 
     run = TrainingRun(dataset, options)
-    test_dataset = read_and_tell(test, guide.for_model(run.description)) if test else None
+    test_dataset = read_and_tell(test, scoring_guide(guide, run.description)) if test else None
     if test_dataset:  # any fault in it should show now, and not after training
         test_dataset.as_input_of(run.description)
         labels_to_score(test_dataset, run.description, run.task.per_step)

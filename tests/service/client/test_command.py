@@ -112,3 +112,13 @@ def test_events_and_withheld_labels_are_printed(tmp_path):
 )
 def test_mistakes_are_named(server, model, options, words):
     assert words in stream(server, model, "1,2,3\n", *options, succeeds=False).stderr
+
+
+def test_a_models_file_is_refused_with_the_name_to_use(server):
+    assert "'pooled'" in stream(server, "models/pooled.onnx", "", succeeds=False).stderr
+
+
+def test_events_from_a_model_with_no_rules_come_with_advice(server):
+    assert "--streaming" in stream(server, "pooled", "", "--events").stderr
+    assert not stream(server, "pooled", "", "--events", "--event-class", CLASSES[0]).stderr
+    assert not stream(server, "pooled", "").stderr
