@@ -15,7 +15,17 @@ _NUMBERS = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.ty
 
 
 def is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
+    """A list of pandas rows counts, since their values too go by name and not by position."""
+    return _are_rows(value) or (hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__"))
+
+
+def _are_rows(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(map(_is_row, value))
+
+
+def _is_row(value: Any) -> bool:
+    index = getattr(value, "index", None)
+    return getattr(index, "inferred_type", None) == "string" and value.ndim == 1
 
 
 def are_frames(values: Any) -> bool:
@@ -24,7 +34,9 @@ def are_frames(values: Any) -> bool:
 
 def as_table(frame: Any) -> pa.Table:
     try:
-        table = pa.table(frame)
+        table = (
+            pa.Table.from_pylist(list(map(dict, frame))) if _are_rows(frame) else pa.table(frame)
+        )
     except (pa.ArrowException, ValueError) as error:
         raise InputError(f"the data frame can't be sent: {error}") from None
     return table.select([name for name in table.column_names if _UNNAMED_INDEX not in name])

@@ -198,7 +198,9 @@ def test_a_reused_buffer_and_a_data_frame_are_remembered_rightly(client, server,
     with client.stream("pooled") as stream:
         stream.push(buffer)
         buffer[:] = 9
-        stream.push(pd.DataFrame(steps[4:8], columns=list("xyZ")).assign(t=1)[list("tZyx")])
+        frame = pd.DataFrame(steps[4:8], columns=list("xyZ")).assign(t=pd.Timestamp(0))
+        stream.push(frame[list("tZyx")][:2])
+        stream.push([row for _, row in frame[list("yZtx")][2:].iterrows()])
         lose(server, "pooled", stream)
         assert_batch_answer(stream.push(steps[8:]), case, steps)
 
