@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from collections import defaultdict
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -116,9 +117,12 @@ def _load(path: Path, settings: Settings) -> tuple["Service", str]:
     from tcn_service.service import Service
 
     registry = Registry.load(path, settings)
+    loaded = defaultdict(list)
+    for name, model in registry:
+        loaded[model.provider].append(f"{name} {model.version}")
     summary = "\n".join(
-        f"Loaded {name} {model.version} on {model.provider.name} ({model.provider.reason})."
-        for name, model in registry
+        f"Loaded {', '.join(models)} on {provider.name} ({provider.reason})."
+        for provider, models in loaded.items()
     )
     return Service(registry, settings), summary
 

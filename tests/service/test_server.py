@@ -41,7 +41,7 @@ def test_it_listens_on_loopback_and_describes_its_models(server, client):
     heavy = client.get("/heavy").json()
     assert heavy == listed["heavy"]
     assert (heavy["channels"], heavy["receptive_field"], heavy["window"]) == (["x"], 61, 64)
-    assert f"Loaded heavy {heavy['version']} on {heavy['provider']} (" in server.log.read_text()
+    assert server.wait_for(rf"Loaded .*heavy {heavy['version']}.* on {heavy['provider']} \(")
 
 
 @pytest.mark.parametrize("kind", ["batch", "chunk"])

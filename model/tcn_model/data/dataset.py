@@ -88,7 +88,7 @@ class Dataset:
                     step, channel = np.argwhere(np.isnan(steps))[0]
                     raise DataError(
                         f"{self.locate(index, step)}: {matched.channels[channel]!r} has a gap, "
-                        "and the model was trained without gaps"
+                        "and the model was trained without gaps (see `tcn train --allow-gaps`)"
                     )
         return matched.sequences
 

@@ -159,7 +159,7 @@ class InputReader:
         if np.isnan(values.flat[index]):
             raise InputError(
                 f"{self._locate(place, index)}: expected a number, got a gap (null or NaN), "
-                "and this model was trained without gaps"
+                "and this model was trained without gaps (see `tcn train --allow-gaps`)"
             )
         raise self._out_of_range(place, index, f"{values.flat[index]:g}")
 

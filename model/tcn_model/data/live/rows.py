@@ -118,7 +118,7 @@ class LiveReader:
         self._mark = self._mark or shown_mark(cells)
         values = read_values(cells, self._mark)
         if not self._gaps and np.isnan(values).any():
-            reason = "it has a gap, and the model was trained without gaps"
+            reason = "it has a gap, and the model was trained without gaps (see `--allow-gaps`)"
             raise BadCell(int(np.isnan(values).argmax()), reason)
         return values.reshape(len(rows), -1)
 
