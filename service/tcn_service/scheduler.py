@@ -1,7 +1,7 @@
 """Gathers waiting work into batches.
 
 There is no timer: a batch is whatever queued during the last run, so a lone request never waits.
-Each kind of work has a lane for each size of job, and each lane has its own thread, so that a job
+Each kind of work has a lane for each size of job, and each lane has its own threads, so that a job
 never waits for a much longer one. A lane times its runs, and refuses what would wait too long.
 """
 
@@ -27,7 +27,8 @@ IsAbandoned = Callable[[], Awaitable[bool]]
 
 # Costs are in multiply-adds, of which one core does some 50 million a millisecond.
 INLINE_COST = 6 * 10**7  # up to here, handing over to a thread costs more than it frees
-BATCH_COST = 5 * 10**8  # the most for each core in one batch of several jobs
+BATCH_COST = 5 * 10**8  # the most in one batch of several jobs
+_SHARED_BATCH_COST = 10**8  # with more cores, on which batches overlap each other and the loop
 _LANE_COSTS = [BATCH_COST, 16 * BATCH_COST, 256 * BATCH_COST]
 MOST_WAITING = 10_000  # jobs in a lane
 _PATIENCE = 0.02  # seconds in the queue after which a job's client may have gone
@@ -65,8 +66,8 @@ class Scheduler:
         """Run `items` through `work`, which gives a result for each, beside other jobs' items."""
         key = work, bisect_left(_LANE_COSTS, cost)
         if key not in self._lanes:
-            thread = background_threads(1) if cost > BATCH_COST else ThreadPoolExecutor(1)
-            self._lanes[key] = _Lane(work, thread, self._longest_wait, self._cores)
+            pool = background_threads if cost > BATCH_COST else ThreadPoolExecutor
+            self._lanes[key] = _Lane(work, pool(self._cores), self._longest_wait, self._cores)
             self._retire_once_idle(key)
         done = asyncio.get_running_loop().create_future()
         self._lanes[key].add(_Job(items, cost, is_abandoned, monotonic(), done))
@@ -81,24 +82,25 @@ class Scheduler:
 
 class _Lane:
     def __init__(
-        self, work: Work[Any, Any], thread: ThreadPoolExecutor, longest_wait: float, cores: int
+        self, work: Work[Any, Any], threads: ThreadPoolExecutor, longest_wait: float, cores: int
     ) -> None:
         self._work = work
         self._labels = (work.__name__,)
         self._longest_wait = longest_wait
-        self._most_cost = BATCH_COST * cores
-        self._fewest_items = 2 * cores if cores > 1 else 1  # or some cores would have none
+        self._cores = cores
+        self._most_cost = BATCH_COST if cores == 1 else _SHARED_BATCH_COST
         self._waiting_cost = 0
         self._pace = _FIRST_PACE
         self._last_run = monotonic()
         self._waiting: deque[_Job] = deque()
-        self._thread = thread
-        self._draining: asyncio.Task[None] | None = None
+        self._threads = threads
+        self._draining: set[asyncio.Task[None]] = set()
+        self._is_starting = False  # a task that has yet to begin will take what is waiting
 
     def add(self, job: _Job) -> None:
         if len(self._waiting) >= MOST_WAITING:
             raise QueueFull(f"{MOST_WAITING} requests are waiting already; try again shortly")
-        if (wait := self._waiting_cost * self._pace) > self._longest_wait:
+        if (wait := self._waiting_cost * self._pace / self._cores) > self._longest_wait:
             raise QueueFull(
                 f"about {wait:.3g} seconds of work are waiting already; try again shortly, "
                 "or raise --max-queue-seconds"
@@ -106,26 +108,32 @@ class _Lane:
         self._waiting.append(job)
         self._waiting_cost += job.cost
         QUEUED_JOBS.values[()] += 1
-        if self._draining is None:
-            self._draining = asyncio.create_task(self._drain())
+        self._drain_if_a_core_is_free()
 
     def is_idle(self) -> bool:
-        return self._draining is None and monotonic() - self._last_run >= _IDLE_SECONDS
+        return not self._draining and monotonic() - self._last_run >= _IDLE_SECONDS
+
+    def _drain_if_a_core_is_free(self) -> None:
+        if not self._is_starting and len(self._draining) < self._cores:
+            self._is_starting = True
+            self._draining.add(asyncio.create_task(self._drain()))
 
     async def _drain(self) -> None:
+        self._is_starting = False
         try:
             while self._waiting:
-                if batch := await self._next_batch():
+                batch = await self._next_batch()
+                if self._waiting:
+                    self._drain_if_a_core_is_free()
+                if batch:
                     await self._run_timed(batch)
         finally:
-            self._draining = None
+            self._draining.discard(asyncio.current_task())
 
     async def _next_batch(self) -> list[_Job]:
         batch: list[_Job] = []
-        cost, items, doubtful_before = 0, 0, monotonic() - _PATIENCE
-        while self._waiting and (
-            items < self._fewest_items or cost + self._waiting[0].cost <= self._most_cost
-        ):
+        cost, doubtful_before = 0, monotonic() - _PATIENCE
+        while self._waiting and (not batch or cost + self._waiting[0].cost <= self._most_cost):
             job = self._waiting.popleft()
             self._waiting_cost -= job.cost
             QUEUED_JOBS.values[()] -= 1
@@ -134,7 +142,6 @@ class _Lane:
             else:
                 batch.append(job)
                 cost += job.cost
-                items += len(job.items)
         return batch
 
     async def _run_timed(self, batch: list[_Job]) -> None:
@@ -156,7 +163,7 @@ class _Lane:
             if sum(job.cost for job in batch) <= INLINE_COST:
                 results = iter(self._work(items))
             else:
-                results = iter(await asyncio.wrap_future(self._thread.submit(self._work, items)))
+                results = iter(await asyncio.wrap_future(self._threads.submit(self._work, items)))
         except Exception as error:
             if len(batch) == 1:
                 _fail(batch[0], error)

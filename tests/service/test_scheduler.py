@@ -47,15 +47,22 @@ async def test_what_queued_during_a_run_is_the_next_batch(jobs, work):
     assert work.batches == [["slow"], ["a", "b", "c"]]
 
 
-@pytest.mark.parametrize(("cores", "sizes"), [(1, [1] * 6), (2, [4, 2])])
-def test_long_jobs_run_together_only_if_there_are_cores_to_share(cores, sizes):
+@pytest.mark.parametrize("cores", [1, 3])
+def test_a_lane_runs_a_batch_on_each_core(cores):
+    together, running = threading.Barrier(cores, timeout=30), []
+
+    def meet(items):
+        running.append(items)
+        assert len(running) <= cores
+        together.wait()
+        running.remove(items)
+        return items
+
     async def run():
         jobs = Scheduler(cores=cores)
-        await asyncio.gather(*(jobs.submit(work, ["a"], 2 * BATCH_COST) for _ in range(6)))
+        return await asyncio.gather(*(jobs.submit(meet, [at], BATCH_COST) for at in range(6)))
 
-    work = Work()
-    asyncio.run(run())
-    assert list(map(len, work.batches)) == sizes
+    assert asyncio.run(run()) == [[at] for at in range(6)]
 
 
 @in_a_loop

@@ -1,7 +1,6 @@
 """Runs whole sequences through the batch plans."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tcn_model.graph.layouts import Planes
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.pools import SHORT
 from tcn_model.graph.writer import GraphWriter
+from tcn_model.runtime.helpers import Helpers
 from tcn_model.runtime.pieces import PieceRunner
 from tcn_model.runtime.provider import Provider
 from tcn_model.runtime.tiles import Tiling, stack
@@ -26,7 +26,7 @@ class BatchRunner:
     def __init__(self, parts: ModelParts, provider: Provider, threads: int) -> None:
         self._parts, program = parts, parts.program
         self._readout = parts.spec.readout
-        self._threads = threads
+        self._helpers = Helpers(threads - 1)
         self._longest_short = SHORT if self._readout == "pooled" else _MOST_SHORT_STEPS
         # Masking costs time, so tiles of one length have plans without it.
         self._short = provider.open(write_plan(parts, self._trunk(), short=True), few_shapes=True)
@@ -61,10 +61,8 @@ class BatchRunner:
                 answers[index] = row[:count] if self._readout == "per_step" else row
 
         tiles = self._tiling.split(lengths)
-        if min(self._threads, len(tiles)) > 1 and sum(lengths) * self.step_cost > _WORTH_THREADS:
-            # A pool for each call: in a shared one, short calls would queue behind a long one.
-            with ThreadPoolExecutor(self._threads) as pool:
-                list(pool.map(run_tile, tiles))
+        if len(tiles) > 1 and sum(lengths) * self.step_cost > _WORTH_THREADS:
+            self._helpers.share(run_tile, tiles)
         else:
             for tile in tiles:
                 run_tile(tile)

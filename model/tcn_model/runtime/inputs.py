@@ -17,6 +17,7 @@ _PLAIN_VALUES = {float, int, type(None)}
 _FLOAT32 = np.dtype(np.float32)
 _FEW_VALUES = 16  # Python is quicker over these than a call to NumPy
 _NUMBERS = (float, int, np.floating, np.integer)
+_MOST_FOR_BLAS = 10_000  # for more values OpenBLAS wakes its threads, which then spin on every core
 
 
 class InputReader:
@@ -200,6 +201,8 @@ def _within(limit: float, values: Array) -> bool:
     """One quick call that passes nearly all good values, and no NaN, infinity or huge one."""
     if values.size <= _FEW_VALUES:
         return math.hypot(*values.ravel().tolist()) <= limit
+    if values.size > _MOST_FOR_BLAS:
+        return bool(-limit <= values.min() and values.max() <= limit)
     return float(np.vdot(values, values)) <= limit**2
 
 

@@ -18,7 +18,7 @@ from tcn_service.problems import Problem
 Schema = TypeVar("Schema", bound=BaseModel)
 
 _WORTH_ARRAYS = 1500  # bytes
-_WORTH_PIECES = 2**20  # bytes, which one call would parse for milliseconds with the GIL held
+_WORTH_PIECES = 2**19  # bytes, which one call would parse for milliseconds with the GIL held
 _SLICE_BYTES = 2**17
 _BATCH_OPENING = re.compile(rb'\s*\{\s*"sequences"\s*:\s*\[(?=\s*\[(?P<nested>\s*\[)?)')
 _BETWEEN_SEQUENCES = [re.compile(end + rb"\s*,(?=\s*\[)") for end in (rb"\]", rb"\]\s*\]")]
