@@ -53,3 +53,11 @@ def test_damage_between_slices_is_never_passed_over():
             expected = {"not": "JSON"}
         is_valid = expected.keys() == {"sequences", "top_k"}
         assert as_read(text) == (expected["sequences"] if is_valid else None)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_uneven_steps_are_never_evened_out(width):
+    step = [0.5] * width
+    for odd in ([[], step * 2], [step * 2, []], [[step], 0.5], [0.5, [step]], [[], []]):
+        for sequences in ([[step] * 400 + odd], [[step] * 400 + odd, [step] * 402]):
+            assert as_read(json.dumps({"sequences": sequences})) == sequences

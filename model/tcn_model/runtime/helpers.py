@@ -1,7 +1,7 @@
 """Threads that join a caller in its work, while there are cores to spare."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Semaphore
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ class Helpers:
 
         # A pool for each call: its threads then have the caller's priority, and survive no fork.
         with ThreadPoolExecutor(len(parts)) as pool:
-            helping = []
+            helping: list[Future[None]] = []
             while len(helping) < len(parts) - 1 and self._free.acquire(blocking=False):
                 helping.append(pool.submit(help_out))
             take_parts()

@@ -19,6 +19,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 _WORTH_ARRAYS = 1500  # bytes
 _WORTH_PIECES = 2**19  # bytes, which one call would parse for milliseconds with the GIL held
+_NUMBERS_AND_SPACES = b"0123456789.+-eE \t\r\n"
 _SLICE_BYTES = 2**17
 _BATCH_OPENING = re.compile(rb'\s*\{\s*"sequences"\s*:\s*\[(?=\s*\[(?P<nested>\s*\[)?)')
 _BETWEEN_SEQUENCES = [re.compile(end + rb"\s*,(?=\s*\[)") for end in (rb"\]", rb"\]\s*\]")]
@@ -95,14 +96,20 @@ def _load_in_slices(content: bytes) -> dict[str, Any]:
 
 
 def _as_plain(document: Any, content: bytes) -> dict[str, Any]:
-    body, lists = _with_arrays(document, len(content))
-    # `as_buffer` flattens whatever nesting it meets, so check that no list was lost.
-    if lists != content.count(b"["):
+    """`as_buffer` flattens whatever nesting it meets, so the brackets and commas are checked."""
+    outlines: list[bytes] = []
+    body, lists = _with_arrays(document, len(content), outlines)
+    skeleton, at = content.translate(None, _NUMBERS_AND_SPACES), 0
+    if lists != skeleton.count(b"["):
         raise _NotPlain
+    for outline in outlines:
+        if (at := skeleton.find(outline, at)) < 0:
+            raise _NotPlain
+        at += len(outline)
     return body
 
 
-def _with_arrays(node: Any, size: int) -> tuple[dict[str, Any], int]:
+def _with_arrays(node: Any, size: int, outlines: list[bytes]) -> tuple[dict[str, Any], int]:
     """An object of about `size` bytes with its steps as arrays, and how many lists it had."""
     if not _has_few_fields(node):
         raise _NotPlain
@@ -110,24 +117,26 @@ def _with_arrays(node: Any, size: int) -> tuple[dict[str, Any], int]:
     for name in node:
         value = node[name]
         if isinstance(value, simdjson.Array | simdjson.Object):
-            value, found = _read_field(node, name, value, size)
+            value, found = _read_field(node, name, value, size, outlines)
             lists += found
         fields[name] = value
     return fields, lists
 
 
-def _read_field(node: Any, name: str, items: Any, size: int) -> tuple[Any, int]:
+def _read_field(
+    node: Any, name: str, items: Any, size: int, outlines: list[bytes]
+) -> tuple[Any, int]:
     if name in ("steps", "history"):
-        return _as_array(items)
+        return _as_array(items, outlines)
     if name == "data" and node.get("datatype") in ("FP32", "FP64"):  # a tensor, under /v2
-        return _as_array(items, may_nest=False)
+        return _as_array(items, None)
     if name == "sequences":
         require_at_most(MOST_SEQUENCES, len(items), name)
-        read: list[tuple[Any, int]] = [_as_array(steps) for steps in items]
+        read: list[tuple[Any, int]] = [_as_array(steps, outlines) for steps in items]
     elif name in ("chunks", "inputs"):
         if size <= _CHUNK_BYTES * len(items):
             raise _NotPlain
-        read = [_with_arrays(one, 0) for one in items]
+        read = [_with_arrays(one, 0, outlines) for one in items]
     else:
         value = _in_pieces(items)
         return value, _count_lists(value)
@@ -142,15 +151,18 @@ def _count_lists(value: Any) -> int:
     return isinstance(value, list) + sum(nested)
 
 
-def _as_array(steps: Any, may_nest: bool = True) -> tuple[Array, int]:
+def _as_array(steps: Any, outlines: list[bytes] | None) -> tuple[Array, int]:
+    """A list of lists needs `outlines`, to which it adds how it must look without its numbers."""
     try:
         values = np.frombuffer(steps.as_buffer(of_type="d"))
         if not isinstance(steps[0], simdjson.Array):
             return values, 1
-        if not may_nest:
+        if outlines is None or not len(values):
             raise _NotPlain
-        [width] = set(map(len, steps))
-        return values.reshape(len(steps), width), 1 + len(steps)
+        values = values.reshape(len(steps), -1)
+        step = b"[%b]" % (b"," * (values.shape[1] - 1))
+        outlines.append(b"[%b%b]" % ((step + b",") * (len(values) - 1), step))
+        return values, 1 + len(values)
     except (AttributeError, IndexError, TypeError, ValueError):
         raise _NotPlain from None
 
