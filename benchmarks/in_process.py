@@ -7,6 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -64,22 +65,27 @@ def steps(reference: Reference, folder: Path) -> Iterator[Row]:
     session = plain_session(module, example, [{0: "streams"}] * len(example))
     names = [declared.name for declared in session.get_inputs()]
 
-    def measure(count: int) -> str:
+    def measure(count: int, different_steps: int = 8) -> str:
         streams = [model.stream() for _ in range(count)]
         histories = [history.numpy() for history in module.empty_histories(count)]
-        chunks = noise(count, 1, reference.channels)
-        step = chunks.reshape(count, -1, 1)
+        signal = noise(different_steps, count, 1, reference.channels)
+        ours, theirs = cycle(signal), cycle(signal.swapaxes(2, 3).copy())
 
         def usual() -> np.ndarray:
-            feed = dict(zip(names, [step, *histories], strict=True))
+            feed = dict(zip(names, [next(theirs), *histories], strict=True))
             answers, *histories[:] = session.run(None, feed)
             return answers
 
+        def push() -> list[tcn_model.StreamAnswer]:
+            chunks = next(ours)
+            return model.push(streams, chunks) if count > 1 else [streams[0].push(chunks[0])]
+
         for _ in range(20):
-            require_agreement(model.push(streams, chunks), usual())
-        return ratio(*compare(usual, lambda: model.push(streams, chunks), rounds=21), count)
+            require_agreement(push(), usual())
+        return ratio(*compare(usual, push, rounds=21), count)
 
     yield "One step of 256 streams", measure(256)
+    yield "The same, with a warning about every channel", measure(256, different_steps=1)
     yield "One step of 1 stream", measure(1)
 
 
@@ -100,7 +106,8 @@ def chunks(reference: Reference, folder: Path) -> Iterator[Row]:
     for name, hop in (("each quarter window", reference.length // 4), ("every step", 1)):
         stream = model.stream()
         stream.push(window[0])
-        times = compare(partial(model.predict, window), partial(stream.push, window[0, :hop]))
+        pushes = map(stream.push, cycle(noise(4, hop, reference.channels)))
+        times = compare(partial(model.predict, window), partial(next, pushes))
         yield f"A full window, answered {name}, against our batch plan", ratio(*times, 1)
 
 
