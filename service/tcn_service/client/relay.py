@@ -1,7 +1,7 @@
 """Passes arriving rows to a server's streams, and prints what comes back."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
@@ -21,7 +21,7 @@ from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS
 
 _MOST_STEPS = 1000  # in one push, so that a backlog doesn't hold up other people's streams
 
-Printed = tuple[int, dict[str, Any], list[Any]]  # an offset, and what it says as JSON and as CSV
+Point = tuple[int, Sequence[str] | None, Sequence[float]]  # offset, label and probabilities
 
 
 class Relay:
@@ -55,14 +55,14 @@ class Relay:
         for start in range(0, len(arrival.steps), self._most_steps):
             answer = stream.push(arrival.steps[start : start + self._most_steps], every=every)
             self._warn(arrival.id, answer)
-            rows = []
-            for offset, fields, cells in self._printed(answer):
-                place = _place(arrival, offset - first - 1)
-                if self._as_json:
-                    print(orjson.dumps(place | fields).decode())
-                else:
-                    rows.append([*map(sheet.as_text, place.values()), *cells])
-            sheet.write_rows(rows)
+            if self._as_json:
+                for offset, fields in self._objects(answer):
+                    print(orjson.dumps(_place(arrival, offset - first - 1) | fields).decode())
+            else:
+                sheet.write_rows(
+                    [*map(sheet.as_text, _place(arrival, offset - first - 1).values()), *cells]
+                    for offset, cells in self._rows(answer)
+                )
             sys.stdout.flush()
 
     def _open(self, arrival: Arrival) -> Stream:
@@ -78,28 +78,30 @@ class Relay:
         self._streams[arrival.id] = stream
         return stream
 
-    def _printed(self, answer: StreamAnswer) -> Iterator[Printed]:
+    def _rows(self, answer: StreamAnswer) -> Iterator[tuple[int, list[Any]]]:
         if self._prints_events:
-            for event in answer.events:
-                yield event.offset, asdict(event), sheet.event_cells(event)
-        elif trace := answer.trace:
-            if tuple(trace.probabilities) != self._model.classes:
-                raise TCNError(
-                    f"{self._model.name} now has other classes than the output's columns"
-                )
-            points = zip(*trace.probabilities.values(), strict=True)
-            for offset, label, values in zip(trace.offsets, trace.labels, points, strict=True):
-                verdict: dict[str, Any] = {"label": label, "confidence": max(values)}
-                fields = {
-                    "offset": offset,
-                    **({"labels": label} if self._model.thresholds else verdict),
-                    "probabilities": dict(zip(trace.probabilities, values, strict=True)),
-                }
-                yield (
-                    offset,
-                    fields,
-                    [offset, *sheet.answer_cells(label, values, self._model.reading)],
-                )
+            yield from ((event.offset, sheet.event_cells(event)) for event in answer.events)
+        for offset, label, values in self._points(answer):
+            yield offset, [offset, *sheet.answer_cells(label, values, self._model.reading)]
+
+    def _objects(self, answer: StreamAnswer) -> Iterator[tuple[int, dict[str, Any]]]:
+        if self._prints_events:
+            yield from ((event.offset, asdict(event)) for event in answer.events)
+        for offset, label, values in self._points(answer):
+            verdict: dict[str, Any] = {"labels": label}
+            if not self._model.thresholds:
+                verdict = {"label": label, "confidence": max(values)}
+            probabilities = dict(zip(self._model.classes, values, strict=True))
+            yield offset, {"offset": offset, **verdict, "probabilities": probabilities}
+
+    def _points(self, answer: StreamAnswer) -> Iterable[Point]:
+        """There are none if events were asked for in their place."""
+        if not (trace := answer.trace):
+            return ()
+        if tuple(trace.probabilities) != self._model.classes:
+            raise TCNError(f"{self._model.name} now has other classes than the output's columns")
+        values = zip(*trace.probabilities.values(), strict=True)
+        return zip(trace.offsets, trace.labels, values, strict=True)
 
     def _warn(self, id_: str | None, answer: StreamAnswer) -> None:
         """Each cause once, for as long as it lasts."""
