@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 from tritonclient.http import InferenceServerClient
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -16,6 +16,7 @@ from tests.commands import refusal
 from tests.processes import serving, system_program
 from tests.service.checks import assert_problem
 from tests.service.operations.calls import BATCH, CHUNK, PREDICT, STREAMS, attach, client_of
+from tests.service.reference_page import assert_a_key_can_try_a_prediction
 from tests.service.v2.calls import ask, refused
 
 ALICE, BOB = "alice-0123456789abcdef", "bob/0123456789+abcdef=="
@@ -145,15 +146,7 @@ def test_a_browser_uses_its_key_on_the_docs_page_and_on_a_socket(keyed):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=system_program("chromium")).new_page()
         page.goto(f"{keyed.url}/docs")
-        page.get_by_role("button", name="Authorize", exact=True).click()
-        page.locator(".auth-container input").fill(BOB)
-        with page.expect_response("**/openapi.json"):
-            page.get_by_role("button", name="Apply credentials").click()
-        page.locator(".btn-done").click()
-        page.get_by_text("/v1/models/{name}/predict").click()
-        page.get_by_role("button", name="Try it out").click()
-        page.get_by_role("button", name="Execute").click()
-        expect(page.locator(".live-responses-table")).to_contain_text('"confidence"')
+        assert_a_key_can_try_a_prediction(page, BOB)
         script = """([path, key]) => new Promise(done => {
             const offers = ["tcn", "key." + encodeURIComponent(key)];
             const socket = new WebSocket(`ws://${location.host}${path}/ws`, offers);

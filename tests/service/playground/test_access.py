@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from benchmarks.servers import Program
 from tests.processes import run, serving, system_program
 from tests.service.playground.visits import ODD_MODEL, ODD_NAMES, as_csv, gestures
+from tests.service.reference_page import assert_a_key_can_try_a_prediction
 
 KEY = "0123456789+/=abcdef"
 PREFIX = "/team/tcn"
@@ -55,17 +56,8 @@ def test_a_key_opens_batches_files_and_streams(visit):
 
 
 def test_the_reference_can_be_tried_out(visit):
-    page = visit.page
     visit.click("API reference")
-    page.get_by_role("button", name="Authorize", exact=True).click()
-    page.locator(".auth-container input").fill(KEY)
-    with page.expect_response("**/openapi.json"):
-        page.get_by_role("button", name="Apply credentials").click()
-    page.locator(".btn-done").click()
-    page.get_by_text("/v1/models/{name}/predict").click()
-    page.get_by_role("button", name="Try it out").click()
-    page.get_by_role("button", name="Execute").click()
-    expect(page.locator(".live-responses-table")).to_contain_text('"confidence"')
+    assert_a_key_can_try_a_prediction(visit.page, KEY)
 
 
 @pytest.mark.parametrize("language", ["curl", "Python"])
