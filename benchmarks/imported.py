@@ -7,6 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from tcn_model.graph.batch_plan import write_batch_plan
 from tcn_model.graph.layouts import Planes
 from tcn_model.graph.model_file import cut
 from tcn_model.graph.stream_plans import write_step_plan
+from tcn_model.graph.stream_state import StreamLayout
 from tcn_model.importing.conversion import convert
 from tcn_model.importing.options import Options
 from tcn_model.runtime.provider import CPU
@@ -64,11 +66,12 @@ def steps(reference: Reference, folder: Path) -> Iterator[Row]:
     files = both_files(reference, "last", folder)
     models = [tcn_model.Model(content, CPU) for content in files]
     for count, work in ((256, "One step of 256 streams"), (1, "One step of 1 stream")):
-        chunks = random.standard_normal((count, 1, reference.channels), "f")
+        # One step over and over would time the warning about a stuck channel.
+        signal = random.standard_normal((16, count, 1, reference.channels), "f")
         streams = {model: [model.stream() for _ in range(count)] for model in models}
-        calls = [partial(model.push, streams[model], chunks) for model in models]
-        yield work, side_by_side(calls, count)
-    plans = [write_step_plan(cut(content)) for content in files]
+        pushes = [map(partial(model.push, streams[model]), cycle(signal)) for model in models]
+        yield work, side_by_side([partial(next, each) for each in pushes], count)
+    plans = [write_step_plan(parts, StreamLayout(parts.program)) for parts in map(cut, files)]
     yield "Nodes in the step plan", " / ".join(str(len(plan.graph.node)) for plan in plans)
 
 
