@@ -67,7 +67,7 @@ def evaluate_stream(
     is_asked[last_steps] = True
 
     answers = np.zeros_like(truth.codes)
-    first_steps = np.cumsum([0, *lengths[:-1]])
+    first_steps = dataset.bounds()[:-1]
     sequences = dataset.as_input_of(model.spec)
     for index, (first, steps) in enumerate(zip(first_steps, sequences, strict=True)):
         rows = first + np.flatnonzero(is_asked[first : first + len(steps)])

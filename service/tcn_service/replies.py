@@ -6,7 +6,7 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
-from tcn_model.runtime.answers import label_by_row, labels_by_row
+from tcn_model.runtime.answers import labels_by_row, verdict_by_row
 
 Reply = dict[str, Any]
 
@@ -40,11 +40,7 @@ def answer_by_step(
     values = values.reshape(-1, len(classes))
     columns = np.ascontiguousarray(values.T)
     kept = _best(columns.max(axis=1), top_k) if top_k else range(len(classes))
-    labels = (
-        labels_by_row(classes, model.thresholds, values, min_confidence)
-        if model.thresholds
-        else label_by_row(classes, values, min_confidence)
-    )
+    labels = verdict_by_row(classes, model.thresholds, values, min_confidence)
     return {"labels": labels, "probabilities": {classes[index]: columns[index] for index in kept}}
 
 

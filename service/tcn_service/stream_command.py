@@ -83,7 +83,7 @@ def stream(
     options = StreamOptions(
         window=window,
         hop=hop,
-        events=event_options.model_dump(exclude_none=True) if event_options else events or None,
+        events=event_options or events or None,
         min_confidence=min_confidence,
         sample_rate=sample_rate,
     )

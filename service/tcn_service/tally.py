@@ -6,7 +6,7 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
-from tcn_model.runtime.answers import reaches
+from tcn_model.runtime.answers import reaches, which_hold
 from tcn_model.runtime.checks import InputWarning
 from tcn_model.runtime.events import Event
 from tcn_service.metrics import EVENTS, PREDICTIONS, WARNINGS, WITHHELD
@@ -22,7 +22,7 @@ def count_batch(
         return
     values = np.concatenate(answers).reshape(-1, len(classes))
     if model.thresholds:
-        counts = (reaches(values, model.thresholds) & reaches(values, min_confidence or 0)).sum(0)
+        counts = which_hold(values, model.thresholds, min_confidence).sum(0)
     else:
         best = values.argmax(axis=1)
         if min_confidence:

@@ -1,13 +1,13 @@
 """`tcn predict`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from tcn_model.arrays import Floats
 from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.input_warnings import find_warnings, tell_warnings
@@ -23,7 +23,7 @@ from tcn_model.cli.sheet import (
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.evaluation import classify, classify_in_pieces
-from tcn_model.runtime.answers import label_by_row, labels_by_row
+from tcn_model.runtime.answers import verdict_by_row
 from tcn_model.runtime.event_search import EventSearch
 from tcn_model.runtime.events import EventOptions
 from tcn_model.runtime.explanation import Focus
@@ -110,20 +110,13 @@ def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -
     if model.spec.readout == "per_step":
         lengths = zip(ids, dataset.lengths(), strict=True)
         places = ([id_, step] for id_, length in lengths for step in range(length))
+    verdicts = partial(verdict_by_row, model.classes, model.thresholds)
     cells = (
         answer_cells(label, values.tolist(), model.spec.reading)
         for piece in classify_in_pieces(model, dataset)
-        for label, values in zip(_labels(model, piece, min_confidence), piece, strict=True)
+        for label, values in zip(verdicts(piece, min_confidence), piece, strict=True)
     )
     return ([*place, *own] for place, own in zip(places, cells, strict=True))
-
-
-def _labels(
-    model: Model, values: Floats, min_confidence: float | None
-) -> Sequence[str | list[str] | None]:
-    if model.thresholds:
-        return labels_by_row(model.classes, model.thresholds, values, min_confidence)
-    return label_by_row(model.classes, values, min_confidence)
 
 
 def _event_rows(model: Model, dataset: Dataset, search: EventSearch) -> _Rows:

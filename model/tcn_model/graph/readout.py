@@ -12,7 +12,7 @@ class ReadoutWriter:
     """Reduces [batch, time, width] tensors. Without `lengths`, every step is taken as real."""
 
     def __init__(self, writer: GraphWriter, sequences: str, lengths: str | None) -> None:
-        self._node = writer.node
+        self._node, self._joined = writer.node, writer.joined
         self._sequences = sequences
         self._lengths = lengths
 
@@ -42,9 +42,6 @@ class ReadoutWriter:
     @cached_property
     def _real_column(self) -> str:
         return self._node("Unsqueeze", self.real, [2])
-
-    def _joined(self, tensors: list[str], axis: int = 1) -> str:
-        return self._node("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
 
     def _reduce(self, tensor: str, reduction: Reduction) -> str:
         node = self._node

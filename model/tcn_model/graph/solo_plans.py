@@ -23,8 +23,7 @@ def write_solo_plan(parts: ModelParts, layers: list[Convolution], block: int) ->
     element, shape = input_type(parts.program)
     step = writer.input("step", element, [1, *shape[2:]])
     trunk = _Solo(parts, writer, layers, block)
-    outputs = trunk.write(step)
-    features = writer.node("Concat", *outputs, axis=1) if len(outputs) > 1 else outputs[0]
+    features = writer.joined(trunk.write(step))
     writer.output("result", *writer.include(parts.head, features, "head"))
     for layer in layers:
         writer.expose(trunk.values[layer.sources[0]].name)

@@ -83,9 +83,6 @@ class _StreamLowering(Lowering):
     def new_rows(self, bank: Bank) -> list[str]:
         return [self.values[signal].name for signal in bank.rings]
 
-    def side_by_side(self, tensors: Sequence[str]) -> str:
-        return self.node("Concat", *tensors, axis=1) if len(tensors) > 1 else tensors[0]
-
     def pooled(
         self, reduce: Callable[[list[int], Reduction], str], slots: str, seen: str
     ) -> list[str]:
@@ -104,7 +101,7 @@ class _StreamLowering(Lowering):
         return features
 
     def answer(self, features: Sequence[str]) -> onnx.ModelProto:
-        [answers] = self.writer.include(self._head, self.side_by_side(features), "head")
+        [answers] = self.writer.include(self._head, self.writer.joined(features), "head")
         self.writer.output("result", answers)
         return self.writer.finish()
 
@@ -133,7 +130,7 @@ class _OneStep(_StreamLowering):
         self._outputs = features = self.write(self.steps)
         for bank in self.banks:
             rows = node(
-                "Reshape", self.side_by_side(self.new_rows(bank)), [0, -1, bank.state.width]
+                "Reshape", self.writer.joined(self.new_rows(bank)), [0, -1, bank.state.width]
             )
             self.writer.overwrite(bank.state.name, next(places), rows)
         if self.pools:
@@ -146,7 +143,7 @@ class _OneStep(_StreamLowering):
         if not layer.reach:
             return self.multiply(new, layer)
         if width < layer.width:  # then joining the inputs moves less than adding two products
-            return self.multiply(self.side_by_side([self.past[layer], new]), layer)
+            return self.multiply(self.writer.joined([self.past[layer], new]), layer)
         weight = as_matrix(layer.weight)
         from_past = self.node("Gemm", self.past[layer], weight[:-width], layer.bias)
         return Value(self.node("Gemm", new, weight[-width:], from_past), layer.width)
@@ -159,7 +156,7 @@ class _OneStep(_StreamLowering):
         return node("Add", node("Add", in_ring, start), node("Mul", self._slots, slot_rows))
 
     def _reduce(self, outputs: list[int], reduction: Reduction) -> str:
-        step = self.side_by_side([self._outputs[index] for index in outputs])
+        step = self.writer.joined([self._outputs[index] for index in outputs])
         return self.node("Cast", step, to=DOUBLE) if reduction == "mean" else step
 
 
@@ -204,7 +201,7 @@ class _SeveralSteps(_StreamLowering):
 
     def _reduce(self, outputs: list[int], reduction: Reduction) -> str:
         node = self.node
-        steps = self.side_by_side([self._outputs[index] for index in outputs])
+        steps = self.writer.joined([self._outputs[index] for index in outputs])
         width = sum(self.program.outputs[index][0].width for index in outputs)
         shape = node("Concat", [-1], node("Shape", self._slots, end=1), [width], axis=0)
         steps = node("Reshape", steps, shape)  # [steps, streams, width]

@@ -65,6 +65,9 @@ class GraphWriter:
         self._graph.node.append(node)
         return name
 
+    def joined(self, tensors: Sequence[str], axis: int = 1) -> str:
+        return self.node("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
+
     def split(self, tensor: str, sizes: str | list[int], count: int, axis: int) -> list[str]:
         if count == 1:
             return [tensor]

@@ -8,6 +8,7 @@ import numpy as np
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.evaluation import classify_in_pieces, evaluate
+from tcn_model.runtime.answers import which_hold
 from tcn_model.runtime.history import History
 from tcn_model.runtime.model import Model
 from tcn_model.runtime.stepper import Advance
@@ -83,5 +84,5 @@ def stream_difference(model: Model, sequences: Sequence[Steps]) -> float:
 
 def _labels(model: Model, probabilities: Floats) -> Array:
     if model.thresholds:
-        return probabilities >= np.array(model.thresholds)
+        return which_hold(probabilities, model.thresholds)
     return np.asarray(probabilities.argmax(axis=1, keepdims=True))

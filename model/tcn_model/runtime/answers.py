@@ -132,6 +132,25 @@ def reaches(values: Floats, least: float | tuple[float, ...]) -> Array:
     return values >= np.array(least, np.float64)
 
 
+def which_hold(
+    values: Floats, thresholds: tuple[float, ...], min_confidence: float | None = None
+) -> Array:
+    holds = reaches(values, thresholds)
+    return holds & reaches(values, min_confidence) if min_confidence else holds
+
+
+def verdict_by_row(
+    classes: tuple[str, ...],
+    thresholds: tuple[float, ...] | None,
+    values: Floats,
+    min_confidence: float | None,
+) -> list[str | None] | list[list[str]]:
+    """Each row's label or, with thresholds, its labels."""
+    if thresholds:
+        return labels_by_row(classes, thresholds, values, min_confidence)
+    return label_by_row(classes, values, min_confidence)
+
+
 def label_by_row(
     classes: tuple[str, ...], values: Floats, min_confidence: float | None = None
 ) -> list[str | None]:
@@ -150,10 +169,7 @@ def labels_by_row(
     min_confidence: float | None = None,
 ) -> list[list[str]]:
     """For each row of [rows, classes], those that reach their thresholds, likeliest first."""
-    holds = reaches(values, thresholds)
-    if min_confidence:
-        holds &= reaches(values, min_confidence)
-    rows, columns = np.nonzero(holds)
+    rows, columns = np.nonzero(which_hold(values, thresholds, min_confidence))
     order = np.argsort(-values[rows, columns], kind="stable")
     labels: list[list[str]] = [[] for _ in range(len(values))]
     for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels, class_name
-from tcn_model.data.names import key
+from tcn_model.data.names import by_key, key
 from tcn_model.errors import TrainingError
 
 _WORDS = {"background", "none", "null", "nothing", "idle", "rest", "silence", "other"}
@@ -33,11 +33,11 @@ def choose_background(labels: Labels, asked: str | None, may_add: bool) -> str |
     name = class_name(asked)
     if name in labels.names:
         return name
-    by_key = {key(one): one for one in labels.names}
-    close = get_close_matches(key(name), by_key, n=1, cutoff=0.8)
+    known = by_key(labels.names)
+    close = get_close_matches(key(name), known, n=1, cutoff=0.8)
     if may_add and name and not close:
         return name
-    hint = f"; did you mean {by_key[close[0]]!r}?" if close else ""
+    hint = f"; did you mean {known[close[0]]!r}?" if close else ""
     raise TrainingError(
         f"--background: expected one of the classes ({', '.join(labels.names):.200}), "
         f"got {asked!r}{hint}"

@@ -1,9 +1,10 @@
 """The calls about models and whole sequences."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 import orjson
 
+from tcn_model.runtime.options import PredictKeywords
 from tcn_service.api.schemas import (
     ModelInfo,
     ModelList,
@@ -19,16 +20,10 @@ from tcn_service.client.frames import are_frames
 AnyPrediction = Prediction | MultiLabelPrediction | StepPredictions
 
 
-class PredictOptions(TypedDict, total=False):
+class PredictOptions(PredictKeywords, total=False):
     """The batch route's options, under the same names."""
 
     top_k: int | None
-    min_confidence: float | None
-    sample_rate: float | None
-    events: bool | dict[str, Any] | None
-    window: int | None
-    hop: int | None
-    explain: bool | dict[str, Any] | None
 
 
 def list_models(server: Server) -> Call[list[ModelInfo]]:

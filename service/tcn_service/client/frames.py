@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tcn_model.arrays import Array
-from tcn_model.data.names import are_unnamed, key, may_be_a_channel
+from tcn_model.data.names import are_unnamed, finder, may_be_a_channel
 from tcn_model.errors import InputError
 
 _UNNAMED_INDEX = "__index_level_"
@@ -60,13 +60,13 @@ def channel_columns(frame: Any, channels: tuple[str, ...] | None, place: str) ->
 def as_steps(frame: Any, names: Sequence[str], place: str) -> Array:
     """[time, channels]. As in a data file, a name may be in another case or spacing."""
     columns = _numeric_columns(frame)
-    by_key = {key(name): cells for name, cells in columns.items()}
-    if missing := [name for name in names if key(name) not in by_key]:
+    find = finder(columns)
+    if missing := [name for name in names if find(name) is None]:
         raise InputError(
             f"{place}: expected a column of numbers named {missing[0]!r}, "
             f"got {', '.join(columns) or 'none':.200}"
         )
-    picked = [columns.get(name, by_key[key(name)]) for name in names]
+    picked = [columns[found] for name in names if (found := find(name)) is not None]
     return np.column_stack([cells.cast(pa.float64(), safe=False).to_numpy() for cells in picked])
 
 

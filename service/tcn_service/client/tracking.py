@@ -5,11 +5,12 @@ from collections import deque
 from contextlib import suppress
 from http import HTTPStatus
 from itertools import repeat
-from typing import Any, TypedDict
+from typing import Any
 
 import orjson
 
 from tcn_model.errors import InputError
+from tcn_model.runtime.options import StreamKeywords
 from tcn_service.api.stream_schemas import StreamAnswer
 from tcn_service.client.batches import describe_model
 from tcn_service.client.bodies import as_json
@@ -22,14 +23,10 @@ _MOST_RESUMES = 5  # for one chunk; any more, and the server can't be keeping st
 _FAULTS_OF_A_CHUNK = {HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY}
 
 
-class StreamOptions(TypedDict, total=False):
+class StreamOptions(StreamKeywords, total=False):
     """The options of the route that opens a stream, under the same names."""
 
     window: int | None
-    hop: int | None
-    events: bool | dict[str, Any] | None
-    min_confidence: float | None
-    sample_rate: float | None
 
 
 class TrackedStream:
