@@ -28,7 +28,7 @@ from benchmarks.servers import wait_until
 from benchmarks.timing import print_table
 from tcn_model import load
 from tcn_model.atomic import write_atomically
-from tcn_model.runtime.provider import CPU
+from tcn_model.engine.provider import CPU
 
 PATIENCE = 120  # seconds for which a client tries one request again
 RETRIED = (502, 503)

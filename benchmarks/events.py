@@ -21,11 +21,11 @@ from benchmarks.commands import tcn
 from benchmarks.timing import compare, print_table, use_one_core
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
-from tcn_model.event_scores import EventScores
-from tcn_model.runtime.detector import Detector
-from tcn_model.runtime.events import EventOptions
+from tcn_model.scoring.event_scores import EventScores
+from tcn_model.scoring.stream_evaluation import evaluate_stream
 from tcn_model.spec import EventRule
-from tcn_model.stream_evaluation import evaluate_stream
+from tcn_model.streams.detector import Detector
+from tcn_model.streams.events import EventOptions
 
 RECORDINGS, FIRST_UNTOUCHED = 16, 8  # the training recipe was tuned on the others
 EACH_CHANGE = EventOptions(on=0.5, off=0.5, min_steps=1, hold_steps=0)

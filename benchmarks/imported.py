@@ -16,14 +16,14 @@ import torch
 import tcn_model
 from benchmarks.reference import REFERENCES, Reference, UsualBatch
 from benchmarks.timing import compare, print_table, use_one_core
-from tcn_model.graph.batch_plan import write_batch_plan
-from tcn_model.graph.layouts import Planes
+from tcn_model.engine.provider import CPU
 from tcn_model.graph.model_file import cut
-from tcn_model.graph.stream_plans import write_step_plan
-from tcn_model.graph.stream_state import StreamLayout
 from tcn_model.importing.conversion import convert
 from tcn_model.importing.options import Options
-from tcn_model.runtime.provider import CPU
+from tcn_model.plans.batch_plan import write_batch_plan
+from tcn_model.plans.layouts import Planes
+from tcn_model.plans.stream_plans import write_step_plan
+from tcn_model.plans.stream_state import StreamLayout
 from tcn_model.spec import Reduction
 
 Row = tuple[str, str]

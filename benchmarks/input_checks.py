@@ -17,7 +17,7 @@ from tcn_model.arrays import Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
-from tcn_model.runtime.checks import Checks
+from tcn_model.streams.checks import Checks
 from tcn_model.training.examples import describe
 
 Fault = Callable[[Steps, np.random.Generator], Steps]

@@ -16,9 +16,9 @@ import torch
 import tcn_model
 from benchmarks.reference import SUBJECTS, Reference, Trained, UsualBatch, plain_session
 from benchmarks.timing import compare, print_table, use_one_core
+from tcn_model.engine.provider import CPU
 from tcn_model.quantizing.comparison import stream_difference
 from tcn_model.quantizing.conversion import quantized
-from tcn_model.runtime.provider import CPU
 
 MODELS = SUBJECTS | {"wide": Reference("wide", 16, 192, 4, 5, 500, 8, "mean")}
 Groups = list[np.ndarray]  # each [sequences, time, channels]

@@ -19,8 +19,8 @@ from benchmarks.commands import tcn
 from benchmarks.timing import print_table
 from tcn_model.arrays import Array, Steps
 from tcn_model.data.files import read_files
-from tcn_model.evaluation import evaluate
-from tcn_model.runtime.model import Model, load
+from tcn_model.model import Model, load
+from tcn_model.scoring.evaluation import evaluate
 
 Loss = Callable[[tuple[int, ...], np.random.Generator], Array]  # a shape, to which values are lost
 

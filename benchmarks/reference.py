@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 import tcn_model  # noqa: F401  (turns ONNX Runtime's telemetry off before it is imported)
 from benchmarks.commands import tcn
-from tcn_model.runtime.ranges import measure_ranges
 from tcn_model.spec import ChannelStatistics, Description, Reduction
+from tcn_model.streams.ranges import measure_ranges
 from tcn_model.training.export import export, to_onnx
 from tcn_model.training.network import Classifier, Trunk
 from tcn_model.training.scaling import Scaling

@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.load import Client, Run, drive
 from benchmarks.servers import Program
-from tcn_model.runtime.provider import CPU, TOLERANCE
-from tcn_model.runtime.selfcheck import run_plain
+from tcn_model.engine.provider import CPU, TOLERANCE
+from tcn_model.engine.selfcheck import run_plain
 
 CLIENTS = 32
 STREAMS = 256

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tcn_model.runtime.provider import Cuda
+from tcn_model.engine.provider import Cuda
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
 from tcn_model.training.network import Classifier, ResidualBlock

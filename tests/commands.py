@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from tcn_service.cli import main
+from tcn_service.cli.commands import main
 
 
 def tcn(*arguments, succeeds=True):

@@ -6,8 +6,8 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from tcn_service import keys
-from tcn_service.cli import app
+from tcn_service.api.admission import keys
+from tcn_service.cli.commands import app
 from tests.processes import CHECKOUT
 
 DEPLOY = CHECKOUT / "deploy"

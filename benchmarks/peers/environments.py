@@ -5,7 +5,7 @@ import sys
 import venv
 from pathlib import Path
 
-from tcn_model.runtime.provider import onnxruntime
+from tcn_model.engine.provider import onnxruntime
 
 _RUNTIME = f"onnxruntime=={onnxruntime.__version__}"  # the one that we run
 REQUIREMENTS = {

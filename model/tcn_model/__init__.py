@@ -6,8 +6,7 @@ from typing import Any
 # ONNX Runtime reads this once, when it is first imported, and otherwise reports to Microsoft.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from tcn_model.errors import DataError, InputError, ModelFileError, ProviderError, TCNError
-from tcn_model.runtime.answers import (
+from tcn_model.answers.predictions import (
     MultiLabelPrediction,
     MultiLabelStepPredictions,
     MultiLabelStreamAnswer,
@@ -15,10 +14,11 @@ from tcn_model.runtime.answers import (
     StepPredictions,
     StreamAnswer,
 )
-from tcn_model.runtime.checks import InputWarning
-from tcn_model.runtime.events import Event
-from tcn_model.runtime.explanation import Explanation
-from tcn_model.runtime.model import Model, Stream, load
+from tcn_model.errors import DataError, InputError, ModelFileError, ProviderError, TCNError
+from tcn_model.explaining.explanation import Explanation
+from tcn_model.model import Model, Stream, load
+from tcn_model.streams.checks import InputWarning
+from tcn_model.streams.events import Event
 
 __all__ = [
     "DataError",

@@ -7,9 +7,9 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
-        from tcn_service import cli  # in here, since Ctrl-C may come while it loads
+        from tcn_service.cli import commands  # in here, since Ctrl-C may come while it loads
 
-        cli.main()
+        commands.main()
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
-from tcn_model.runtime.event_search import EventSearch
-from tcn_model.runtime.events import Event
-from tcn_model.runtime.explanation import Explanation, Question
-from tcn_model.runtime.inputs import require_finite
+from tcn_model.explaining.explanation import Explanation, Question
+from tcn_model.inputs import require_finite
+from tcn_model.streams.event_search import EventSearch
+from tcn_model.streams.events import Event
 from tcn_service.limits import MOST_BATCH_EVENTS, MOST_STEPS, require_at_most
 from tcn_service.problems import TooLarge
 from tcn_service.scheduler import INLINE_COST, IsAbandoned, Scheduler

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tcn_model import Model
+from tcn_model.answers.predictions import labels_by_row, verdict_by_row
 from tcn_model.arrays import Floats
-from tcn_model.runtime.answers import labels_by_row, verdict_by_row
 
 Reply = dict[str, Any]
 

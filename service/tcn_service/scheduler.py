@@ -16,8 +16,8 @@ from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
-from tcn_service.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
 from tcn_service.problems import QueueFull
+from tcn_service.telemetry.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
 from tcn_service.threads import background_threads
 
 Item = TypeVar("Item")

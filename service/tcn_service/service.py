@@ -5,19 +5,19 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from tcn_model.runtime.cores import usable_cores
-from tcn_service import metrics
-from tcn_service.pressure import fit_caches, memory_in_use
+from tcn_model.engine.cores import usable_cores
+from tcn_service.models.memory import fit_caches, memory_in_use
+from tcn_service.models.registry import Registry
+from tcn_service.models.versions import Versions
+from tcn_service.models.watcher import Watcher
 from tcn_service.problems import Overloaded
-from tcn_service.registry import Registry
 from tcn_service.scheduler import Scheduler
 from tcn_service.settings import Settings
 from tcn_service.streams.memory import MemoryStore
 from tcn_service.streams.service import Streams
-from tcn_service.streams.shared.store import SharedStore
 from tcn_service.streams.store import StoreLimits, StreamStore
-from tcn_service.streams.versions import Versions
-from tcn_service.watcher import Watcher
+from tcn_service.streams.valkey.store import SharedStore
+from tcn_service.telemetry import metrics
 
 _CHORE_INTERVAL = 0.5  # seconds
 _IDLE_VERSION_SECONDS = 60  # after which an earlier version is unloaded, until it is needed again
@@ -34,7 +34,9 @@ class Service:
         self._store: StreamStore = (
             SharedStore(settings.state_url, limits) if settings.state_url else MemoryStore(limits)
         )
-        self._versions = Versions(registry, self._store, min(limits.ttl, _IDLE_VERSION_SECONDS))
+        self._versions = Versions(
+            registry, self._store.model_file, min(limits.ttl, _IDLE_VERSION_SECONDS)
+        )
         self.streams = Streams(
             registry, self._versions, self.scheduler, self._store, settings.max_window
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tcn_model.runtime.provider import ProviderChoice
+from tcn_model.engine.provider import ProviderChoice
 
 
 @dataclass(frozen=True)

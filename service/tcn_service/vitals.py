@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tcn_service.budget import Budget
-from tcn_service.exposition import Exposition
+from tcn_service.telemetry.exposition import Exposition
 
 
 @dataclass

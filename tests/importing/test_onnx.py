@@ -218,7 +218,7 @@ def test_the_result_is_a_valid_file_and_importing_needs_no_torch(tmp_path):
     script = """
 import sys
 sys.modules.update(torch=None, onnxscript=None, onnx_ir=None, sklearn=None)
-from tcn_service.cli import main
+from tcn_service.cli.commands import main
 main()
 """
     run(sys.executable, "-c", script, "import", KERAS / "last.onnx", "-o", tmp_path / "model.onnx")

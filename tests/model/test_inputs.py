@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tcn_model
 from tcn_model import InputError
-from tcn_model.runtime.inputs import InputReader
+from tcn_model.inputs import InputReader
 from tcn_model.spec import ChannelStatistics, Description
 
 GOOD = [0.5, 1, -2]

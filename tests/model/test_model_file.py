@@ -187,7 +187,7 @@ class Watch:
         if name == "onnxruntime":
             print(os.environ.get("ORT_DISABLE_TELEMETRY"))
 sys.meta_path.insert(0, Watch)
-import tcn_service.cli
+import tcn_service.cli.commands
 """
     environment = {name: value for name, value in os.environ.items() if "ORT_" not in name}
     assert run(sys.executable, "-c", script, env=environment).stdout == "1\n"

@@ -9,11 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
-from tcn_model.runtime.bindings import BoundPlan
-from tcn_model.runtime.history import History
-from tcn_model.runtime.provider import CPU, Provider
-from tcn_model.runtime.selfcheck import run_plain
-from tcn_model.runtime.stepper import Advance
+from tcn_model.engine.bindings import BoundPlan
+from tcn_model.engine.history import History
+from tcn_model.engine.provider import CPU, Provider
+from tcn_model.engine.selfcheck import run_plain
+from tcn_model.engine.stepper import Advance
 from tests.architectures import CUDA_ON_CPU
 
 

@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 import tcn_model
+from tcn_model.engine.provider import CPU, Provider
+from tcn_model.engine.selfcheck import run_plain
 from tcn_model.errors import ModelFileError, QuantizationError
 from tcn_model.quantizing import rounding
 from tcn_model.quantizing.calibration import MOST_STEPS, sample
 from tcn_model.quantizing.conversion import quantized
-from tcn_model.runtime.provider import CPU, Provider
-from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.spec import ChannelStatistics, Clamp, Compression, Description
 from tcn_model.training.export import export
 from tcn_model.training.network import Classifier, Trunk
@@ -147,7 +147,7 @@ def test_a_cpu_without_vnni_gives_the_same_answers(source, tmp_path, monkeypatch
     np.save(tmp_path / "steps.npy", steps)
     ours = quantized(source, [steps / 2])
     monkeypatch.setattr(rounding, "LARGEST_WEIGHT", 127)
-    monkeypatch.setattr("tcn_model.runtime.model.check_plans", lambda *_: None)
+    monkeypatch.setattr("tcn_model.model.check_plans", lambda *_: None)
     models = {"ours": ours, "full": quantized(source, [steps / 2])}
     for name, model in models.items():
         (tmp_path / name).write_bytes(model.content)

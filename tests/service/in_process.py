@@ -1,6 +1,6 @@
 """A replica without its HTTP, for tests that must control the order of events."""
 
-from tcn_service.registry import Registry
+from tcn_service.models.registry import Registry
 from tcn_service.service import Service
 from tcn_service.settings import Settings
 from tcn_service.streams.chunks import Chunk

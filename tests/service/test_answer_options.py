@@ -13,7 +13,7 @@ import pytest
 import tcn_model
 from tcn_model import InputError
 from tcn_model.spec import Description
-from tcn_service.api.schemas import PredictReply
+from tcn_service.api.wire.schemas import PredictReply
 from tests.commands import refusal, tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving

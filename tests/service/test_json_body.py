@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from tcn_service.api import json_body
-from tcn_service.api.schemas import PredictRequest
+from tcn_service.api.wire import json_body
+from tcn_service.api.wire.schemas import PredictRequest
 from tcn_service.problems import Problem
 
 

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 
 import tcn_model
 from tcn_model.spec import Description
-from tcn_service.api import schemas, stream_schemas
+from tcn_service.api.wire import schemas, stream_schemas
 from tests.commands import tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tcn_service.api import schemas, stream_schemas
+from tcn_service.api.wire import schemas, stream_schemas
 from tests.processes import system_program
 
 OPERATIONS = [

@@ -12,12 +12,12 @@ from numpy.testing import assert_array_equal
 from benchmarks.cluster import Store
 from benchmarks.servers import wait_until
 from tcn_model import TCNError
-from tcn_model.runtime.history import History
+from tcn_model.engine.history import History
 from tcn_service.problems import Conflict, NotFound, Overloaded
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.shared.store import SharedStore
 from tcn_service.streams.state import Commit, LastAppend, Options, StreamState
 from tcn_service.streams.store import StoreLimits
+from tcn_service.streams.valkey.store import SharedStore
 from tests.processes import serving, system_program
 from tests.service.checks import assert_answer, assert_problem
 from tests.service.in_process import InProcess

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tcn_model.runtime.history import History
+from tcn_model.engine.history import History
 from tcn_service.problems import TooManyStreams
 from tcn_service.streams.memory import MemoryStore
-from tcn_service.streams.shared.store import SharedStore
 from tcn_service.streams.state import Commit, LastAppend, Options, StreamState
 from tcn_service.streams.store import StoreLimits
+from tcn_service.streams.valkey.store import SharedStore
 
 KEY = ("model", "stream")
 STEP = np.ones((1, 1), np.float32)

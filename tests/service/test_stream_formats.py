@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tcn_model.runtime.events import Event, EventOptions, OpenEvent
-from tcn_model.runtime.history import History
+from tcn_model.engine.history import History
+from tcn_model.streams.events import Event, EventOptions, OpenEvent
 from tcn_service.problems import Overloaded
-from tcn_service.streams.shared.store import SharedStore
 from tcn_service.streams.state import Commit, Hole, LastAppend, Options, RecentEvents, StreamState
 from tcn_service.streams.store import StoreLimits
+from tcn_service.streams.valkey.store import SharedStore
 
 KEY, ID = ("model", "watch"), "5:model:watch"
 STEPS = np.arange(10, dtype=np.float32).reshape(5, 2)

@@ -7,10 +7,10 @@ import time
 import numpy as np
 import pytest
 
-from tcn_service import metrics
-from tcn_service.pressure import fit_caches, memory_in_use
+from tcn_service.models.memory import fit_caches, memory_in_use
 from tcn_service.problems import NotFound
 from tcn_service.streams.opening import Opening
+from tcn_service.telemetry import metrics
 from tests.service.checks import assert_answer
 from tests.service.in_process import InProcess
 

@@ -17,9 +17,9 @@ from benchmarks.servers import wait_until
 from tcn_model.atomic import write_atomically
 from tcn_model.spec import Description
 from tcn_service import scheduler
-from tcn_service.registry import Registry
+from tcn_service.models.registry import Registry
+from tcn_service.models.watcher import Watcher
 from tcn_service.settings import Settings
-from tcn_service.watcher import Watcher
 from tests.linear_models import write_linear_model
 from tests.processes import serving
 from tests.service.checks import assert_answer, assert_problem

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 import tcn_model
-from tcn_model.evaluation import evaluate
+from tcn_model.scoring.evaluation import evaluate
 from tcn_model.training.examples import Examples
 from tcn_model.training.loop import Stage
 from tcn_model.training.recipes import Options

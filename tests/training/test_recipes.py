@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import tcn_model
+from tcn_model.engine.provider import CPU
+from tcn_model.engine.selfcheck import run_plain
 from tcn_model.graph.model_file import cut
-from tcn_model.runtime.provider import CPU
-from tcn_model.runtime.selfcheck import run_plain
 from tcn_model.training.recipes import Options, Task, choose_recipe, receptive_field
 from tests.training.tasks import dataset_of, fit
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from rich.table import Column, Table
 from typer import BadParameter, Option
 
-from tcn_model import evaluation
 from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
 from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.input_warnings import tell_warnings
@@ -15,10 +14,11 @@ from tcn_model.cli.stream_results import tell_events, tell_stream
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
 from tcn_model.errors import DataError
-from tcn_model.runtime.events import EventOptions
-from tcn_model.runtime.model import load
-from tcn_model.scores import Scores
-from tcn_model.stream_evaluation import evaluate_stream
+from tcn_model.model import load
+from tcn_model.scoring import evaluation
+from tcn_model.scoring.scores import Scores
+from tcn_model.scoring.stream_evaluation import evaluate_stream
+from tcn_model.streams.events import EventOptions
 
 _MOST_CLASSES_SHOWN = 100
 _MOST_MISTAKES_SHOWN = 5

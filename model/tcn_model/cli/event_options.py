@@ -7,7 +7,7 @@ from typer import Option
 
 from tcn_model.cli.options import with_options
 from tcn_model.errors import InputError, describe_fields
-from tcn_model.runtime.events import EventOptions
+from tcn_model.streams.events import EventOptions
 
 
 def _option(text: str, *names: str) -> Any:

@@ -2,8 +2,8 @@
 
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
-from tcn_model.runtime.checks import InputWarning
-from tcn_model.runtime.model import Model
+from tcn_model.model import Model
+from tcn_model.streams.checks import InputWarning
 
 _MOST_SHOWN = 5
 

@@ -11,7 +11,7 @@ from tcn_model.cli.terminal import print_json, results
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels import Labels
-from tcn_model.runtime.model import Model, load
+from tcn_model.model import Model, load
 
 
 @with_data_options

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tcn_model.engine.provider import ProviderChoice
 from tcn_model.errors import ModelFileError
-from tcn_model.runtime.provider import ProviderChoice
 
 Command = Callable[..., None]
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
+from tcn_model.answers.options import check_options
+from tcn_model.answers.predictions import verdict_by_row
 from tcn_model.cli.data_options import read_and_tell, with_data_options
 from tcn_model.cli.event_options import with_event_options
 from tcn_model.cli.input_warnings import find_warnings, tell_warnings
@@ -22,13 +24,11 @@ from tcn_model.cli.sheet import (
 )
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.evaluation import classify, classify_in_pieces
-from tcn_model.runtime.answers import verdict_by_row
-from tcn_model.runtime.event_search import EventSearch
-from tcn_model.runtime.events import EventOptions
-from tcn_model.runtime.explanation import Focus
-from tcn_model.runtime.model import Model, load
-from tcn_model.runtime.options import check_options
+from tcn_model.explaining.explanation import Focus
+from tcn_model.model import Model, load
+from tcn_model.scoring.evaluation import classify, classify_in_pieces
+from tcn_model.streams.event_search import EventSearch
+from tcn_model.streams.events import EventOptions
 
 _Rows = Iterator[list[object]]
 

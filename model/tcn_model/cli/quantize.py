@@ -11,9 +11,9 @@ from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_o
 from tcn_model.cli.options import AsJson, DataPaths, ModelPath, require_writable_model
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
+from tcn_model.model import load
 from tcn_model.quantizing.comparison import Comparison, compare
 from tcn_model.quantizing.conversion import accept, quantized
-from tcn_model.runtime.model import load
 
 
 @with_data_options

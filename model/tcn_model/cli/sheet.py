@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from tcn_model.runtime.events import Event
 from tcn_model.spec import Reading
+from tcn_model.streams.events import Event
 
 EVENT_COLUMNS = ("type", "label", "start", "end", "offset", "peak")
 

@@ -3,8 +3,8 @@
 from rich.table import Column, Table
 
 from tcn_model.cli.terminal import results
-from tcn_model.event_scores import Delay, EventCounts, EventScores
-from tcn_model.stream_evaluation import StreamScores
+from tcn_model.scoring.event_scores import Delay, EventCounts, EventScores
+from tcn_model.scoring.stream_evaluation import StreamScores
 
 _MOST_CLASSES_SHOWN = 100
 

@@ -13,7 +13,7 @@ from tcn_model.cli.terminal import messages
 from tcn_model.cli.training_options import make_options, seconds_in
 from tcn_model.data.guide import Guide
 from tcn_model.errors import TrainingError
-from tcn_model.evaluation import labels_to_score
+from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.training.recipes import Options
 
 _SECONDS_TO_WRITE, _LEAST_SECONDS = 5, 2

@@ -12,10 +12,10 @@ from tcn_model.cli.stream_results import tell_events
 from tcn_model.cli.terminal import messages, results
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.joining import Joined, shuffled_and_joined
-from tcn_model.evaluation import evaluate
+from tcn_model.model import load
 from tcn_model.report.page import Trial, write_report
-from tcn_model.runtime.model import load
-from tcn_model.scores import Scores, score
+from tcn_model.scoring.evaluation import evaluate
+from tcn_model.scoring.scores import Scores, score
 from tcn_model.spec import Description
 from tcn_model.training.examples import Examples
 from tcn_model.training.outcome import Outcome, Validation

@@ -1,1 +1,1 @@
-"""Reads an ONNX graph as a causal program, and writes plans from that program."""
+"""Reads a model file's graph as a causal program."""

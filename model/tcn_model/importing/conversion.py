@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tcn_model.engine.probes import plausible_steps
+from tcn_model.engine.provider import CPU, TOLERANCE
+from tcn_model.engine.selfcheck import run_plain
 from tcn_model.errors import InputError, ModelFileError
 from tcn_model.graph.model_file import join
 from tcn_model.importing.describing import describe
@@ -15,10 +18,7 @@ from tcn_model.importing.parts import divide, write_head, write_trunk
 from tcn_model.importing.rewriting import simplified, with_scaling
 from tcn_model.importing.source import Source
 from tcn_model.importing.state_dict import read_state_dict
-from tcn_model.runtime.model import Model
-from tcn_model.runtime.probes import plausible_steps
-from tcn_model.runtime.provider import CPU, TOLERANCE
-from tcn_model.runtime.selfcheck import run_plain
+from tcn_model.model import Model
 from tcn_model.spec import Description, ModelSpec
 
 _READERS = {".onnx": read_onnx} | dict.fromkeys(

@@ -8,10 +8,10 @@ import onnx
 from onnx import helper
 
 from tcn_model.arrays import Array, Floats
+from tcn_model.engine.provider import CPU
 from tcn_model.errors import ModelFileError
 from tcn_model.graph.tensors import ANY_BATCH, ANY_LENGTH, Tensor
 from tcn_model.graph.writer import INT64
-from tcn_model.runtime.provider import CPU
 
 _SHOWN = "steps shown to the readout"
 

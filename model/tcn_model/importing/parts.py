@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 
-from tcn_model.graph.batch_trunks import EveryStep
-from tcn_model.graph.layouts import Lines, Rows
 from tcn_model.graph.program import Input, Program, Selection, Signal, Summary, in_order
 from tcn_model.graph.writer import FLOAT, GraphWriter, Shape
 from tcn_model.importing.rewriting import rewrite
+from tcn_model.plans.batch_trunks import EveryStep
+from tcn_model.plans.layouts import Lines, Rows
 
 
 def divide(output: Signal) -> tuple[Program, Signal]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tcn_model.arrays import Array, Steps
-from tcn_model.graph.batch_trunks import EveryStep
-from tcn_model.graph.layouts import Planes
+from tcn_model.engine.provider import CPU
 from tcn_model.graph.model_file import input_type
 from tcn_model.graph.program import Program, Signal, in_order
 from tcn_model.graph.writer import GraphWriter
-from tcn_model.runtime.inputs import overflow_error
-from tcn_model.runtime.provider import CPU
+from tcn_model.inputs import overflow_error
+from tcn_model.plans.batch_trunks import EveryStep
+from tcn_model.plans.layouts import Planes
 
 MOST_STEPS = 200_000
 _STRETCH = 2048  # steps

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tcn_model.answers.predictions import which_hold
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
-from tcn_model.evaluation import classify_in_pieces, evaluate
-from tcn_model.runtime.answers import which_hold
-from tcn_model.runtime.history import History
-from tcn_model.runtime.model import Model
-from tcn_model.runtime.stepper import Advance
+from tcn_model.engine.history import History
+from tcn_model.engine.stepper import Advance
+from tcn_model.model import Model
+from tcn_model.scoring.evaluation import classify_in_pieces, evaluate
 
 _STREAMS, _STREAM_STEPS = 16, 500
 _CHUNK_SIZES = (1, 1, 2, 7, 40)

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import onnx
 
 from tcn_model.arrays import Steps
+from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.errors import QuantizationError
-from tcn_model.graph.integers import IntegerTrunk
-from tcn_model.graph.layouts import Lines
 from tcn_model.graph.metadata import write_spec
 from tcn_model.graph.model_file import cut, input_type, join
 from tcn_model.graph.program import Program
 from tcn_model.graph.writer import GraphWriter
+from tcn_model.model import Model
+from tcn_model.plans.int8 import IntegerTrunk
+from tcn_model.plans.layouts import Lines
 from tcn_model.quantizing.calibration import measure, sample
 from tcn_model.quantizing.comparison import Comparison
 from tcn_model.quantizing.rounding import Rounder, roundable
-from tcn_model.runtime.model import Model
-from tcn_model.runtime.provider import CPU, TOLERANCE
 from tcn_model.spec import Description, Quantization
 
 

@@ -10,8 +10,8 @@ from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.data.sampling import as_many_as_fit
-from tcn_model.evaluation import labels_to_score
-from tcn_model.scores import PIECE_VALUES
+from tcn_model.scoring.evaluation import labels_to_score
+from tcn_model.scoring.scores import PIECE_VALUES
 from tcn_model.spec import Description
 
 Predict = Callable[[Sequence[Steps]], Floats]  # to [rows, classes]

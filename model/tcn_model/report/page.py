@@ -12,7 +12,7 @@ from tcn_model.history import Epoch
 from tcn_model.report import charts
 from tcn_model.report.charts import Axis, Chart, Points, chart, shares, spanning
 from tcn_model.report.findings import Findings, Mistake, Predict
-from tcn_model.scores import Scores
+from tcn_model.scoring.scores import Scores
 from tcn_model.spec import Description
 
 _MOST_CLASSES = 40

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
-from tcn_model.scores import PIECE_VALUES, Scores, score_within_memory
+from tcn_model.scoring.scores import PIECE_VALUES, Scores, score_within_memory
 from tcn_model.spec import Description
 from tcn_model.training.examples import Examples
 from tcn_model.training.inference import as_probabilities

@@ -6,7 +6,7 @@ from math import log
 import torch
 from torch import Tensor, nn
 
-from tcn_model.scores import score
+from tcn_model.scoring.scores import score
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.calibration import Blend, fit_blend

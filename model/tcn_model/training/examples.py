@@ -13,7 +13,7 @@ from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError
-from tcn_model.evaluation import labels_to_score
+from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.spec import Description
 from tcn_model.training.scaling import measure_channels
 

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from tcn_model.arrays import Steps
 from tcn_model.atomic import write_atomically
+from tcn_model.engine.probes import plausible_steps
+from tcn_model.engine.provider import CPU, TOLERANCE
+from tcn_model.engine.selfcheck import run_plain
 from tcn_model.errors import TrainingError
 from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import OPSET
-from tcn_model.runtime.model import Model
-from tcn_model.runtime.probes import plausible_steps
-from tcn_model.runtime.provider import CPU, TOLERANCE
-from tcn_model.runtime.selfcheck import run_plain
+from tcn_model.model import Model
 from tcn_model.spec import Description
 from tcn_model.training.network import Classifier, without_weight_norm
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tcn_model.arrays import Floats, Steps
-from tcn_model.runtime.tiles import Tiling
+from tcn_model.engine.tiles import Tiling
 from tcn_model.training.examples import padded
 from tcn_model.training.network import Classifier
 

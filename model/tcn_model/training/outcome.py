@@ -7,7 +7,7 @@ from pathlib import Path
 from tcn_model.arrays import Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.history import Epoch
-from tcn_model.scores import Scores
+from tcn_model.scoring.scores import Scores
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.export import export

@@ -14,8 +14,8 @@ from torch import nn
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
-from tcn_model.event_fitting import fit_event_rules
-from tcn_model.scores import score
+from tcn_model.scoring.event_fitting import fit_event_rules
+from tcn_model.scoring.scores import score
 from tcn_model.spec import Description, Readout, Reduction
 from tcn_model.training.augmentation import choose_augmentations
 from tcn_model.training.calibration import Blend, choose_thresholds

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import DataError
-from tcn_model.runtime.ranges import measure_ranges
 from tcn_model.spec import ChannelStatistics, Clamp, Compression
+from tcn_model.streams.ranges import measure_ranges
 
 _LEAST_FLAG_SPREAD = 0.1
 _STRETCH = 256  # steps

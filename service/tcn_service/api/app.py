@@ -10,17 +10,17 @@ from fastapi_offline import FastAPIOffline
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from tcn_service.api import fleet, playground, predict, reading, sockets, status, streams
-from tcn_service.api.access import STATIC_FILES
-from tcn_service.api.docs_page import docs_page
+from tcn_service.api.admission.access import STATIC_FILES
+from tcn_service.api.admission.gate import REQUEST_ID, Gate
 from tcn_service.api.errors import handle_errors
-from tcn_service.api.gate import REQUEST_ID, Gate
-from tcn_service.api.openapi import description
+from tcn_service.api.routes import fleet, playground, predict, reading, sockets, status, streams
+from tcn_service.api.routes.docs_page import docs_page
+from tcn_service.api.routes.openapi import description
 from tcn_service.api.shortcut import Shortcut
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.framing import JSON_LENGTH
+from tcn_service.api.wire.unpacking import Unpacker
 from tcn_service.service import Service
-from tcn_service.unpacking import Unpacker
 from tcn_service.vitals import Vitals
 
 _DESCRIPTION = """

@@ -3,7 +3,7 @@
 from tcn_model import InputWarning, Model
 from tcn_model.arrays import Steps
 from tcn_service.api.routing import by_size
-from tcn_service.tally import count_warnings
+from tcn_service.telemetry.tally import count_warnings
 
 
 async def check_input(

@@ -13,12 +13,12 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
-from tcn_model.runtime.options import Options
-from tcn_service.api import json_body
-from tcn_service.api.compression import MOST_EXPANSION, inflate
-from tcn_service.api.schemas import PredictOptions
-from tcn_service.api.shedding import Shedder
-from tcn_service.api.visit import VISIT, visit_of
+from tcn_model.answers.options import Options
+from tcn_service.api.admission.shedding import Shedder
+from tcn_service.api.admission.visit import VISIT, visit_of
+from tcn_service.api.wire import json_body
+from tcn_service.api.wire.compression import MOST_EXPANSION, inflate
+from tcn_service.api.wire.schemas import PredictOptions
 from tcn_service.limits import body_too_large
 from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
 from tcn_service.service import Service

@@ -1,7 +1,12 @@
 """The HTTP API from Python, with retries, and streams that resume by themselves."""
 
-from tcn_service.api.schemas import ModelInfo, MultiLabelPrediction, Prediction, StepPredictions
-from tcn_service.api.stream_schemas import StreamAnswer
+from tcn_service.api.wire.schemas import (
+    ModelInfo,
+    MultiLabelPrediction,
+    Prediction,
+    StepPredictions,
+)
+from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.asynchronous import AsyncClient, AsyncStream
 from tcn_service.client.blocking import Client, Stream
 from tcn_service.client.errors import Refused, Unreachable

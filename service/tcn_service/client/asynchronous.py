@@ -5,8 +5,8 @@ from typing import Any, Self, Unpack
 
 import httpx
 
-from tcn_service.api.schemas import ModelInfo
-from tcn_service.api.stream_schemas import StreamAnswer
+from tcn_service.api.wire.schemas import ModelInfo
+from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client import batches
 from tcn_service.client.batches import AnyPrediction, PredictOptions
 from tcn_service.client.calls import Call, Outcome, Result, Server

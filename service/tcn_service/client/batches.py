@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from tcn_model.runtime.options import PredictKeywords
-from tcn_service.api.schemas import (
+from tcn_model.answers.options import PredictKeywords
+from tcn_service.api.wire.schemas import (
     ModelInfo,
     ModelList,
     MultiLabelPrediction,

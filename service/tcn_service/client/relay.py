@@ -13,8 +13,8 @@ from tcn_model.cli import sheet
 from tcn_model.cli.terminal import messages
 from tcn_model.data.live.rows import Arrival
 from tcn_model.errors import TCNError
-from tcn_service.api.schemas import ModelInfo
-from tcn_service.api.stream_schemas import StreamAnswer
+from tcn_service.api.wire.schemas import ModelInfo
+from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.blocking import Client, Stream
 from tcn_service.client.tracking import StreamOptions
 from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS

@@ -9,9 +9,9 @@ from typing import Any
 
 import orjson
 
+from tcn_model.answers.options import StreamKeywords
 from tcn_model.errors import InputError
-from tcn_model.runtime.options import StreamKeywords
-from tcn_service.api.stream_schemas import StreamAnswer
+from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.batches import describe_model
 from tcn_service.client.bodies import as_json
 from tcn_service.client.calls import NO_BODY, Body, Call, Server, log

@@ -11,6 +11,7 @@ from types import MethodType
 from typing import TypeVar
 
 from tcn_model import InputError, Model
+from tcn_service.models.versions import Versions
 from tcn_service.problems import Conflict, Overloaded, Problem
 from tcn_service.replies import Reply
 from tcn_service.scheduler import Scheduler
@@ -18,9 +19,8 @@ from tcn_service.streams.appends import Append, admit, advance
 from tcn_service.streams.chunks import Chunk, Unreadable
 from tcn_service.streams.state import Commit, StreamKey, StreamState
 from tcn_service.streams.store import StreamStore
-from tcn_service.streams.versions import Versions
 from tcn_service.streams.wording import reply_to
-from tcn_service.tally import count_append
+from tcn_service.telemetry.tally import count_append
 
 Outcome = TypeVar("Outcome")
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from tcn_model import InputError, Model
 from tcn_model.arrays import Floats
-from tcn_model.runtime.detector import Detector
-from tcn_model.runtime.events import Event
-from tcn_model.runtime.inputs import overflow_error, overflowed
-from tcn_model.runtime.stepper import Advance
+from tcn_model.engine.stepper import Advance
+from tcn_model.inputs import overflow_error, overflowed
+from tcn_model.streams.detector import Detector
+from tcn_model.streams.events import Event
 from tcn_service.limits import (
     MOST_PROBABILITIES,
     MOST_RECENT_EVENTS,

@@ -8,7 +8,7 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Steps
-from tcn_model.runtime.events import MOST_EVENTS
+from tcn_model.streams.events import MOST_EVENTS
 from tcn_service.problems import Problem
 
 HoleChoice = Literal["auto", "gaps", "restart"]

@@ -3,7 +3,7 @@
 from weakref import WeakValueDictionary, ref
 
 from tcn_model import Model
-from tcn_model.runtime.detector import Detector, choose_detector
+from tcn_model.streams.detector import Detector, choose_detector
 from tcn_service.streams.state import Options
 
 _IN_USE: WeakValueDictionary[object, Detector] = WeakValueDictionary()

@@ -6,8 +6,8 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Steps
-from tcn_model.runtime.events import Event, cut_short
-from tcn_model.runtime.history import History
+from tcn_model.engine.history import History
+from tcn_model.streams.events import Event, cut_short
 from tcn_service.problems import Problem
 from tcn_service.streams.chunks import Chunk
 from tcn_service.streams.state import Hole, LastAppend, StreamState, origin_of

@@ -9,8 +9,8 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Steps
-from tcn_model.runtime.events import EventOptions, OpenEvent
-from tcn_model.runtime.history import History
+from tcn_model.engine.history import History
+from tcn_model.streams.events import EventOptions, OpenEvent
 from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.problems import Conflict, Problem
 from tcn_service.streams.detectors import detector_for

@@ -5,9 +5,10 @@ import copy
 from collections.abc import Awaitable, Callable, Sequence
 
 from tcn_model import InputError, Model
+from tcn_service.models.registry import Registry
+from tcn_service.models.versions import Versions
 from tcn_service.predictor import classify
 from tcn_service.problems import Overloaded, Problem
-from tcn_service.registry import Registry
 from tcn_service.replies import Reply
 from tcn_service.scheduler import Scheduler
 from tcn_service.streams.appender import Appender
@@ -19,7 +20,6 @@ from tcn_service.streams.opening import Opening
 from tcn_service.streams.state import StreamKey, StreamState
 from tcn_service.streams.store import Page, StreamStore
 from tcn_service.streams.turns import Turns
-from tcn_service.streams.versions import Versions
 from tcn_service.streams.wording import events_so_far, position, standing, terms
 
 _MOVE_ATTEMPTS = 8  # for a stream that other replicas keep appending to

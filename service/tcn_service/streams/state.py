@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tcn_model.arrays import Steps
-from tcn_model.runtime.detector import Detector
-from tcn_model.runtime.engine import Engine
-from tcn_model.runtime.events import Event, EventOptions, OpenEvents
-from tcn_model.runtime.history import History
+from tcn_model.engine.engine import Engine
+from tcn_model.engine.history import History
+from tcn_model.streams.detector import Detector
+from tcn_model.streams.events import Event, EventOptions, OpenEvents
 from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.replies import Reply
 

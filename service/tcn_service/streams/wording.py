@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from tcn_model import Model
-from tcn_model.runtime.events import EventOptions
+from tcn_model.streams.events import EventOptions
 from tcn_service.replies import Reply, answer, answer_by_step, answer_fields
 from tcn_service.streams.chunks import Chunk
 from tcn_service.streams.state import StreamState

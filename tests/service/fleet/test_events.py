@@ -11,14 +11,14 @@ import pytest
 from websockets.sync.client import connect
 
 from benchmarks.cluster import Replica
-from tcn_model.runtime.events import EventOptions
 from tcn_model.spec import EventRule
+from tcn_model.streams.events import EventOptions
 from tcn_service.streams.opening import Opening
 from tests.architectures import CLASSES
-from tests.model.test_events import reference_events
 from tests.service.checks import assert_problem, id_of, open_stream
 from tests.service.fleet.pumps import outline, readings, write_pump
 from tests.service.in_process import InProcess
+from tests.streams.test_events import reference_events
 
 FIELDS = ("type", "label", "start", "end", "offset", "peak")
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tcn_service.api.stream_schemas import OpenManyReply, StreamList
+from tcn_service.api.wire.stream_schemas import OpenManyReply, StreamList
 from tests.service.checks import assert_problem
 from tests.service.fleet.pumps import readings
 

@@ -7,11 +7,11 @@ import logging
 import numpy as np
 import pytest
 
-from tcn_service import logs
-from tcn_service.api.gate import Gate
+from tcn_service.api.admission.gate import Gate
 from tcn_service.budget import Budget
-from tcn_service.metrics import MOST_CLASS_LABELS
 from tcn_service.settings import Settings
+from tcn_service.telemetry import logs
+from tcn_service.telemetry.metrics import MOST_CLASS_LABELS
 from tests.processes import serving
 from tests.service.operations.calls import (
     BATCH,

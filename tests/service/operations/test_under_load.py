@@ -13,7 +13,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks import overload
-from tcn_service.api import shedding
+from tcn_service.api.admission import shedding
 from tcn_service.problems import QueueFull
 from tests.processes import serving
 from tests.service.checks import assert_problem

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tcn_model.runtime.ranges import measure_ranges
 from tcn_model.spec import ChannelStatistics, Description, EventRule
+from tcn_model.streams.ranges import measure_ranges
 from tests.linear_models import write_linear_model
 from tests.processes import serving, system_program
 from tests.service.playground.visits import CHANNELS, ODD_MODEL, ODD_NAMES, Visit

@@ -3,10 +3,10 @@
 from fastapi import Request, Response
 from pydantic import BaseModel
 
-from tcn_service.api import json_body
-from tcn_service.api.compression import compress, preferred_coding
 from tcn_service.api.routing import DirectRoute, by_size, encode, header
 from tcn_service.api.v2.schemas import InferRequest
+from tcn_service.api.wire import json_body
+from tcn_service.api.wire.compression import compress, preferred_coding
 from tcn_service.problems import Problem
 from tcn_service.replies import Reply
 

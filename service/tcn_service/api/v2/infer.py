@@ -4,6 +4,7 @@ from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
+from tcn_service.api.admission.visit import make_room
 from tcn_service.api.input_checks import check_input
 from tcn_service.api.routing import (
     ModelName,
@@ -19,11 +20,10 @@ from tcn_service.api.v2.inputs import read_batch
 from tcn_service.api.v2.outputs import write_output, write_warnings
 from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_model
 from tcn_service.api.v2.schemas import InferReply, InferRequest
-from tcn_service.api.visit import make_room
 from tcn_service.predictor import classify
 from tcn_service.problems import NotFound
 from tcn_service.replies import Reply
-from tcn_service.tally import count_batch
+from tcn_service.telemetry.tally import count_batch
 
 router = make_router(TAG, InferRoute)
 

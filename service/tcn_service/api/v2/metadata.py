@@ -9,8 +9,8 @@ from fastapi.types import DecoratedCallable
 
 from tcn_model import Model
 from tcn_model.spec import ModelSpec
+from tcn_service.api.routes.status import require_ready
 from tcn_service.api.routing import ModelName, make_router, service_of
-from tcn_service.api.status import require_ready
 from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, ROOT, TAG, Version, find_model
 from tcn_service.api.v2.schemas import (
     ConfigParameter,

@@ -11,8 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-from tcn_service.api.schemas import Count
-from tcn_service.api.stream_schemas import Offset, StreamId
+from tcn_service.api.wire.schemas import Count
+from tcn_service.api.wire.stream_schemas import Offset, StreamId
 
 Datatype = Literal[
     "FP32", "FP64", "FP16",

@@ -1,0 +1,1 @@
+"""What a caller may ask of a model, and what it answers."""

@@ -1,0 +1,1 @@
+"""Runs plans in ONNX Runtime, and owns the streams' caches."""

@@ -1,0 +1,71 @@
+"""Checks every plan against the file's own graph before a model is used."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tcn_model.arrays import Floats, Steps
+from tcn_model.engine.engine import Engine
+from tcn_model.engine.history import History
+from tcn_model.engine.probes import plausible_steps
+from tcn_model.engine.provider import CPU
+from tcn_model.engine.stepper import Advance
+from tcn_model.errors import ModelFileError
+from tcn_model.spec import ModelSpec
+
+_LONGEST_PROBE = 4096
+_LONE_STEPS = 40  # enough for every plan that takes one step
+
+
+def run_plain(session: Any, steps: Steps) -> Floats:
+    """One sequence through a session on the file itself, with no plan of ours."""
+    answer: Floats = session.run(
+        ["probabilities"], {"sequences": steps[None], "lengths": np.array([len(steps)])}
+    )[0][0]
+    return answer
+
+
+def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: float) -> None:
+    plain = CPU.open(content)
+    steps = plausible_steps(spec, min(spec.receptive_field, _LONGEST_PROBE) + _LONE_STEPS)
+    if spec.gaps:
+        steps[::3, 0] = np.nan
+    # The first runs alone, and the others together, through the plan for unequal lengths.
+    probes = [steps, steps[:2], steps[:1]]
+    expected = [run_plain(plain, probe) for probe in probes]
+    if not all(np.isfinite(answer).all() for answer in expected):
+        raise ModelFileError("its graph answers NaN to ordinary input; its weights are damaged")
+    answers = engine.classify(probes[:1]) + engine.classify(probes[1:])
+    _compare("batch", answers, expected, tolerance)
+    for length in engine.probe_lengths():
+        lone = plausible_steps(spec, length)
+        _compare("batch", engine.classify([lone]), [run_plain(plain, lone)], tolerance)
+
+    count = len(steps)
+    answer = _last_answer(engine, steps, count, first_chunk=count - _LONE_STEPS)
+    _compare("stream", [answer], [np.atleast_2d(expected[0])[-1]], tolerance)
+    if engine.shares_windows:
+        steps = plausible_steps(spec, spec.window + 2)
+        answer = _last_answer(engine, steps, spec.window, first_chunk=spec.window)
+        _compare("sliding", [answer], [run_plain(plain, steps[2:])], tolerance)
+
+
+def _last_answer(engine: Engine, steps: Steps, window: int, first_chunk: int) -> Floats:
+    """Of a stream that takes one chunk, and then the other steps singly."""
+    key, history = object(), History(window, steps[:0])
+    for start, end in pairwise([0, *range(first_chunk, len(steps) + 1)]):
+        [answer] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
+        history.extend(steps[start:end])
+    engine.forget(key)
+    return answer
+
+
+def _compare(
+    plan: str, answers: Sequence[Floats], expected: Sequence[Floats], tolerance: float
+) -> None:
+    for answer, reference in zip(answers, expected, strict=True):
+        error = np.abs(answer - reference).max()
+        if not error <= tolerance:
+            raise ModelFileError(f"its {plan} plan differs from its graph by {error:.2g}")

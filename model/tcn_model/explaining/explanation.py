@@ -1,0 +1,234 @@
+"""Why a model gave its answer: the evidence for a label, along time and by channel.
+
+Evidence is what each part of a sequence adds to the label's log-odds, over those of a blank: a
+sequence of each channel's mean in training, or of unknown tokens.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from tcn_model.arrays import Array, Floats, Indices, Steps
+from tcn_model.engine.provider import Provider
+from tcn_model.errors import InputError
+from tcn_model.explaining.log_odds import LogOdds
+from tcn_model.explaining.walks import share_out
+from tcn_model.graph.model_file import cut
+from tcn_model.inputs import overflow_error
+from tcn_model.spec import Frozen, ModelSpec
+
+MOST_RUNS = 1024  # of the model, for one explanation
+LEAST_RUNS = 256  # to which they fall for a long sequence
+LONGEST_EXPLAINED = 2**15  # steps
+MOST_STRETCHES = 64
+_USUAL_STEPS = 2**18  # in all the runs
+_VALUES_AT_ONCE = 2**22
+_DECIMALS = 5
+
+
+class Focus(Frozen):
+    """What to explain, where the answer's own label won't do."""
+
+    label: str | None = Field(None, description="Any class; by default the likeliest.")
+    step: int | None = Field(
+        None, ge=0, description="Of a model that labels each step: the step whose answer it is."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """One explanation to be made. What it will cost is known from here on."""
+
+    steps: Steps  # all that the answer depends on
+    start: int  # of those, in the sequence
+    label: int
+    step: int | None
+    place: str
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the evidence: [stretches, channels]."""
+        return min(len(self.steps), MOST_STRETCHES), self.steps[0].size
+
+    @property
+    def walks(self) -> int:
+        return 8 if self._allowance >= MOST_RUNS // 2 else 4
+
+    @property
+    def runs(self) -> int:
+        """The most times that the model will run, each time on `len(steps)` steps."""
+        stretches, channels = self.shape
+        return min(self._allowance, 2 + self.walks * (stretches * channels - 1))
+
+    @property
+    def _allowance(self) -> int:
+        return max(LEAST_RUNS, min(_USUAL_STEPS // len(self.steps), MOST_RUNS))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """`evidence` adds up to `log_odds - blank_log_odds`. What is negative is against."""
+
+    label: str
+    step: int | None  # of a model that labels each step: the step whose answer is explained
+    log_odds: float
+    blank_log_odds: float
+    edges: Indices  # [stretches + 1]: stretch i covers steps edges[i] up to edges[i + 1]
+    channels: tuple[str, ...] | None
+    evidence: Array  # [stretches, channels]; one column for tokens
+
+    @property
+    def by_time(self) -> list[float]:
+        return _rounded(self.evidence.sum(axis=1))
+
+    @property
+    def by_channel(self) -> dict[str, float]:
+        """Empty for a token model."""
+        return dict(zip(self.channels or (), _rounded(self.evidence.sum(axis=0)), strict=False))
+
+    def to_wire(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"label": self.label}
+        if self.step is not None:
+            fields["step"] = self.step
+        fields |= {
+            "log_odds": round(self.log_odds, _DECIMALS),
+            "blank_log_odds": round(self.blank_log_odds, _DECIMALS),
+            "edges": self.edges.tolist(),
+            "by_time": self.by_time,
+        }
+        if self.channels:
+            fields["by_channel"] = self.by_channel
+            fields["evidence"] = dict(
+                zip(self.channels, map(_rounded, self.evidence.T), strict=True)
+            )
+        return fields
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(label={self.label!r}, log_odds={self.log_odds:.3g})"
+
+
+class Explainer:
+    """Costs nothing until its first explanation, and may be called from several threads."""
+
+    def __init__(self, content: bytes, spec: ModelSpec, provider: Provider, threads: int) -> None:
+        self._content = content
+        self._spec = spec
+        self._provider = provider
+        self._threads = threads
+
+    def questions(
+        self,
+        sequences: Sequence[Steps],
+        answers: Sequence[Floats],
+        focus: Focus | None = None,
+        locate: Callable[[int], str] = "sequences[{}]".format,
+    ) -> list[Question]:
+        """Settle what to explain, from checked sequences and their answers. It runs nothing."""
+        focus = focus or Focus()
+        classes = self._spec.classes
+        if focus.label is not None and focus.label not in classes:
+            raise InputError(
+                f"explain.label: expected one of {', '.join(classes):.200}, got {focus.label!r:.60}"
+            )
+        if focus.step is not None and self._spec.readout != "per_step":
+            raise InputError(
+                f"explain.step: expected none, since this model labels whole sequences, "
+                f"got {focus.step}"
+            )
+        label = None if focus.label is None else classes.index(focus.label)
+        return [
+            self._question(steps, values, label, focus.step, locate(index))
+            for index, (steps, values) in enumerate(zip(sequences, answers, strict=True))
+        ]
+
+    def explain(self, questions: Sequence[Question]) -> list[Explanation]:
+        return list(map(self._explain, questions))
+
+    def _question(
+        self, steps: Steps, values: Floats, label: int | None, step: int | None, place: str
+    ) -> Question:
+        start, end = 0, len(steps)
+        if self._spec.readout == "per_step":
+            if step is None:
+                step = self._most_telling_step(values, label)
+            elif step >= end:
+                raise InputError(f"explain.step: expected below {end}, as in {place}, got {step}")
+            values, end = values[step], step + 1
+        if self._spec.readout != "pooled":
+            start = max(0, end - self._spec.receptive_field)
+        if end - start > LONGEST_EXPLAINED:
+            raise InputError(
+                f"{place}: expected at most {LONGEST_EXPLAINED:,} steps to explain, "
+                f"got {end - start:,}; send a part of it"
+            )
+        label = int(values.argmax()) if label is None else label
+        return Question(steps[start:end], start, label, step, place)
+
+    def _most_telling_step(self, values: Floats, label: int | None) -> int:
+        """Where the model is surest of something other than the usual; or else the last step."""
+        spec = self._spec
+        if label is not None:
+            return int(values[:, label].argmax())
+        labels = values.argmax(axis=1)
+        if spec.thresholds:
+            unusual = (values >= spec.thresholds).any(axis=1)
+        elif spec.background is not None:
+            unusual = labels != spec.classes.index(spec.background)
+        else:
+            unusual = labels != np.bincount(labels).argmax()
+        if spec.predicts_next_token or not unusual.any():
+            return len(values) - 1
+        return int(np.where(unusual, values.max(axis=1), 0).argmax())
+
+    def _explain(self, question: Question) -> Explanation:
+        stretches, _ = question.shape
+        edges = np.arange(stretches + 1) * len(question.steps) // stretches
+
+        def score(shown: Array) -> Array:
+            return self._log_odds_with(question, np.diff(edges), shown)
+
+        nothing = np.zeros(question.shape, bool)
+        blank, whole = score(np.array([nothing, ~nothing])).tolist()
+        points = (question.runs - 2) // question.walks
+        return Explanation(
+            label=self._spec.classes[question.label],
+            step=question.step,
+            log_odds=whole,
+            blank_log_odds=blank,
+            edges=question.start + edges,
+            channels=self._spec.channels,
+            evidence=share_out(score, question.shape, (blank, whole), question.walks, points),
+        )
+
+    def _log_odds_with(self, question: Question, lengths: Indices, shown: Array) -> Array:
+        """For each of `shown`, bool [stretches, channels], with the other cells made blank."""
+        steps, found = question.steps, []
+        at_once = max(1, _VALUES_AT_ONCE // steps.size)
+        for first in range(0, len(shown), at_once):
+            kept = np.repeat(shown[first : first + at_once], lengths, axis=1)
+            variants = np.where(kept.reshape(-1, *steps.shape), steps, self._blank)
+            with np.errstate(invalid="ignore"):
+                found.append(self._log_odds.of(question.label, list(variants)))
+        if not np.isfinite(log_odds := np.concatenate(found)).all():
+            raise overflow_error(question.place)
+        return log_odds
+
+    @cached_property
+    def _blank(self) -> Array:
+        """One step. It has no gap, so a gap can be evidence."""
+        if self._spec.vocabulary:
+            return np.zeros((), np.int64)
+        return np.array(self._spec.statistics.mean if self._spec.statistics else 0, np.float32)
+
+    @cached_property
+    def _log_odds(self) -> LogOdds:
+        return LogOdds(cut(self._content), self._provider, self._threads)
+
+
+def _rounded(values: Array) -> list[float]:
+    rounded: list[float] = (values.round(_DECIMALS) + 0.0).tolist()  # adding 0 unsigns a zero
+    return rounded

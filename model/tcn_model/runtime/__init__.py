@@ -1,1 +1,0 @@
-"""Runs plans in ONNX Runtime, and owns the caches that make streams cheap."""

@@ -1,0 +1,1 @@
+"""Streams: their table, the append, input checks and events."""

@@ -1,0 +1,84 @@
+"""Who may call. With keys, whoever has one; without, anyone but a page on another site."""
+
+import ipaddress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes
+
+from starlette.types import Scope
+
+from tcn_service.api.admission.keys import Keys
+from tcn_service.problems import Forbidden, Unauthorized
+from tcn_service.settings import Settings
+
+Headers = dict[bytes, bytes]
+
+HEALTH_PATHS = frozenset(["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"])
+PAGES = frozenset(["/", "/docs", "/openapi.json"])
+STATIC_FILES = "/static-offline-docs"
+PLAYGROUND_FILES = "/playground"
+_OPEN_FOLDERS = f"{STATIC_FILES}/", f"{PLAYGROUND_FILES}/"
+NOBODY = ""
+_KEY_SUBPROTOCOL = "key."  # a browser can set no other header on a WebSocket
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._keys = Keys(settings.api_keys) if settings.api_keys else None
+        self._origins = settings.allow_origin
+        named = ("localhost", settings.host, *settings.allow_host)
+        self._hosts = [host.lower() for host in named]
+        self._require_own_site = lru_cache(256)(self._check_site)
+
+    def owner_of(self, scope: Scope, headers: Headers) -> str:
+        """Whose streams the caller sees. It raises if the caller may not ask for this path."""
+        path = scope["path"]
+        if self._keys is None:
+            if path not in HEALTH_PATHS:  # probes name whatever host they were given
+                self._require_own_site(headers.get(b"host", b""), headers.get(b"origin"))
+            return NOBODY
+        key = _presented_key(scope, headers)
+        if owner := self._keys.owner_of(key):
+            return owner
+        if path in HEALTH_PATHS or path in PAGES or path.startswith(_OPEN_FOLDERS):
+            return NOBODY
+        raise Unauthorized(
+            "expected one of this server's API keys, as `Authorization: Bearer KEY`, "
+            f"got {'another' if key else 'none'}"
+        )
+
+    def _check_site(self, host_header: bytes, origin_header: bytes | None) -> None:
+        """A page can point its own name at this machine, or post to it; these headers show both."""
+        host = host_header.decode("latin-1").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if name and not (_is_address(name) or any(fnmatchcase(name, one) for one in self._hosts)):
+            raise Forbidden(
+                f"Host: expected localhost or an IP address, got {name!r:.80}; "
+                "add it with --allow-host, or set an API key"
+            )
+        if origin_header is None or "*" in self._origins:
+            return
+        origin = origin_header.decode("latin-1").lower()
+        if origin not in (f"http://{host}", f"https://{host}", *self._origins):
+            raise Forbidden(
+                f"Origin: expected this server's own, got {origin!r:.80}; "
+                "add it with --allow-origin"
+            )
+
+
+def _presented_key(scope: Scope, headers: Headers) -> bytes:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer":
+        return key.strip()
+    for offered in scope.get("subprotocols", ()):
+        if offered.startswith(_KEY_SUBPROTOCOL):
+            return unquote_to_bytes(offered.removeprefix(_KEY_SUBPROTOCOL))
+    return b""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

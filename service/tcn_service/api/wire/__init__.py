@@ -1,0 +1,1 @@
+"""The bodies of requests and replies: their schemas, formats and codings."""

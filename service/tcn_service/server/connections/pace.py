@@ -1,0 +1,78 @@
+"""Drops clients that are too slow to send or to read, which uvicorn would wait for forever.
+
+No request pays for a timer here: the server looks over all connections about once a second.
+"""
+
+import asyncio
+import sys
+from collections.abc import Hashable
+from typing import Any
+
+from tcn_service.budget import Budget, Claim
+from tcn_service.limits import LEAST_PROGRESS
+from tcn_service.problems import Problem, TooSlow
+from tcn_service.settings import Settings
+from tcn_service.telemetry.metrics import STALLED
+
+
+def _held_by_kernel(transport: asyncio.Transport) -> int:
+    """Linux takes more from the transport only once a client has read a megabyte or so of this."""
+    if sys.platform != "linux":
+        return 0
+    from fcntl import ioctl
+    from termios import TIOCOUTQ
+
+    count = ioctl(transport.get_extra_info("socket").fileno(), TIOCOUTQ, bytes(4))
+    return int.from_bytes(count, sys.byteorder)
+
+
+class Paced(asyncio.Protocol):
+    """While the server waits on a client, the client must keep bytes moving."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, *, settings: Settings, budget: Budget, **options: Any) -> None:
+        super().__init__(**options)
+        self._settings = settings
+        self._unread = Claim(budget)
+        self._received = 0
+        self._wait: Hashable = None
+        self._since = self._mark = 0.0
+
+    def check_pace(self, now: float) -> None:
+        if unread := self.transport.get_write_buffer_size():
+            unread += _held_by_kernel(self.transport)
+        wait, progress = ("reading", -unread) if unread else (self._awaited(), self._received)
+        if wait is None or wait != self._wait or progress - self._mark >= LEAST_PROGRESS:
+            self._wait, self._since, self._mark = wait, now, progress
+        elif now - self._since > self._settings.client_timeout:
+            STALLED.add()
+            if unread:
+                self.transport.abort()  # closing would wait for the client to read
+            else:
+                self._refuse(
+                    TooSlow(
+                        f"expected the rest of the request, or {LEAST_PROGRESS:,} bytes more of "
+                        f"it, within {self._settings.client_timeout:g} seconds"
+                    )
+                )
+
+    def pause_writing(self) -> None:
+        self._unread.hold(self.transport.get_write_buffer_size())
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._unread.release()
+        self._wait = None
+        super().resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unread.release()
+        super().connection_lost(exc)
+
+    def _awaited(self) -> Hashable:
+        """What the client has yet to send, if anything. It differs from one message to the next."""
+        raise NotImplementedError
+
+    def _refuse(self, problem: Problem) -> None:
+        raise NotImplementedError

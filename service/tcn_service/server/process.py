@@ -1,0 +1,107 @@
+"""Runs the application in uvicorn, in this process."""
+
+import gc
+import logging
+import multiprocessing
+import signal
+import socket
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import uvicorn
+
+from tcn_service.api.app import create_app
+from tcn_service.budget import Budget
+from tcn_service.models.memory import return_freed_memory
+from tcn_service.server.connections.http import HttpConnection
+from tcn_service.server.connections.pace import Paced
+from tcn_service.server.connections.sockets import SocketConnection
+from tcn_service.service import Service
+from tcn_service.telemetry import logs, metrics
+from tcn_service.telemetry.exposition import Exposition
+from tcn_service.threads import shorten_turns
+from tcn_service.vitals import Vitals
+
+SHUTDOWN_SECONDS = 20
+_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes first
+_TICKS_A_SECOND = 10  # uvicorn's
+
+_log = logging.getLogger(__name__)
+
+
+def run(service: Service, listener: socket.socket, metrics_folder: Path | None = None) -> None:
+    """Serve until SIGINT or SIGTERM, and then finish the requests that were accepted."""
+    settings = service.settings
+    vitals = Vitals(Budget(settings.max_pending_bytes), Exposition(metrics_folder))
+    http: Any = partial(HttpConnection, settings=settings, budget=vitals.budget)
+    ws: Any = partial(SocketConnection, settings=settings, budget=vitals.budget)
+    config = uvicorn.Config(
+        create_app(service, vitals),
+        http=http,
+        ws=ws,
+        log_config=None,
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+        proxy_headers=False,
+        ws_max_size=settings.max_body_bytes,
+        ws_ping_timeout=None,  # a pong waits behind the frames that were sent ahead of it
+        ws_per_message_deflate=False,  # frames are too small to gain, and each socket pays memory
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=settings.drain_seconds,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    logs.configure(settings.access_log)
+    _allow_many_connections()
+    shorten_turns()
+    metrics.WORKERS.set(1)
+    return_freed_memory()
+    gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
+    gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
+    _Server(config, vitals).run([listener])
+
+
+def _allow_many_connections() -> None:
+    """Each is an open file, and a process usually starts with leave for only 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, vitals: Vitals) -> None:
+        super().__init__(config)
+        self._vitals = vitals
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._vitals.is_stopping = True
+        if sig == signal.SIGINT:  # someone at a terminal, and no load balancer to wait for
+            self.config.timeout_lame_duck = 0
+        super().handle_exit(sig, frame)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._look_around()
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        _log.info("stopping")
+        await super().shutdown(sockets)
+        self._vitals.exposition.publish()
+
+    def _look_around(self) -> None:
+        now, connections = time.monotonic(), self.server_state.connections
+        for connection in list(connections):
+            if isinstance(connection, Paced):
+                connection.check_pace(now)
+        metrics.CONNECTIONS.set(len(connections))
+        metrics.PENDING_BYTES.set(self._vitals.budget.held)
+        self._vitals.exposition.publish()
+        if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+            self.handle_exit(signal.SIGTERM, None)

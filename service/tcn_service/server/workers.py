@@ -1,0 +1,107 @@
+"""Keeps several processes serving on one socket."""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tcn_model import TCNError
+from tcn_model.engine.cores import usable_cores
+from tcn_service.server import process as serving
+from tcn_service.service import Service
+from tcn_service.settings import Settings
+from tcn_service.telemetry import logs
+
+Load = Callable[[Settings], tuple[Service, str]]  # and what it has to say about that
+
+_SPAWN = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
+_CHECK_INTERVAL = 0.2  # seconds
+_RESTART_INTERVAL = 2  # seconds, at the least, from one start of a worker to the next
+
+_log = logging.getLogger(__name__)
+
+
+class WorkerError(TCNError):
+    """A worker couldn't start."""
+
+
+def run(
+    load: Load, settings: Settings, listener: socket.socket, ready: Callable[[str], None]
+) -> None:
+    """Call `ready` once every worker has loaded. Replace any that dies, until a signal comes."""
+    threads = settings.threads or max(1, usable_cores() // settings.workers)
+    settings = replace(settings, threads=threads)
+    with tempfile.TemporaryDirectory(prefix="tcn-metrics-") as folder:
+        workers = [_Worker(load, settings, listener, Path(folder)) for _ in range(settings.workers)]
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            for worker in workers:
+                worker.start()
+            summaries = [worker.wait_until_loaded() for worker in workers]
+            ready(summaries[0])
+            logs.configure(settings.access_log)
+            while True:
+                time.sleep(_CHECK_INTERVAL)
+                for worker in workers:
+                    worker.restart_if_dead()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            listener.close()  # or it would take connections that nobody will answer
+            for process in multiprocessing.active_children():
+                process.terminate()
+            for process in multiprocessing.active_children():
+                process.join()
+
+
+class _Worker:
+    def __init__(self, *arguments: object) -> None:
+        self._arguments = arguments
+
+    def start(self) -> None:
+        self._report, theirs = _SPAWN.Pipe(duplex=False)
+        self._process = _SPAWN.Process(target=_work, args=(*self._arguments, theirs))
+        self._process.start()
+        self._started = time.monotonic()
+        theirs.close()
+
+    def wait_until_loaded(self) -> str:
+        try:
+            report: str | WorkerError = self._report.recv()
+        except EOFError:
+            report = WorkerError("a worker died while it was loading")
+        if isinstance(report, WorkerError):
+            raise report
+        return report
+
+    def restart_if_dead(self) -> None:
+        if self._process.is_alive() or time.monotonic() - self._started < _RESTART_INTERVAL:
+            return
+        _log.error("worker %s ended with code %s", self._process.pid, self._process.exitcode)
+        self.start()
+        try:
+            self.wait_until_loaded()
+        except WorkerError as error:
+            _log.error("its replacement couldn't start: %s", error)
+        else:
+            _log.info("worker %s took its place", self._process.pid)
+
+
+def _work(
+    load: Load, settings: Settings, listener: socket.socket, folder: Path, report: Connection
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would end it with a traceback
+    try:
+        service, summary = load(settings)
+    except (TCNError, OSError) as error:
+        report.send(WorkerError(str(error)))
+    else:
+        report.send(summary)
+        serving.run(service, listener, folder)
