@@ -50,6 +50,9 @@ def test_a_request_built_from_the_metadata_gets_the_output_described(triton, cas
     assert [[-1, *one["dims"]] for one in config["input"] + config["output"]] == [
         one["shape"] for one in [*metadata["inputs"], output]
     ]
+    for described in config["input"] + config["output"]:  # as Triton validates a configuration
+        assert described["dims"]
+        assert all(size == -1 or size >= 1 for size in described["dims"])
     assert [one["optional"] for one in config["input"]] == [False, True]
     assert json.loads(config["parameters"]["classes"]["string_value"]) == list(CLASSES)
 

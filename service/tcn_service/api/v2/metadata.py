@@ -117,7 +117,8 @@ def _tensors(spec: ModelSpec) -> list[TensorMetadata]:
         TensorMetadata(
             name="sequences", datatype="FP32" if step else "BYTES", shape=[-1, -1, *step]
         ),
-        TensorMetadata(name="lengths", datatype="INT64", shape=[-1]),
+        # Triton requires an axis after the batch's, in every tensor.
+        TensorMetadata(name="lengths", datatype="INT64", shape=[-1, 1]),
         TensorMetadata(name="probabilities", datatype="FP32", shape=[-1, *time, len(spec.classes)]),
     ]
 
