@@ -1,7 +1,9 @@
+import hashlib
 import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ import tcn_model
 from tcn_model import ModelFileError
 from tcn_model.errors import TrainingError
 from tcn_model.graph.interpreter import interpret
+from tcn_model.graph.model_file import cut
 from tcn_model.spec import Description
 from tcn_model.training.export import export, to_onnx
 from tcn_model.training.network import Classifier
@@ -26,18 +29,17 @@ RELEASED = Path(__file__).with_name("released")
 DESCRIPTION = Description(classes=("a", "b"), channels=("x", "y"))
 
 
+def metadata_of(content):
+    return {entry.key: entry.value for entry in onnx.load_model_from_string(content).metadata_props}
+
+
 def test_the_file_has_the_stated_interface_and_no_local_paths(case):
     model = onnx.load(case.path)
     onnx.checker.check_model(model, full_check=True)
     assert [found.name for found in model.graph.input] == ["sequences", "lengths"]
     assert [found.name for found in model.graph.output] == ["probabilities"]
-    metadata = model.metadata_props[0]
-    fields = json.loads(metadata.value)
-    assert (metadata.key, fields["format"], fields["classes"]) == (
-        "tcn",
-        1,
-        ["rest", "tap", "wave"],
-    )
+    fields = json.loads(metadata_of(case.path.read_bytes())["tcn"])
+    assert (fields["format"], fields["classes"]) == (1, ["rest", "tap", "wave"])
     assert {"gaps", "readout", "receptive_field", "window", "training"} <= fields.keys()
     assert not re.search(rb"\w\.py\b", case.path.read_bytes())
 
@@ -64,7 +66,7 @@ def test_what_changes_no_answer_stays_out_of_an_earlier_release_s_way(tmp_path):
         path = write_linear_model(tmp_path / "model.onnx", description, np.eye(2), "none")
         spec = tcn_model.load(path).spec
         assert {name: getattr(spec, name) for name in fields} == dict(description)
-        entries.append({entry.key: entry.value for entry in onnx.load(path).metadata_props})
+        entries.append(metadata_of(path.read_bytes()))
     assert entries[0]["tcn"] == entries[1]["tcn"]
 
 
@@ -109,10 +111,49 @@ def with_another_readout(model):
 )
 def test_a_damaged_model_is_refused_with_the_cause(case_named, tmp_path, damage, message):
     model = onnx.load(case_named("pooled").path)
+    del model.metadata_props[0]  # the digest, which earlier releases wrote none of
     damage(model)
     (tmp_path / "broken.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(ModelFileError, match=f"broken.onnx: .*{re.escape(message)}"):
         tcn_model.load(tmp_path / "broken.onnx")
+
+
+def test_the_digest_is_that_of_the_file_with_zeros_in_its_place(case_named):
+    content = case_named("pooled").path.read_bytes()
+    digest = metadata_of(content)["tcn.sha256"]
+    assert hashlib.sha256(content.replace(digest.encode(), b"0" * 64)).hexdigest() == digest
+
+
+def test_zeroed_weights_are_refused(heavy_model, tmp_path):
+    content = heavy_model.read_bytes()
+    weights = max((held.raw_data for held in onnx.load(heavy_model).graph.initializer), key=len)
+    start = content.index(weights)
+    (tmp_path / "a.onnx").write_bytes(content[:start] + bytes(2**15) + content[start + 2**15 :])
+    with pytest.raises(ModelFileError, match=r"a\.onnx: it is damaged"):
+        tcn_model.load(tmp_path / "a.onnx")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda rest: bytes([rest[0] ^ 1]) + rest[1:],
+        lambda rest: bytes([rest[0] ^ 128]) + rest[1:],
+        lambda rest: bytes(len(rest[:4])) + rest[4:],
+        lambda rest: bytes(len(rest[:200])) + rest[200:],
+        lambda rest: bytes(len(rest)),
+        lambda rest: b"",
+    ],
+    ids=["low bit", "high bit", "4 zeros", "200 zeros", "zeros to the end", "cut"],
+)
+def test_damage_at_any_byte_is_refused_or_changes_neither_graph_nor_spec(tmp_path, damage):
+    description = DESCRIPTION.model_copy(update={"background": "a"})
+    content = write_linear_model(tmp_path / "a.onnx", description, np.eye(2), "mean").read_bytes()
+    graph, spec = onnx.load_model_from_string(content).graph, cut(content).spec
+    for place in range(len(content)):
+        damaged = content[:place] + damage(content[place:])
+        with suppress(ModelFileError):
+            assert cut(damaged).spec == spec, place
+            assert onnx.load_model_from_string(damaged).graph == graph, place
 
 
 def test_a_file_that_is_cut_short_is_refused(case_named, tmp_path):

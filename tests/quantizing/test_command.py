@@ -47,6 +47,7 @@ def test_it_reports_and_records_what_evaluate_finds(tmp_path):
     changed = {"cuts", "quantization"}
     assert model.spec.model_dump(exclude=changed) == source.spec.model_dump(exclude=changed)
     assert len(model.content) < len(source.content) / 2
+    assert b"tcn.sha256" in model.content  # and it has loaded, so the digest is its own
     assert model.predict(np.load("unlabelled.npy")[:1], explain=True)[0].explanation
     assert "int8 already" in refusal("quantize", output, "data.npz", "-o", tmp_path / "again.onnx")
 

@@ -1,20 +1,29 @@
-"""Joins a trunk and a head into a model file, and cuts a model file apart again."""
+"""Joins a trunk and a head into a model file, and cuts a model file apart again.
 
+The spec and a digest are kept in the file's metadata. A reader refuses a field that it doesn't
+know, but passes over an entry, so whatever an earlier release can do without has its own entry.
+"""
+
+import hashlib
+import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 from onnx.utils import Extractor
+from pydantic import ValidationError
 
-from tcn_model.errors import ModelFileError
+from tcn_model.errors import ModelFileError, describe_fields
 from tcn_model.graph.interpreter import interpret
-from tcn_model.graph.metadata import read_spec, write_spec
 from tcn_model.graph.program import Program
 from tcn_model.graph.readout import ReadoutWriter
 from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
 from tcn_model.spec import (
+    FORMAT,
+    METADATA_KEY,
     Cuts,
     Description,
     ModelSpec,
@@ -22,6 +31,11 @@ from tcn_model.spec import (
     Reduction,
     readout_of,
 )
+
+DIGEST_KEY = "tcn.sha256"
+EXTRAS_KEY = "tcn.extras"
+_EXTRAS = ("background", "events", "sample_rate")  # and `ranges`, from among the statistics
+_BLANK_DIGEST = "0" * 64  # which stands in the digest's place while the file is hashed
 
 
 @dataclass(frozen=True)
@@ -80,15 +94,31 @@ def join(
             head_output=head_output,
         ),
     )
-    model = writer.finish()
-    write_spec(model, spec)
+    return serialize(writer.finish(), spec)
+
+
+def serialize(model: onnx.ModelProto, spec: ModelSpec) -> bytes:
+    """Make a file of a joined graph, with this spec and a digest in place of any metadata."""
+    fields = spec.model_dump(mode="json", exclude_none=True)
+    extras = {name: fields.pop(name) for name in _EXTRAS if name in fields}
+    if "ranges" in fields.get("statistics", ()):
+        extras["ranges"] = fields["statistics"].pop("ranges")
+    # The digest lies before the spec, so a file that is cut short can't pass for one without it.
+    entries = {DIGEST_KEY: _BLANK_DIGEST, METADATA_KEY: json.dumps(fields)}
+    if extras:
+        entries[EXTRAS_KEY] = json.dumps(extras)
+    onnx.helper.set_model_props(model, entries)
+    model.metadata_props[0].value = hashlib.sha256(model.SerializeToString()).hexdigest()
     return bytes(model.SerializeToString())
 
 
 def cut(content: bytes) -> ModelParts:
     """Read a model file's metadata, its trunk as a program, and its head."""
     model = _parse(content)
-    spec = read_spec(model)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if DIGEST_KEY in metadata:
+        _check_digest(content, str(metadata[DIGEST_KEY]))  # damaged text is parsed as bytes
+    spec = _read_spec(metadata)
     _require_self_contained(model)
     cuts = spec.cuts
     reductions: list[Reduction] = [tensor.reduction for tensor in cuts.reduced]
@@ -128,10 +158,50 @@ def _parse(content: bytes) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:
-        raise ModelFileError("it is not an ONNX file, or it is cut short") from None
+        raise ModelFileError("it is not an ONNX file, or it is cut short or damaged") from None
     if not model.graph.node:
         raise ModelFileError("it holds no ONNX graph")
     return model
+
+
+def _check_digest(content: bytes, digest: str) -> None:
+    blanked = content.replace(digest.encode(), _BLANK_DIGEST.encode(), 1)
+    if hashlib.sha256(blanked).hexdigest() != digest:
+        raise ModelFileError(
+            "it is damaged: its bytes don't match the digest that was written with them. Copy it "
+            f"again; or if you edited it on purpose, remove its {DIGEST_KEY!r} metadata"
+        )
+
+
+def _read_spec(metadata: dict[str, str]) -> ModelSpec:
+    if METADATA_KEY not in metadata:
+        raise ModelFileError(
+            f"it has no {METADATA_KEY!r} metadata; `tcn import` makes a model file from an export"
+        )
+    fields = _parse_entry(metadata[METADATA_KEY])
+    if fields.get("format", FORMAT) != FORMAT:
+        raise ModelFileError(
+            f"it has format {fields['format']!r}, and this release reads format {FORMAT}; "
+            "upgrade tcn-service"
+        )
+    extras = _parse_entry(metadata.get(EXTRAS_KEY, "{}"))
+    fields |= {name: extras[name] for name in _EXTRAS if name in extras}
+    if "ranges" in extras and isinstance(fields.get("statistics"), dict):
+        fields["statistics"]["ranges"] = extras["ranges"]
+    try:
+        return ModelSpec.model_validate(fields)
+    except ValidationError as error:
+        raise ModelFileError(f"its metadata is invalid: {describe_fields(error)}") from None
+
+
+def _parse_entry(entry: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(entry)
+    except ValueError as error:
+        raise ModelFileError(f"its metadata is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise ModelFileError("its metadata is invalid: expected a JSON object")
+    return fields
 
 
 def _require_self_contained(model: onnx.ModelProto) -> None:

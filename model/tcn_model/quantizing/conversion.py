@@ -7,8 +7,7 @@ import onnx
 from tcn_model.arrays import Steps
 from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.errors import QuantizationError
-from tcn_model.graph.metadata import write_spec
-from tcn_model.graph.model_file import cut, input_type, join
+from tcn_model.graph.model_file import cut, input_type, join, serialize
 from tcn_model.graph.program import Program
 from tcn_model.graph.writer import GraphWriter
 from tcn_model.model import Model
@@ -63,8 +62,7 @@ def accept(source: Model, rounded: Model, comparison: Comparison, max_loss: floa
         accuracy_change=accuracy.int8 - accuracy.float32 if accuracy else None,
     )
     file = onnx.load_model_from_string(rounded.content)
-    write_spec(file, rounded.spec.model_copy(update={"quantization": record}))
-    return bytes(file.SerializeToString())
+    return serialize(file, rounded.spec.model_copy(update={"quantization": record}))
 
 
 def _as_graph(trunk: Program) -> onnx.ModelProto:
