@@ -10,7 +10,7 @@ import numpy as np
 
 from tcn_model.arrays import LARGEST_VALUE, Array, Floats, Steps
 from tcn_model.errors import InputError
-from tcn_model.spec import Description
+from tcn_model.spec import Description, ModelSpec
 
 _LISTS = (list, tuple, np.ndarray)
 _PLAIN_VALUES = {float, int, type(None)}
@@ -24,6 +24,8 @@ class InputReader:
     def __init__(self, description: Description) -> None:
         self._channels = description.channels or ()
         self._gaps = description.gaps
+        window = description.window if isinstance(description, ModelSpec) else 1
+        self._takes_one_long_channel = len(self._channels) == 1 and window > 1
         self._vocabulary = description.vocabulary
         self._token_ids = {token: id_ for id_, token in enumerate(self._vocabulary or ())}
         # The network multiplies by 1 / spread, so a channel of tiny values has less room.
@@ -35,7 +37,18 @@ class InputReader:
         shape = (0,) if self._vocabulary else (0, len(self._channels))
         self.no_steps: Steps = np.empty(shape, np.int64 if self._vocabulary else np.float32)
 
-    def read_sequences(self, sequences: Any, place: str = "sequences") -> list[Steps]:
+    def read_sequences(self, sequences: Any) -> list[Steps]:
+        """Read a batch. One sequence that was sent in place of a list of them is refused."""
+        if self._takes_one_long_channel and _is_a_column(sequences):
+            raise InputError(
+                f"sequences: expected a list of sequences, got {len(sequences)} lists of one "
+                "number, which look like the steps of one; put it in a list, or write a sequence "
+                "of one step as [[0.5]]"
+            )
+        return self.read_chunks(sequences, "sequences")
+
+    def read_chunks(self, sequences: Any, place: str = "chunks") -> list[Steps]:
+        """Read several sequences or chunks. `place` is what the user calls their list."""
         sequences = _as_plain_array(sequences)
         if isinstance(sequences, np.ndarray) and sequences.shape[1:] == (len(self._channels),):
             raise InputError(
@@ -208,6 +221,10 @@ def _within(limit: float, values: Array) -> bool:
 
 def _as_plain_array(value: Any) -> Any:
     """Tensors and data frames as arrays, with a masked value as a gap; anything else as it is."""
+    if isinstance(value, np.ndarray) and value.dtype.names and value.ndim:  # fields go by name
+        if value.ndim > 1:
+            return list(value)
+        return [dict(zip(value.dtype.names, row, strict=True)) for row in value.tolist()]
     if type(value) in _LISTS or not hasattr(value, "__array__"):
         return value
     if isinstance(value, np.ma.MaskedArray):
@@ -215,6 +232,16 @@ def _as_plain_array(value: Any) -> Any:
     if hasattr(value, "columns"):  # a data frame's columns go by name, not by position
         return [dict(zip(value.columns, row, strict=True)) for row in np.asarray(value).tolist()]
     return np.asarray(value)
+
+
+def _is_a_column(rows: Any) -> bool:
+    """Whether this is several lists of one plain value each, as a one-channel sequence is."""
+    if not isinstance(rows, list | tuple) or len(rows) < 2:
+        return False
+    return all(
+        _is_list(row) and len(row) == 1 and (row[0] is None or isinstance(row[0], _NUMBERS))
+        for row in rows
+    )
 
 
 def _is_list(value: Any) -> bool:

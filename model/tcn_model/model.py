@@ -135,7 +135,7 @@ class Model:
 
     def push(self, streams: Sequence["Stream"], chunks: Any) -> list[AnyStreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
-        checked = self.reader.read_sequences(chunks, "chunks")
+        checked = self.reader.read_chunks(chunks)
         if len(streams) != len(checked):
             raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
         if len({stream for stream in streams if stream.model is self}) < len(streams):

@@ -68,15 +68,25 @@ def test_every_spelling_of_a_sequence_gets_one_answer(model):
         steps.astype(np.float16),
         np.asfortranarray(steps, np.float32),
         [{"z": z, "x": x, "y": y} for x, y, z in steps.tolist()],
+        np.rec.fromarrays(steps.T[::-1], names="z,y,x"),
+        np.asarray(np.rec.fromarrays(steps.T[::-1], names="z,y,x")),
     ]
     [expected] = model.predict(steps[None].astype(np.float32))
     for answer in model.predict(spellings):
         assert_allclose(answer.values, expected.values, atol=1e-6)
 
 
-def test_a_lone_sequence_is_not_taken_for_many_of_one_step(case_named):
+@pytest.mark.parametrize("form", [np.asarray, list, np.ndarray.tolist])
+def test_a_lone_sequence_is_not_taken_for_many_of_one_step(case_named, form):
     with pytest.raises(InputError, match="put it in a list"):
-        tcn_model.load(case_named("single").path).predict(np.ones((150, 1)))
+        tcn_model.load(case_named("single").path).predict(form(np.ones((150, 1))))
+
+
+def test_each_of_several_streams_may_take_one_plain_number(case_named):
+    model = tcn_model.load(case_named("single").path)
+    answers = model.push([model.stream(), model.stream()], [[0.1], [0.5]])
+    for answer, expected in zip(answers, model.predict([[[0.1]], [[0.5]]]), strict=True):
+        assert_allclose(answer.values, expected.values, atol=1e-5)
 
 
 def test_a_channel_of_tiny_values_has_a_lower_limit():

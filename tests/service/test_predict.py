@@ -143,3 +143,14 @@ def test_an_overflow_fails_no_other_request(client):
         else:
             expected = list(first.json()["predictions"][0]["probabilities"].values())
             assert_answer(second.json()["predictions"][0], expected)
+
+
+def test_a_lone_sequence_is_not_taken_for_many_of_one_step(client, server):
+    column = [[0.1], [0.5], [-0.3]]
+    assert_problem(client.post("/single/predict", json={"sequences": column}), 422, "in a list")
+    tensor = {"name": "sequences", "datatype": "FP32", "shape": [3, 1], "data": column}
+    refusal = client.post(f"{server.url}/v2/models/single/infer", json={"inputs": [tensor]})
+    assert "[1, 3, 1]" in refusal.json()["error"]
+    for sequences in ([[step] for step in column], [[0.1], [0.5], [0.2, 0.3]]):
+        reply = client.post("/single/predict", json={"sequences": sequences})
+        assert len(reply.json()["predictions"]) == 3

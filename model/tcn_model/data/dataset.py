@@ -7,7 +7,7 @@ import numpy as np
 
 from tcn_model.arrays import Array, Steps
 from tcn_model.data.labels import Labels
-from tcn_model.data.names import are_unnamed, finder, numbered_channels
+from tcn_model.data.names import are_unnamed, find_channels, match_channels, numbered_channels
 from tcn_model.errors import DataError
 from tcn_model.spec import Description, Reading
 
@@ -93,43 +93,24 @@ class Dataset:
         return matched.sequences
 
     def matched_to(self, wanted: tuple[str, ...]) -> "Dataset":
-        """Channels match by name, or by position where one side has no names."""
+        """Put the channels in the wanted order, and drop any others."""
         if self.vocabulary is not None:
             raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
         if self.channels == wanted:
             return self
-        if are_unnamed(wanted) or (
-            are_unnamed(self.channels) and not {*wanted} <= {*self.channels}
-        ):
-            if len(self.channels) != len(wanted):
-                raise DataError(
-                    f"{self.name}: expected {len(wanted)} channels, got {len(self.channels)} "
-                    f"({', '.join(self.channels):.200})"
-                )
-            return self
-        return self.with_only(wanted)
+        return self._arranged(match_channels(self.channels, wanted, self.name), wanted)
 
     def with_only(self, channels: tuple[str, ...]) -> "Dataset":
-        order = self._positions(channels)
+        return self._arranged(find_channels(self.channels, channels, self.name), channels)
+
+    def _arranged(self, order: list[int], channels: tuple[str, ...]) -> "Dataset":
         if order == list(range(len(self.channels))):
             return self
         sequences = [steps[:, order] for steps in self.sequences]
-        # Such names match by position, so they alone don't tell a model that there were more.
+        # Made-up names alone wouldn't tell a model that its training file had more channels.
         picked = channels if are_unnamed(channels) else ()
         reading = self.reading.model_copy(update={"channels": picked})
         return replace(self, sequences=sequences, channels=channels, reading=reading)
-
-    def _positions(self, channels: tuple[str, ...]) -> list[int]:
-        find = finder(self.channels)
-        free = {name: index for index, name in enumerate(self.channels)}
-        order = []
-        for name in channels:
-            if (found := find(name)) is None or found not in free:
-                missing = f"the channel {name!r} is missing"
-                fault = missing if found is None else f"two channels would both be {found!r}"
-                raise DataError(f"{self.name}: {fault}; it has {', '.join(self.channels):.200}")
-            order.append(free.pop(found))
-        return order
 
     def with_token_ids(self, id_of: Mapping[str, int]) -> list[Steps]:
         """A token that has no id gets 0."""

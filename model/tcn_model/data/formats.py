@@ -10,7 +10,7 @@ import pyarrow as pa
 from tcn_model.data.arff import read_arff
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.names import finder
+from tcn_model.data.names import finder, numbered_channels
 from tcn_model.data.numpy_files import read_numpy
 from tcn_model.data.source import PARQUET, Source
 from tcn_model.data.tables import read_table
@@ -32,7 +32,7 @@ def read_source(source: Source, guide: Guide) -> Dataset:
     if guide.next_token:  # its labels are made from the tokens, once all are read
         guide = replace(guide, with_labels=False)
     try:
-        return _read(source.unpacked(), guide)
+        dataset = _read(source.unpacked(), guide)
     except UnicodeError:
         raise DataError(
             f"{source.name}: it is not {source.encoding} text; save it as UTF-8, or name its "
@@ -41,6 +41,9 @@ def read_source(source: Source, guide: Guide) -> Dataset:
     except (OSError, EOFError, csv.Error, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"can't read {source.name}: {reason!s:.300}") from None
+    if guide.overrules_names and len(dataset.channels) == guide.width:
+        return replace(dataset, channels=numbered_channels(len(dataset.channels)))
+    return dataset
 
 
 def _read(source: Source, guide: Guide) -> Dataset:

@@ -1,10 +1,10 @@
 """What a reader knows about a file before it opens it."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from tcn_model.data.names import are_unnamed, finder
+from tcn_model.data.names import are_unnamed, finder, numbered_channels
 from tcn_model.spec import DateOrder, DecimalMark, Description, Reading
 
 
@@ -51,6 +51,19 @@ class Guide:
         find = finder(names)
         remembered = set(map(find, self.known.ignore)) - set(map(find, self.stated_names()))
         return set(filter(None, [*map(find, self.chosen.ignore), *remembered]))
+
+    @property
+    def overrules_names(self) -> bool:
+        """Whether options choose the columns for expected channels that have no real names."""
+        if not self.width or self.known.channels:
+            return False
+        ignores_one = any(map(finder(self.chosen.ignore), numbered_channels(self.width)))
+        return bool(self.chosen.channels) or ignores_one
+
+    def channels_named_in(self, find: Callable[[str], str | None]) -> tuple[str, ...]:
+        """The expected channels, if a header uses any of their names. It must then have all."""
+        expected = self.known.channels or numbered_channels(self.width or 0)
+        return expected if any(map(find, expected)) and not self.overrules_names else ()
 
     @property
     def chosen_labels(self) -> tuple[str, ...]:

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+
+from tcn_model.errors import DataError
 
 CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
 
@@ -64,12 +66,45 @@ def finder(names: Iterable[str]) -> Callable[[str], str | None]:
 
 
 def numbered_channels(count: int) -> tuple[str, ...]:
-    """Names for channels that have none. These match a model's channels by position."""
+    """Make up names for channels that have none."""
     return tuple(f"channel_{index}" for index in range(count))
 
 
-def are_unnamed(channels: tuple[str, ...]) -> bool:
-    return channels == numbered_channels(len(channels))
+def are_unnamed(channels: Sequence[str]) -> bool:
+    return tuple(channels) == numbered_channels(len(channels))
+
+
+def match_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> list[int]:
+    """Find where each wanted channel is among those given.
+
+    Names decide. Position does only where one side's names are made up, and the other side
+    doesn't use them.
+    """
+    if are_unnamed(given):
+        by_name = not are_unnamed(wanted) and {*wanted} <= {*given}
+    else:
+        by_name = not are_unnamed(wanted) or any(map(finder(given), wanted))
+    if by_name:
+        return find_channels(given, wanted, place)
+    if len(given) != len(wanted):
+        raise DataError(
+            f"{place}: expected {len(wanted)} channels, got {len(given)} ({', '.join(given):.200})"
+        )
+    return list(range(len(given)))
+
+
+def find_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> list[int]:
+    """Find where each wanted channel is among those given, by name alone."""
+    find = finder(given)
+    free = {name: index for index, name in enumerate(given)}
+    order = []
+    for name in wanted:
+        if (found := find(name)) is None or found not in free:
+            missing = f"the channel {name!r} is missing"
+            fault = missing if found is None else f"two channels would both be {found!r}"
+            raise DataError(f"{place}: {fault}; it has {', '.join(given):.200}")
+        order.append(free.pop(found))
+    return order
 
 
 def as_label(name: str) -> Fit:

@@ -74,6 +74,8 @@ def _as_numbers(steps: Any) -> Array | None:
         return None
     if values.dtype.kind not in "fiu" or values.ndim not in (1, 2):
         return None
+    if values.shape == (1,):  # it may be a step, which only the server can judge
+        return None
     return values if values.ndim == 2 else values[:, None]
 
 

@@ -12,7 +12,6 @@ from tcn_model.data.names import (
     finder,
     key,
     may_be_a_channel,
-    numbered_channels,
 )
 from tcn_model.data.tables.cells import is_missing
 from tcn_model.data.tables.header import is_number
@@ -45,9 +44,7 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
     if guide.expects_tokens:
         channels = required([chosen.tokens or known.tokens or names[-1]])
     else:
-        numbered = numbered_channels(guide.width or 0)
-        stated = chosen.channels or known.channels
-        channels = required(stated or (numbered if {*numbered} <= {*names} else ()))
+        channels = required(chosen.channels or known.channels or guide.channels_named_in(find))
     taken = {*channels, *required(chosen.ignore)}
     spare = [(at, name) for at, name in enumerate(names) if at not in taken]
     ids = required(chosen.id) or [

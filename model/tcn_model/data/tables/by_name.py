@@ -46,8 +46,8 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     roles.label, roles.flags = next(iter(labels), None), labels if len(wanted) > 1 else []
     if chosen.channels:
         roles.channels = columns.require(chosen.channels, "--channels")
-    elif any(present([name]) for name in known.channels):
-        roles.channels = columns.require(known.channels, "a channel")
+    elif can_match and (named := _channels_by_name(columns, guide)):
+        roles.channels = columns.require(named, "a channel")
     elif not columns.table.has_header:
         roles.channels = present(guide.picked)
 
@@ -88,6 +88,14 @@ def take_group_as_id(roles: Roles, guide: Guide) -> None:
     has_ids = roles.id or guide.in_class_folder or roles.columns.table.records is not None
     if roles.group and not has_ids:
         roles.id, roles.id_is_group = [roles.group], True
+
+
+def _channels_by_name(columns: Columns, guide: Guide) -> tuple[str, ...]:
+    """A record's nested lists, and a wide table's steps, may only look like numbered channels."""
+    is_wide = "wide" in (guide.chosen.shape, guide.known.shape)
+    if not guide.known.channels and (is_wide or columns.table.records is not None):
+        return ()
+    return guide.channels_named_in(columns.find)
 
 
 def _chosen_labels(columns: Columns, guide: Guide) -> list[str]:

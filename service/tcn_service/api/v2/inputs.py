@@ -59,6 +59,11 @@ def _require_form(spec: ModelSpec, tensor: Input) -> None:
         if len(shape) == 3 and shape[1] == width:
             message += "; this looks like [batch, channels, time], so transpose it"
         raise Problem(message)
+    if shape[1:] == [1] and shape[0] > 1 and spec.window > 1:
+        raise Problem(
+            f"sequences: expected shape [batch, time, 1], got {shape}, which looks like one "
+            f"sequence; send it as [1, {shape[0]}, 1], or single steps as [{shape[0]}, 1, 1]"
+        )
 
 
 def _read_lengths(tensor: Input, count: int, time: int) -> list[int]:
