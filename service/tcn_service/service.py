@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from tcn_model.engine.cores import usable_cores
 from tcn_service.models.memory import fit_caches, memory_in_use
 from tcn_service.models.registry import Registry
 from tcn_service.models.versions import Versions
-from tcn_service.models.watcher import Watcher
 from tcn_service.problems import Overloaded
 from tcn_service.scheduler import Scheduler
 from tcn_service.settings import Settings
@@ -44,8 +44,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Do the chores in the background, and let go of the store at the end."""
-        watcher = Watcher(self.registry, self._versions.retire)
-        chores = self._expire_streams, watcher.look, self._free_memory
+        refresh = partial(self.registry.refresh, self._versions.retire)
+        chores = self._expire_streams, refresh, self._free_memory
         tasks = [asyncio.create_task(_repeat(chore)) for chore in chores]
         try:
             yield

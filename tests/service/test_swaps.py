@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import os
 import shutil
 import weakref
 from contextlib import ExitStack
@@ -18,7 +19,6 @@ from tcn_model.atomic import write_atomically
 from tcn_model.spec import Description
 from tcn_service import scheduler
 from tcn_service.models.registry import Registry
-from tcn_service.models.watcher import Watcher
 from tcn_service.settings import Settings
 from tests.linear_models import write_linear_model
 from tests.processes import serving
@@ -43,11 +43,10 @@ def files(tmp_path_factory):
 class Watched:
     def __init__(self, path):
         self.registry = Registry.load(path, Settings(provider="cpu"))
-        self._watcher = Watcher(self.registry, lambda *_: None)
 
     def versions(self, looks=2):
         for _ in range(looks):
-            asyncio.run(self._watcher.look())
+            asyncio.run(self.registry.refresh(lambda *_: None))
         return {name: model.version for name, model in self.registry}
 
 
@@ -200,3 +199,34 @@ def test_an_old_version_is_unloaded_when_idle_and_loaded_again_when_needed(
         asyncio.run(scenario())
     finally:
         gc.enable()
+
+
+def test_broken_files_never_keep_a_good_one_from_being_served(tmp_path, files):
+    (tmp_path / "good.onnx").write_bytes(files[0])
+    (tmp_path / "copying.onnx").write_bytes(files[1][:200])
+    (tmp_path / "dangling.onnx").symlink_to("nowhere")
+    (tmp_path / "folder.onnx").mkdir()
+    os.mkfifo(tmp_path / "endless.onnx")
+    with serving("serve", tmp_path) as server, httpx.Client(base_url=server.url) as client:
+
+        def served():
+            return [model["name"] for model in client.get("/v1/models").json()["models"]]
+
+        assert served() == ["good"]
+        server.wait_for("Not serving copying: can't load model")
+        (tmp_path / "copying.onnx").write_bytes(files[1])
+        wait_until(lambda: served() == ["copying", "good"])
+
+
+@pytest.mark.parametrize("served", [".", "a.onnx"])
+def test_a_server_whose_last_file_is_removed_is_not_ready(tmp_path, files, served):
+    def statuses():
+        paths = "/v1/models/a", "/readyz", "/v2/health/ready", "/healthz"
+        return [httpx.get(server.url + path).status_code for path in paths]
+
+    (tmp_path / "a.onnx").write_bytes(files[0])
+    with serving("serve", tmp_path / served) as server:
+        (tmp_path / "a.onnx").unlink()
+        wait_until(lambda: statuses() == [404, 503, 503, 200], 20)
+        (tmp_path / "a.onnx").write_bytes(files[1])
+        wait_until(lambda: statuses() == [200] * 4, 20)

@@ -113,18 +113,17 @@ def _serve(path: Path, settings: Settings, example: object = None) -> None:
         process.run(service, listener)
 
 
-def _load(path: Path, settings: Settings) -> tuple["Service", str]:
+def _load(path: Path, settings: Settings, may_be_empty: bool = False) -> tuple["Service", str]:
     from tcn_service.service import Service
 
-    registry = Registry.load(path, settings)
+    registry = Registry.load(path, settings, may_be_empty)
     loaded = defaultdict(list)
     for name, model in registry:
         loaded[model.provider].append(f"{name} {model.version}")
-    summary = "\n".join(
-        f"Loaded {', '.join(models)} on {provider.name} ({provider.reason})."
-        for provider, models in loaded.items()
-    )
-    return Service(registry, settings), summary
+    lines = [f"Not serving {name}: {reason}" for name, reason in registry.failures.items()]
+    for provider, models in loaded.items():
+        lines.append(f"Loaded {', '.join(models)} on {provider.name} ({provider.reason}).")
+    return Service(registry, settings), "\n".join(lines)
 
 
 def _announce(url: str, path: Path, settings: Settings, example: object, summary: str) -> None:

@@ -18,7 +18,8 @@ from tcn_service.service import Service
 from tcn_service.settings import Settings
 from tcn_service.telemetry import logs
 
-Load = Callable[[Settings], tuple[Service, str]]  # and what it has to say about that
+# Takes whether it may start with no model, and gives a summary of what it loaded too.
+Load = Callable[[Settings, bool], tuple[Service, str]]
 
 _SPAWN = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
 _CHECK_INTERVAL = 0.2  # seconds
@@ -34,7 +35,10 @@ class WorkerError(TCNError):
 def run(
     load: Load, settings: Settings, listener: socket.socket, ready: Callable[[str], None]
 ) -> None:
-    """Call `ready` once every worker has loaded. Replace any that dies, until a signal comes."""
+    """Call `ready` once every worker has loaded, and replace any that dies until a signal comes.
+
+    It raises once none is left and none can start, since the port would accept and never answer.
+    """
     threads = settings.threads or max(1, usable_cores() // settings.workers)
     settings = replace(settings, threads=threads)
     with tempfile.TemporaryDirectory(prefix="tcn-metrics-") as folder:
@@ -42,14 +46,19 @@ def run(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             for worker in workers:
-                worker.start()
+                worker.start(is_replacement=False)
             summaries = [worker.wait_until_loaded() for worker in workers]
             ready(summaries[0])
             logs.configure(settings.access_log)
             while True:
                 time.sleep(_CHECK_INTERVAL)
                 for worker in workers:
-                    worker.restart_if_dead()
+                    try:
+                        worker.restart_if_dead()
+                    except WorkerError as error:
+                        _log.error("its replacement couldn't start: %s", error)
+                        if all(one.has_failed for one in workers):
+                            raise WorkerError(f"no worker is left: {error}") from None
         except KeyboardInterrupt:
             pass
         finally:
@@ -64,10 +73,13 @@ def run(
 class _Worker:
     def __init__(self, *arguments: object) -> None:
         self._arguments = arguments
+        self.has_failed = False  # at its latest start
 
-    def start(self) -> None:
+    def start(self, is_replacement: bool) -> None:
         self._report, theirs = _SPAWN.Pipe(duplex=False)
-        self._process = _SPAWN.Process(target=_work, args=(*self._arguments, theirs))
+        self._process = _SPAWN.Process(
+            target=_work, args=(*self._arguments, is_replacement, theirs)
+        )
         self._process.start()
         self._started = time.monotonic()
         theirs.close()
@@ -77,6 +89,7 @@ class _Worker:
             report: str | WorkerError = self._report.recv()
         except EOFError:
             report = WorkerError("a worker died while it was loading")
+        self.has_failed = isinstance(report, WorkerError)
         if isinstance(report, WorkerError):
             raise report
         return report
@@ -85,21 +98,22 @@ class _Worker:
         if self._process.is_alive() or time.monotonic() - self._started < _RESTART_INTERVAL:
             return
         _log.error("worker %s ended with code %s", self._process.pid, self._process.exitcode)
-        self.start()
-        try:
-            self.wait_until_loaded()
-        except WorkerError as error:
-            _log.error("its replacement couldn't start: %s", error)
-        else:
-            _log.info("worker %s took its place", self._process.pid)
+        self.start(is_replacement=True)
+        summary = self.wait_until_loaded()
+        _log.info("worker %s took its place. %s", self._process.pid, summary)
 
 
 def _work(
-    load: Load, settings: Settings, listener: socket.socket, folder: Path, report: Connection
+    load: Load,
+    settings: Settings,
+    listener: socket.socket,
+    folder: Path,
+    is_replacement: bool,
+    report: Connection,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # or Ctrl-C would end it with a traceback
     try:
-        service, summary = load(settings)
+        service, summary = load(settings, is_replacement)
     except (TCNError, OSError) as error:
         report.send(WorkerError(str(error)))
     else:

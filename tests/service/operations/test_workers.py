@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -103,3 +104,37 @@ def test_they_stop_when_their_supervisor_is_killed(light_models, empty_store, tm
     with serving("serve", light_models / "last.onnx", *options, env=environment) as server:
         server.process.kill()
         eventually(is_closed)
+
+
+def kill_workers(server):
+    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text()
+    for pid in children.split():
+        if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text():
+            os.kill(int(pid), signal.SIGKILL)
+
+
+def test_they_are_replaced_whatever_state_the_folder_is_in(light_models, empty_store, tmp_path):
+    folder, content = tmp_path / "models", (light_models / "last.onnx").read_bytes()
+    folder.mkdir()
+    (folder / "last.onnx").write_bytes(content)
+    with serving("serve", folder, "--workers", 2, "--state-url", empty_store.url) as server:
+        for name in ("last.onnx", "other.onnx"):
+            (folder / name).write_bytes(content[:200])
+        kill_workers(server)
+        with client_of(server) as client:
+            assert client.get("/readyz").status_code == 503
+            (folder / "last.onnx").write_bytes(content)
+            eventually(lambda: client.post(PREDICT, json=BATCH).is_success)
+        server.wait_for("(?s)(took its place.*){2}")
+
+
+def test_the_server_ends_when_no_worker_is_left_and_none_can_start(
+    light_models, empty_store, tmp_path
+):
+    options = ["--workers", 2, "--state-url", empty_store.url]
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with serving("serve", light_models, *options, env=os.environ | {"PYTHONPATH": path}) as server:
+        (tmp_path / "onnxruntime.py").write_text("raise SystemExit(1)")  # a broken upgrade
+        kill_workers(server)
+        assert server.process.wait(30) == 1
+        assert "no worker is left" in server.log.read_text()

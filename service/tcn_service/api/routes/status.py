@@ -32,7 +32,7 @@ async def health() -> Health:
 
 @router.get("/readyz")
 async def readiness(request: Request) -> Health:
-    """Every model has loaded and passed its check, and the server has not been told to stop."""
+    """At least one model is being served, and the server has not been told to stop."""
     require_ready(request)
     return Health(status="ok")
 
@@ -46,6 +46,8 @@ async def metrics(request: Request) -> Response:
 def require_ready(request: Request) -> None:
     if vitals_of(request).is_stopping:
         raise Overloaded("this server is stopping; send new work to another")
+    if not service_of(request).registry:
+        raise Overloaded("this server has no model; its log says why each file isn't served")
 
 
 def _describe(name: str, model: Model) -> ModelInfo:

@@ -65,7 +65,7 @@ async def server_live() -> ServerLive:
 
 @router.get(f"{ROOT}/health/ready")
 async def server_ready(request: Request) -> ServerReady:
-    """Every model has loaded and passed its check, and the server has not been told to stop."""
+    """At least one model is being served, and the server has not been told to stop."""
     require_ready(request)
     return ServerReady(ready=True)
 
