@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from benchmarks.cluster import Store
-from benchmarks.servers import wait_until
+from benchmarks.servers import free_port, wait_until
 from tcn_model import TCNError
 from tcn_model.engine.history import History
 from tcn_service.problems import Conflict, NotFound, Overloaded
@@ -172,6 +172,61 @@ def test_a_chunk_whose_reply_was_lost_is_stored_once(case, empty_store, stated):
             assert_answer(await here.append("a", STEPS[3:4], 3), case.expected(STEPS[:4]))
 
     asyncio.run(scenario())
+
+
+@asynccontextmanager
+async def one_address(stores):
+    """Like a name in DNS: a new connection goes to the first store, and an old one stays put."""
+
+    async def copy(reader, writer):
+        with suppress(ConnectionError):
+            while content := await reader.read(2**16):
+                writer.write(content)
+        writer.close()
+
+    async def relay(client_reader, client_writer):
+        reader, writer = await asyncio.open_connection("127.0.0.1", stores[0].port)
+        await asyncio.gather(copy(client_reader, writer), copy(reader, client_writer))
+
+    async with asyncio.TaskGroup() as relays:
+        accept = lambda *ends: relays.create_task(relay(*ends))  # noqa: E731
+        async with await asyncio.start_server(accept, "127.0.0.1", 0) as proxy:
+            yield f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}?socket_timeout=1"
+
+
+@pytest.mark.parametrize("fate", ["demoted", "cut off", "fenced", "frozen"])
+def test_one_refusal_after_a_failover_leads_to_the_new_primary(case, empty_store, tmp_path, fate):
+    def fail_over(old, new):
+        written = old.ask("INFO", "replication")["master_repl_offset"]
+        wait_until(lambda: new.ask("INFO", "replication")["master_repl_offset"] >= written)
+        new.ask("REPLICAOF", "NO", "ONE")
+        if fate == "demoted":
+            old.ask("REPLICAOF", "127.0.0.1", new.port)
+        elif fate == "cut off":
+            old.ask("CONFIG", "SET", "replica-serve-stale-data", "no")
+            old.ask("REPLICAOF", "127.0.0.1", free_port())
+        elif fate == "fenced":
+            old.ask("CONFIG", "SET", "min-replicas-to-write", 1)
+        else:
+            old.ask("CLIENT", "PAUSE", 30_000)
+
+    async def scenario(stores):
+        async with one_address(stores) as url, InProcess(case.path, state_url=url) as here:
+            await here.open("a")
+            await asyncio.gather(here.open("b"), here.append("a", STEPS[:1]))  # two connections
+            fail_over(*stores)
+            stores.reverse()
+            with pytest.raises(Overloaded):
+                await here.append("a", STEPS[1:2], 1)
+            await asyncio.sleep(1)  # as Retry-After says
+            _, reply = await asyncio.gather(here.open("c"), here.append("a", STEPS[1:2], 1))
+            assert_answer(reply, case.expected(STEPS[:2]))
+
+    empty_store.ask("CONFIG", "SET", "repl-diskless-sync-delay", 0)
+    following = ["--replicaof", "127.0.0.1", empty_store.port]
+    with Store(tmp_path, *following, program=system_program("redis-server")) as standby:
+        wait_until(lambda: standby.ready().ask("INFO", "replication")["master_link_status"] == "up")
+        asyncio.run(scenario([empty_store, standby]))
 
 
 def test_a_frozen_store_gives_refusals_and_may_apply_a_chunk_late(play, case, empty_store):

@@ -5,6 +5,7 @@ import logging
 import struct
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from itertools import chain, islice
 from time import monotonic
@@ -87,6 +88,8 @@ class Link:
         except (RedisError, OSError) as error:
             if not isinstance(error, ResponseError):
                 self._paused_until = monotonic() + _PAUSE
+            if not isinstance(error, OutOfMemoryError):
+                await self._reconnect()
             fault = str(error).partition(", with args")[0]  # an unknown command is quoted back
             if self._faults.get(name) != fault:
                 self._faults[name] = fault
@@ -97,6 +100,16 @@ class Link:
         if self._faults.pop(name, None):
             log.info("The store of streams can %s again.", name)
         return results
+
+    async def _reconnect(self) -> None:
+        """Drop every connection, each once it is idle, so that the address is looked up again.
+
+        After a failover they all lead to the old primary, which may keep them open and refuse.
+        """
+        pool = self.client.connection_pool
+        await pool.update_active_connections_for_reconnect()  # type: ignore[no-untyped-call]
+        with suppress(RedisError, OSError):
+            await pool.disconnect(inuse_connections=False)
 
 
 class _Call(NamedTuple):
