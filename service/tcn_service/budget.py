@@ -1,41 +1,53 @@
-"""Bounds the bytes that all requests hold at once: bodies, frames and replies."""
+"""Bounds the bytes that all requests hold at once: bodies, messages and replies.
 
-from dataclasses import dataclass
+No request counts for more than half of the limit, so one can never shut out another. Small, medium
+and large requests can each always use a quarter of it, however much the other sizes hold.
+"""
+
+from math import inf
+from time import monotonic
 
 from tcn_service.problems import Overloaded
 
 SMALL = 2**16  # bytes
-_SHARE_FOR_SMALL = 4  # they have a quarter as much again, so large requests never crowd them out
-
-
-@dataclass(slots=True)
-class _Pool:
-    limit: int
-    held: int = 0
+_MEDIUM_SHARE = 32  # a medium request takes at most this fraction of the limit
+_SHORTAGE_SECONDS = 2  # after a refusal; connections are looked over once a second
 
 
 class Budget:
     def __init__(self, limit: int) -> None:
-        self.large, self.small = _Pool(limit), _Pool(limit // _SHARE_FOR_SMALL)
+        self.limit = limit
+        self.medium = max(SMALL, limit // _MEDIUM_SHARE)
+        self.by_size = [0, 0, 0]  # the bytes that small, medium and large claims hold
+        self.refused_at = -inf
 
     @property
     def held(self) -> int:
-        return self.large.held + self.small.held
+        return sum(self.by_size)
+
+    def is_short(self, now: float) -> bool:
+        """Say whether a request has just been refused for want of room."""
+        return now - self.refused_at < _SHORTAGE_SECONDS
 
 
 class Claim:
-    """One request's part of the budget: the most bytes that it has said it holds."""
+    """One request's part of the budget, which grows to the most bytes that it says it holds."""
 
-    __slots__ = ("_budget", "_pool", "size")
+    __slots__ = ("_budget", "_counted", "_kind", "size")
 
     def __init__(self, budget: Budget) -> None:
-        self._budget, self._pool, self.size = budget, budget.small, 0
+        self._budget = budget
+        self.size = self._counted = self._kind = 0
 
     def require_room(self, size: int) -> None:
-        """A request that is alone always has room, so any that is within the limits can be run."""
-        pool = self._budget.large if size > SMALL else self._budget.small
-        others = pool.held - self.size if pool is self._pool else pool.held
-        if others and others + size > pool.limit:
+        """Raise if the claim couldn't grow to this size now."""
+        budget = self._budget
+        kind, counted = (size > SMALL) + (size > budget.medium), min(size, budget.limit // 2)
+        alike = budget.by_size[kind] - (self._counted if kind == self._kind else 0)
+        if alike + counted <= budget.limit // 4:
+            return
+        if (others := budget.held - self._counted) + counted > budget.limit:
+            budget.refused_at = monotonic()
             raise Overloaded(
                 f"no room for {size:,} bytes while other requests hold {others:,}; try again "
                 "shortly, or raise --max-pending-bytes"
@@ -47,12 +59,13 @@ class Claim:
             self.hold(size)
 
     def hold(self, size: int) -> None:
-        """With room or without, for bytes that can no longer be refused."""
-        self._pool.held -= self.size
-        self._pool = self._budget.large if size > SMALL else self._budget.small
-        self._pool.held += size
-        self.size = size
+        """Take this size with room or without, for bytes that can no longer be refused."""
+        budget = self._budget
+        budget.by_size[self._kind] -= self._counted
+        self._kind = (size > SMALL) + (size > budget.medium)
+        self.size, self._counted = size, min(size, budget.limit // 2)
+        budget.by_size[self._kind] += self._counted
 
     def release(self) -> None:
-        self._pool.held -= self.size
-        self.size = 0
+        self._budget.by_size[self._kind] -= self._counted
+        self.size = self._counted = 0

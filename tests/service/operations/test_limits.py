@@ -8,10 +8,11 @@ import resource
 import sys
 import time
 import zlib
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from http.client import HTTPResponse
 from pathlib import Path
+from socket import MSG_WAITALL
 
 import numpy as np
 import pyarrow as pa
@@ -172,13 +173,24 @@ def test_endless_headers_are_cut_short(server):
         assert link.recv(999).startswith(b"HTTP/1.1 431")
 
 
+@contextmanager
+def sending_slowly(server, sent):
+    """A request that has sent this much of its body, and holds it."""
+    with client_of(server) as client, plain_socket(server) as link:
+        before = metric(client, "tcn_pending_bytes")
+        link.sendall(head(PREDICT, 2 * sent) + PADDED.ljust(sent)[:sent])
+        eventually(lambda: metric(client, "tcn_pending_bytes") >= before + min(sent, MIB))
+        yield link
+
+
 def test_large_requests_share_a_budget_that_leaves_room_for_small_ones(patient):
     with client_of(patient) as client:
         client.put(f"{STREAMS}/crowded")
-        with plain_socket(patient) as link:
+        with sending_slowly(patient, 3 * MIB), plain_socket(patient) as link:
             link.sendall(head(PREDICT, 3 * MIB).rstrip() + b"\r\nexpect: 100-continue\r\n\r\n")
             assert link.recv(99).startswith(b"HTTP/1.1 100")  # so it came first
-            assert client.post(PREDICT, content=PADDED).is_success  # a promise holds nothing
+            # A promise holds nothing, and one request never holds all.
+            assert client.post(PREDICT, content=PADDED.ljust(5 * MIB)).is_success
             link.sendall(PADDED * 2)
             eventually(lambda: metric(client, "tcn_pending_bytes") >= 2 * MIB)
             for refused in (
@@ -199,7 +211,53 @@ def test_large_requests_share_a_budget_that_leaves_room_for_small_ones(patient):
             assert client.post(PREDICT, json=BATCH).is_success
             assert client.post(f"{STREAMS}/crowded", json=CHUNK).json()["offset"] == 1
         eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
-        assert client.post(PREDICT, content=PADDED.ljust(5 * MIB)).is_success  # alone, any fits
+
+
+def test_a_gateway_goes_on_while_the_largest_replies_wait_to_be_read(light_models):
+    """Its request is small, but the reply for 256 streams is not."""
+    path, streams = "/v1/models/wide/streams", [{"stream": str(id_)} for id_ in range(256)]
+    chunks = [stream | {"steps": WIDE_STEPS[:1]} for stream in streams]
+    with (
+        serving("serve", light_models, "--max-pending-bytes", 96 * MIB) as server,
+        client_of(server) as client,
+        ExitStack() as stack,
+    ):
+        client.put(path, json={"streams": streams}).raise_for_status()
+        for _ in range(2):
+            link = stack.enter_context(plain_socket(server))
+            post(link, "/v1/models/wide/predict", {"sequences": [[[150, 1]] * 16_000]})
+            client.post(path, json={"chunks": chunks}).raise_for_status()
+            assert link.recv(12) == b"HTTP/1.1 200"
+        for _ in range(3):
+            stack.enter_context(link := plain_socket(server))
+            with suppress(OSError):
+                link.sendall(head(PREDICT, 21 * MIB) + PADDED * 20)
+        assert_problem(client.post(PREDICT, content=PADDED * 20), 503)
+        client.post(path, json={"chunks": chunks}).raise_for_status()
+
+
+@pytest.mark.parametrize("way", ["sending", "reading"])
+def test_slow_clients_lose_their_room_once_others_need_it(server, client, way):
+    def keep_pace(link):
+        with suppress(OSError):
+            if way == "sending":
+                link.sendall(b" " * (LEAST_PROGRESS // 2))
+            else:
+                link.recv(LEAST_PROGRESS // 2, MSG_WAITALL)
+
+    with plain_socket(server) as first, plain_socket(server) as second:
+        for link in (first, second):
+            if way == "sending":
+                link.sendall(head(PREDICT, 2 * MIB) + PADDED[: 3 * MIB // 4])
+            else:
+                post(link, "/v1/models/wide/predict", {"sequences": [WIDE_STEPS]})
+                assert link.recv(12) == b"HTTP/1.1 200"
+        statuses = []
+        while len(statuses) < 36 and statuses[-2:] != [503, 200]:
+            time.sleep(0.2)
+            keep_pace(first), keep_pace(second)
+            statuses.append(client.post(PREDICT, content=PADDED).status_code)
+    assert statuses[-2:] == [503, 200]
 
 
 def test_a_frame_past_the_limit_closes_its_socket(server, client):
@@ -263,9 +321,9 @@ def test_a_reply_that_is_not_read_counts_until_its_client_is_dropped(server, cli
     with plain_socket(server) as link:
         post(link, "/v1/models/wide/predict", {"sequences": [WIDE_STEPS]})
         assert link.recv(12) == b"HTTP/1.1 200"
-        assert_problem(client.post(PREDICT, content=PADDED), 503)
+        eventually(lambda: metric(client, "tcn_pending_bytes") >= MIB)
         eventually(lambda: metric(client, "tcn_stalled_connections_total") == dropped + 1)
-        assert client.post(PREDICT, content=PADDED).is_success
+        eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
 
 
 def test_a_client_that_reads_slowly_gets_its_whole_reply(server):

@@ -27,35 +27,45 @@ def _held_by_kernel(transport: asyncio.Transport) -> int:
 
 
 class Paced(asyncio.Protocol):
-    """While the server waits on a client, the client must keep bytes moving."""
+    """While the server waits on a client, the client must keep bytes moving.
+
+    While others are refused for want of room, moving is not enough: it must finish in time.
+    """
 
     transport: asyncio.Transport
 
     def __init__(self, *, settings: Settings, budget: Budget, **options: Any) -> None:
         super().__init__(**options)
         self._settings = settings
+        self._budget = budget
         self._unread = Claim(budget)
         self._received = 0
         self._wait: Hashable = None
-        self._since = self._mark = 0.0
+        self._began = self._moved = self._mark = 0.0
 
     def check_pace(self, now: float) -> None:
         if unread := self.transport.get_write_buffer_size():
             unread += _held_by_kernel(self.transport)
         wait, progress = ("reading", -unread) if unread else (self._awaited(), self._received)
-        if wait is None or wait != self._wait or progress - self._mark >= LEAST_PROGRESS:
-            self._wait, self._since, self._mark = wait, now, progress
-        elif now - self._since > self._settings.client_timeout:
-            STALLED.add()
-            if unread:
-                self.transport.abort()  # closing would wait for the client to read
-            else:
-                self._refuse(
-                    TooSlow(
-                        f"expected the rest of the request, or {LEAST_PROGRESS:,} bytes more of "
-                        f"it, within {self._settings.client_timeout:g} seconds"
-                    )
-                )
+        if wait is None or wait != self._wait:
+            self._wait, self._began, self._moved, self._mark = wait, now, now, progress
+        elif progress - self._mark >= LEAST_PROGRESS:
+            self._moved, self._mark = now, progress
+        is_short, timeout = self._budget.is_short(now), self._settings.client_timeout
+        if now - (self._began if is_short else self._moved) <= timeout:
+            return
+        STALLED.add()
+        if unread:
+            self.transport.abort()  # closing would wait for the client to read
+        else:
+            terms = (
+                "since others need its room"
+                if is_short
+                else f"or {LEAST_PROGRESS:,} bytes more of it"
+            )
+            self._refuse(
+                TooSlow(f"expected the rest of the request, {terms}, within {timeout:g} seconds")
+            )
 
     def pause_writing(self) -> None:
         self._unread.hold(self.transport.get_write_buffer_size())
