@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
+from tcn_model.engine.batches import PieceRunner
 from tcn_model.engine.provider import CPU, Provider
 from tcn_model.engine.selfcheck import run_plain
 from tcn_model.quantizing.conversion import quantized
@@ -28,3 +29,10 @@ def test_wherever_the_sequence_ends_in_its_last_piece(reductions, int8):
     sequences = [steps[:length] for length in (512, 513, 895, 896, 897, 1500, 1500, 7)]
     for answer, sequence in zip(model.predict(sequences), sequences, strict=True):
         assert_allclose(answer.values, run_plain(plain, sequence), rtol=0, atol=1e-5)
+
+
+def test_loading_checks_the_plan_for_pieces(monkeypatch):
+    content = residual_model(np.random.default_rng(0), ["mean"], width=16)
+    monkeypatch.setattr(PieceRunner, "run", lambda runner, sequences: np.float32([[1, 0, 0]]))
+    with pytest.raises(tcn_model.ModelFileError, match="batch plan differs"):
+        tcn_model.Model(content, CPU)

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tcn_model
+from tcn_model.engine.batches import WinogradRunner
 from tcn_model.engine.provider import CPU
 from tcn_model.engine.selfcheck import run_plain
-from tcn_model.engine.winograd import WinogradRunner
 from tcn_model.graph.model_file import cut
 from tcn_model.plans import winograd
 from tests.graphs import random_model, residual_model
@@ -33,13 +33,15 @@ def wide():
 
 
 def test_a_wide_model_takes_this_plan_only_for_enough_steps(wide, monkeypatch):
-    model, plain, taken, run = tcn_model.Model(wide, CPU), CPU.open(wide), [], WinogradRunner.run
+    plain, taken, run = CPU.open(wide), [], WinogradRunner.run
 
     def recording(runner, sequences):
         taken.append(sequences.shape[1])
         return run(runner, sequences)
 
     monkeypatch.setattr(WinogradRunner, "run", recording)
+    model = tcn_model.Model(wide, CPU)
+    taken.clear()
     random = np.random.default_rng(1)
     sequences = [random.standard_normal((length, 3), np.float32) for length in (9, 700)]
     for answer, steps in zip(model.predict(sequences), sequences, strict=True):
@@ -59,7 +61,7 @@ def test_a_wild_sequence_leaves_its_neighbours_alone(wide):
 def test_an_answer_for_one_step_never_takes_it(reductions):
     """A later step's rounding error would reach an earlier one's answer."""
     content = residual_model(np.random.default_rng(0), reductions, width=160, kernel=5)
-    assert WinogradRunner.of(cut(content), CPU) is None
+    assert not winograd.wide_layers(cut(content).program)
 
 
 def test_loading_checks_this_plan_too(wide, monkeypatch):

@@ -59,7 +59,7 @@ def players(content, count, provider=CPU, cache_bytes=0):
 def calls(monkeypatch):
     """The name of each plan that runs."""
     names = []
-    plans = {"tape": (Tape, "step"), "batch": (BatchRunner, "_run_even")}
+    plans = {"tape": (Tape, "step"), "batch": (BatchRunner, "_open_plan")}
     plans |= {name: (Caches, name) for name in ("lone_step", "step", "chunk", "clear")}
     for name, (kind, method) in plans.items():
         run = getattr(kind, method)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from copy import copy
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -33,9 +33,9 @@ class Caches:
             "chunk": provider.open(write_chunk_plan(parts, layout)),
             "clearing": provider.open(write_clearing_plan(layout)),
         }
-        if self._many_streams:
-            plan = write_step_plan(parts, layout, by_layer=True)
-            self._sessions["many steps"] = provider.open(plan, few_shapes=True)
+        self._open_many_steps = cache(  # late, since most models never have that many streams
+            lambda: provider.open(write_step_plan(parts, layout, by_layer=True), few_shapes=True)
+        )
         self._cleared_at_once = 1 + _MOST_CLEARED_BYTES // layout.slot_bytes
         # Not methods: a cycle through them would keep the states after the caches are dropped.
         places = lru_cache(64)(partial(ChunkPlaces, layout))
@@ -72,6 +72,8 @@ class Caches:
     def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
         """Take one step, a row of `steps`, into each slot, and answer [streams, classes]."""
         are_many = self._many_streams and len(slots) >= self._many_streams
+        if are_many and "many steps" not in self._plans:
+            self._plans["many steps"] = BoundPlan(self._open_many_steps(), self.states)
         return self._plans["many steps" if are_many else "step"].run(
             step_feed(slots, offsets, steps)
         )

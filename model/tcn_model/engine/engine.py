@@ -116,9 +116,9 @@ class Engine:
         batches, caches = self._batches, self._stepper.caches
         return list(getattr(batches, "graphs", ())), list(getattr(caches, "graphs", ()))
 
-    def probe_lengths(self) -> list[int]:
-        """Lengths of lone sequences that take different batch plans."""
-        return self._batches.probe_lengths() if isinstance(self._batches, BatchRunner) else []
+    def run_each_plan(self, steps: Steps) -> list[Floats]:
+        """Answer for a short sequence by each batch plan, even those that are kept closed."""
+        return self._batches.run_each_plan(steps)
 
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""

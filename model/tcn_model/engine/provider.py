@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime import OrtValue
+from onnxruntime import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType, OrtValue
 
 from tcn_model.engine.cuda.device_thread import confine
 from tcn_model.errors import ModelFileError, ProviderError
@@ -129,12 +129,24 @@ def _open(
     options.intra_op_num_threads = 1  # tiles run side by side instead
     options.enable_mem_pattern = few_shapes  # it keeps a pattern for every shape that it has seen
     options.log_severity_level = _FATAL_ONLY
+    _share_host_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    # Weights stay out of arenas, which round sizes up and give nothing back.
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     content = graph if isinstance(graph, bytes) else graph.SerializeToString()
     chosen = [(provider, settings)]
     session = onnxruntime.InferenceSession(content, options, chosen, enable_fallback=0)
     if session.get_providers()[0] != provider:
         raise ProviderError("ONNX Runtime could not load its CUDA libraries")
+    session._model_bytes = None  # a second copy of the weights, kept only to change providers
     return session
+
+
+@cache
+def _share_host_arena() -> None:
+    """Give all sessions one arena for scratch memory. With one each, each would keep its peak."""
+    host = OrtMemoryInfo("Cpu", OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, OrtMemType.DEFAULT)
+    onnxruntime.create_and_register_allocator(host, OrtArenaCfg({}))
 
 
 def _cuda_fault() -> str | None:

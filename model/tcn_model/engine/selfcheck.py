@@ -16,6 +16,7 @@ from tcn_model.errors import ModelFileError
 from tcn_model.spec import ModelSpec
 
 _LONGEST_PROBE = 4096
+_SHORT_PROBE = 200  # steps, which every batch plan can take
 _LONE_STEPS = 40  # enough for every plan that takes one step
 
 
@@ -39,9 +40,9 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: floa
         raise ModelFileError("its graph answers NaN to ordinary input; its weights are damaged")
     answers = engine.classify(probes[:1]) + engine.classify(probes[1:])
     _compare("batch", answers, expected, tolerance)
-    for length in engine.probe_lengths():
-        lone = plausible_steps(spec, length)
-        _compare("batch", engine.classify([lone]), [run_plain(plain, lone)], tolerance)
+    lone = plausible_steps(spec, _SHORT_PROBE)
+    answers = engine.run_each_plan(lone)
+    _compare("batch", answers, [run_plain(plain, lone)] * len(answers), tolerance)
 
     count = len(steps)
     answer = _last_answer(engine, steps, count, first_chunk=count - _LONE_STEPS)

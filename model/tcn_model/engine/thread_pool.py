@@ -8,20 +8,21 @@ from typing import TypeVar
 Part = TypeVar("Part")
 
 
-class Helpers:
-    """However many callers there are, they have this many between them, and none waits for one."""
+class ThreadPool:
+    """Lends up to `count` threads among all its callers. A caller that gets none works alone."""
 
     def __init__(self, count: int) -> None:
         self._free = Semaphore(count)
 
     def share(self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
+        """Do the work on every part, in this thread and in any that are free."""
         remaining = iter(parts)
 
         def take_parts() -> None:
             for part in remaining:
                 work(part)
 
-        def help_out() -> None:
+        def join_in() -> None:
             try:
                 take_parts()
             finally:
@@ -29,9 +30,9 @@ class Helpers:
 
         # A pool for each call: its threads then have the caller's priority, and survive no fork.
         with ThreadPoolExecutor(len(parts)) as pool:
-            helping: list[Future[None]] = []
-            while len(helping) < len(parts) - 1 and self._free.acquire(blocking=False):
-                helping.append(pool.submit(help_out))
+            joined: list[Future[None]] = []
+            while len(joined) < len(parts) - 1 and self._free.acquire(blocking=False):
+                joined.append(pool.submit(join_in))
             take_parts()
-        for helper in helping:
-            helper.result()
+        for outcome in joined:
+            outcome.result()

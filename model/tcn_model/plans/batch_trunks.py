@@ -1,7 +1,5 @@
 """A trunk for whole sequences: at every step, or at only those that the last one needs."""
 
-from functools import cache
-
 import numpy as np
 
 from tcn_model.arrays import Floats
@@ -40,7 +38,6 @@ class LastStep(EveryStep):
         super().__init__(program, layout)
         self._strides = program.last_step_strides | {program.input: 1}  # it arrives whole
         self.real: str | None = None  # if lengths differ: which steps are not padding
-        self._mask = cache(self._write_mask)
         self._convolved: set[Signal] = set(program.convolutions)
         for signal in program.signals:
             if self._convolved.intersection(signal.sources):
@@ -68,7 +65,7 @@ class LastStep(EveryStep):
         return self._apply(layer, value, layer.weight[:, :, ::-1], taps)
 
     def _masked(self, signal: Signal, tensor: str) -> str:
-        return self.node("Mul", tensor, self._mask(self._strides[signal]))
+        return self.node("Mul", tensor, self.once(self._mask, self._strides[signal]))
 
     def _stride_between(self, source: Signal, user: Signal | None) -> int:
         held, wanted = self._strides[source], self._strides[user] if user else 0
@@ -76,7 +73,7 @@ class LastStep(EveryStep):
             return self.program.receptive_field if held else 1
         return wanted // held
 
-    def _write_mask(self, stride: int) -> str:
+    def _mask(self, stride: int) -> str:
         assert self.real is not None
         real = self.node("Cast", self._slice(self.real, stride, axis=1), to=FLOAT)
         return self.layout.from_rows(self.node("Unsqueeze", real, [2]))

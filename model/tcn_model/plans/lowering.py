@@ -1,6 +1,8 @@
 """Writes a program's signals as graph nodes. Plans differ only in how they convolve."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from tcn_model.graph.program import (
 from tcn_model.graph.writer import DOUBLE, FLOAT
 from tcn_model.plans.layouts import Rows, Value
 
+T = TypeVar("T")
+
 
 class Lowering(ABC):
     def __init__(self, program: Program, layout: Rows) -> None:
@@ -27,6 +31,7 @@ class Lowering(ABC):
         self.layout = layout
         self.node = layout.writer.node
         self.values: dict[Signal, Value] = {}
+        self._written: dict[Hashable, Any] = {}
 
     def write(self, steps: str) -> list[str]:
         """Write the trunk. `steps` and the tensors returned all have their channels last."""
@@ -50,6 +55,17 @@ class Lowering(ABC):
     def read(self, source: Signal, user: Signal | None) -> Value:
         """`source` at the steps that `user` is computed for; None stands for the readout."""
         return self.values[source]
+
+    def once(self, write: Callable[..., T], *arguments: Hashable) -> T:
+        """Call a method that writes nodes, unless it has been called with these arguments.
+
+        `functools.cache` on the method would make a cycle, which would keep the whole graph.
+        """
+        key = write.__name__, *arguments
+        if key not in self._written:
+            self._written[key] = write(*arguments)
+        written: T = self._written[key]
+        return written
 
     def resized(self, value: Value, width: int) -> str:
         if value.width == width:

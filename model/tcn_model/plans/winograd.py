@@ -8,7 +8,6 @@ whose answer is a mean or a maximum over all the steps anyway.
 """
 
 from collections.abc import Collection
-from functools import cache
 
 import numpy as np
 
@@ -61,12 +60,9 @@ class WinogradTrunk(EveryStep):
         self.routes: dict[Route, str] = {}  # the plan's further inputs
         self._wide = set(wide_layers(program))
         self._tiled: dict[Signal, Tiles] = {}
-        self._rows = cache(self._write_rows)
-        self._untiled = cache(self._write_untiled)
-        self._spare_flags = cache(self._write_spare_flags)
 
     def read(self, source: Signal, user: Signal | None) -> Value:
-        return self._untiled(source) if source in self._tiled else self.values[source]
+        return self.once(self._untiled, source) if source in self._tiled else self.values[source]
 
     def convolve(self, layer: Convolution) -> Value:
         if layer not in self._wide:
@@ -81,7 +77,7 @@ class WinogradTrunk(EveryStep):
         points = node("MatMul", evaluate, self._gathered(source, tiles, taps=True))
         products = node("MatMul", node("Reshape", points, [SPAN, -1, source.width]), filters)
         biases = np.stack([layer.bias, np.zeros_like(layer.bias)])
-        bias = node("Flatten", node("Gather", biases, self._spare_flags(tiles)), axis=0)
+        bias = node("Flatten", node("Gather", biases, self.once(self._spare_flags, tiles)), axis=0)
         return Value(node("Gemm", interpolate, node("Flatten", products), bias), layer.width)
 
     def _elementwise(self, signal: Elementwise) -> Value:
@@ -101,14 +97,14 @@ class WinogradTrunk(EveryStep):
 
     def _gathered(self, source: Signal, tiles: Tiles, taps: bool = False) -> str:
         route = self._route(Route(self._tiled.get(source), tiles, taps))
-        return self.node("Flatten", self.node("Gather", self._rows(source), route))
+        return self.node("Flatten", self.node("Gather", self.once(self._rows, source), route))
 
-    def _write_untiled(self, source: Signal) -> Value:
+    def _untiled(self, source: Signal) -> Value:
         route = self._route(Route(self._tiled[source], None))
-        steps = self.node("Gather", self._rows(source), route)  # [batch, time, width]
+        steps = self.node("Gather", self.once(self._rows, source), route)  # [batch, time, width]
         return Value(self.layout.from_rows(steps), source.width)
 
-    def _write_rows(self, source: Signal) -> str:
+    def _rows(self, source: Signal) -> str:
         """The signal as [rows, width], of which the last holds zeros."""
         value = self.values[source]
         if source in self._tiled:
@@ -116,7 +112,7 @@ class WinogradTrunk(EveryStep):
         rows = self.node("Flatten", self.layout.to_rows(self.resized(value, source.width)), axis=2)
         return self.node("Concat", rows, np.zeros((1, source.width), np.float32), axis=0)
 
-    def _write_spare_flags(self, tiles: Tiles) -> str:
+    def _spare_flags(self, tiles: Tiles) -> str:
         """For each tile 0, and 1 for the spare one."""
         count = self.node("Shape", self._route(Route(tiles, tiles, taps=True)), start=1)
         zeros = self.node("Expand", [0], self.node("Sub", count, [1]))

@@ -58,6 +58,10 @@ class CudaBatchRunner:
                 tile = tile[len(rows) :]
         return answers
 
+    def run_each_plan(self, steps: Steps) -> list[Floats]:
+        """Answer by the plan for any shape, against which each graph was checked."""
+        return [self._run_any_shape([*as_planned(self._parts, [steps])])[0]]
+
     def _run_some(self, sequences: list[Steps]) -> Floats:
         """Answer for as many of these, from the longest on, as one run takes."""
         shape = self._choose_shape(len(sequences), len(sequences[0]))
