@@ -61,3 +61,8 @@ def test_uneven_steps_are_never_evened_out(width):
     for odd in ([[], step * 2], [step * 2, []], [[step], 0.5], [0.5, [step]], [[], []]):
         for sequences in ([[step] * 400 + odd], [[step] * 400 + odd, [step] * 402]):
             assert as_read(json.dumps({"sequences": sequences})) == sequences
+
+
+def test_a_repeated_field_counts_as_its_last_value():
+    first, last = [[[0.5, 1.5]] * 150], [[[2.5, 3.5]] * 2]
+    assert as_read(f'{{"sequences": {first}, "sequences": {last}}}') == last

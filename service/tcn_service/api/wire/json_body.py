@@ -1,4 +1,7 @@
-"""Reads JSON, turning large blocks of numbers straight into arrays."""
+"""Reads JSON, turning large blocks of numbers straight into arrays.
+
+simdjson does that with no Python object for each number, which the other parsers all make.
+"""
 
 import json
 import re
@@ -24,11 +27,9 @@ _SLICE_BYTES = 2**17
 _BATCH_OPENING = re.compile(rb'\s*\{\s*"sequences"\s*:\s*\[(?=\s*\[(?P<nested>\s*\[)?)')
 _BETWEEN_SEQUENCES = [re.compile(end + rb"\s*,(?=\s*\[)") for end in (rb"\]", rb"\]\s*\]")]
 _MOST_FIELDS = 16  # simdjson finds a field by searching, so many would take quadratic time
-_CHUNK_BYTES = 300  # for smaller chunks, such as single steps, arrays don't pay
-
-
-class _NotPlain(Exception):
-    """The body holds steps that are not rectangular blocks of numbers, or odd objects."""
+_WITH_STEPS = {"sequences", "steps", "history", "inputs"}
+# What simdjson, NumPy and orjson raise for anything but rectangular blocks of numbers.
+_NOT_BLOCKS = AttributeError, LookupError, TypeError, ValueError
 
 
 def parse(content: bytes | str, schema: type[Schema]) -> Schema:
@@ -61,114 +62,88 @@ def _load(content: bytes) -> Any:
 
 
 def _load_large(content: bytes) -> Any:
-    is_huge = len(content) > _WORTH_PIECES
-    if is_huge:
-        starts = range(0, len(content), _SLICE_BYTES)
-        count = sum(content.count(sign, at, at + _SLICE_BYTES) for at in starts for sign in b"[{")
-        require_at_most(MOST_JSON_LISTS, count, "JSON lists and objects")
-        with suppress(_NotPlain, ValueError):
-            return _load_in_slices(content)
-    document = simdjson.Parser().parse(content)
-    with suppress(_NotPlain):
-        return _as_plain(document, content)
-    return _in_pieces(document) if is_huge else orjson.loads(content)
+    if len(content) <= _WORTH_PIECES:
+        try:
+            return _load_with_arrays(content)
+        except _NOT_BLOCKS:
+            return orjson.loads(content)
+    starts = range(0, len(content), _SLICE_BYTES)
+    count = sum(content.count(sign, at, at + _SLICE_BYTES) for at in starts for sign in b"[{")
+    require_at_most(MOST_JSON_LISTS, count, "JSON lists and objects")
+    with suppress(*_NOT_BLOCKS):
+        return _load_in_slices(content)
+    return _in_pieces(simdjson.Parser().parse(content))
 
 
 def _load_in_slices(content: bytes) -> dict[str, Any]:
-    """A batch, some sequences at a time. Slices that each parse add up to a body that does."""
+    """Load a batch some sequences at a time. Slices that each parse add up to a body that does."""
     if not (opening := _BATCH_OPENING.match(content)):
-        raise _NotPlain
-    between = _BETWEEN_SEQUENCES[bool(opening["nested"])]
-    at, parser = opening.end(), simdjson.Parser()
+        return _load_with_arrays(content)
+    between, at = _BETWEEN_SEQUENCES[bool(opening["nested"])], opening.end()
     sequences: list[Array] = []
     while found := between.search(content, at + _SLICE_BYTES, at + 4 * _SLICE_BYTES):
-        piece = b'{"sequences":[%b]}' % content[at : found.end() - 1]
-        fields = _as_plain(parser.parse(piece), piece)
-        if len(fields) > 1:  # the list of sequences ended within it
-            raise _NotPlain
-        sequences += fields["sequences"]
+        # There is a second field only if the list of sequences ended within the slice.
+        [more] = _load_with_arrays(b'{"sequences":[%b]}' % content[at : found.end() - 1]).values()
+        sequences += more
         require_at_most(MOST_SEQUENCES, len(sequences), "sequences")
         at = found.end()
-    rest = opening[0] + content[at:]
-    body = _as_plain(parser.parse(rest), rest)
+    body = _load_with_arrays(opening[0] + content[at:])
     body["sequences"][:0] = sequences
     return body
 
 
-def _as_plain(document: Any, content: bytes) -> dict[str, Any]:
-    """`as_buffer` flattens whatever nesting it meets, so the brackets and commas are checked."""
-    outlines: list[bytes] = []
-    body, lists = _with_arrays(document, len(content), outlines)
-    skeleton, at = content.translate(None, _NUMBERS_AND_SPACES), 0
-    if lists != skeleton.count(b"["):
-        raise _NotPlain
-    for outline in outlines:
-        if (at := skeleton.find(outline, at)) < 0:
-            raise _NotPlain
-        at += len(outline)
+def _load_with_arrays(content: bytes) -> dict[str, Any]:
+    """Load an object with its steps as arrays, or raise one of `_NOT_BLOCKS`.
+
+    simdjson flattens whatever nesting it meets. So the result is written out again without its
+    numbers, and must have the brackets and commas that the body has.
+    """
+    document: Any = simdjson.Parser().parse(content)
+    if _WITH_STEPS.isdisjoint(document.keys()):
+        raise LookupError("it has no steps")
+    body = _with_arrays(document)
+    written = orjson.dumps(body, default=_outline)
+    if written.translate(None, _NUMBERS_AND_SPACES) != content.translate(None, _NUMBERS_AND_SPACES):
+        raise ValueError("its steps are uneven")
     return body
 
 
-def _with_arrays(node: Any, size: int, outlines: list[bytes]) -> tuple[dict[str, Any], int]:
-    """An object of about `size` bytes with its steps as arrays, and how many lists it had."""
-    if not _has_few_fields(node):
-        raise _NotPlain
-    fields, lists = {}, 0
-    for name in node:
-        value = node[name]
-        if isinstance(value, simdjson.Array | simdjson.Object):
-            value, found = _read_field(node, name, value, size, outlines)
-            lists += found
-        fields[name] = value
-    return fields, lists
+def _with_arrays(node: Any) -> dict[str, Any]:
+    if len(node) > _MOST_FIELDS:
+        raise LookupError("no body has so many fields")
+    fields = {name: node[name] for name in node}
+    for name, value in fields.items():
+        if not isinstance(value, simdjson.Array):
+            fields[name] = _in_pieces(value)
+        elif name == "sequences":
+            require_at_most(MOST_SEQUENCES, len(value), name)
+            fields[name] = list(map(_as_array, value))
+        elif name in ("steps", "history"):
+            fields[name] = _as_array(value)
+        elif name == "inputs":  # tensors, under /v2
+            fields[name] = list(map(_with_arrays, value))
+        elif name == "data" and fields.get("datatype") in ("FP32", "FP64"):
+            fields[name] = np.frombuffer(value.as_buffer(of_type="d"))
+        else:
+            fields[name] = _in_pieces(value)
+    return fields
 
 
-def _read_field(
-    node: Any, name: str, items: Any, size: int, outlines: list[bytes]
-) -> tuple[Any, int]:
-    if name in ("steps", "history"):
-        return _as_array(items, outlines)
-    if name == "data" and node.get("datatype") in ("FP32", "FP64"):  # a tensor, under /v2
-        return _as_array(items, None)
-    if name == "sequences":
-        require_at_most(MOST_SEQUENCES, len(items), name)
-        read: list[tuple[Any, int]] = [_as_array(steps, outlines) for steps in items]
-    elif name in ("chunks", "inputs"):
-        if size <= _CHUNK_BYTES * len(items):
-            raise _NotPlain
-        read = [_with_arrays(one, 0, outlines) for one in items]
-    else:
-        value = _in_pieces(items)
-        return value, _count_lists(value)
-    if not isinstance(items, simdjson.Array):
-        raise _NotPlain
-    return [value for value, _ in read], 1 + sum(lists for _, lists in read)
+def _as_array(steps: Any) -> Array:
+    values = np.frombuffer(steps.as_buffer(of_type="d"))
+    return values.reshape(len(steps), -1) if isinstance(steps[0], simdjson.Array) else values
 
 
-def _count_lists(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value
-    nested = (_count_lists(one) for one in inner if isinstance(one, list | dict))
-    return isinstance(value, list) + sum(nested)
-
-
-def _as_array(steps: Any, outlines: list[bytes] | None) -> tuple[Array, int]:
-    """A list of lists needs `outlines`, to which it adds how it must look without its numbers."""
-    try:
-        values = np.frombuffer(steps.as_buffer(of_type="d"))
-        if not isinstance(steps[0], simdjson.Array):
-            return values, 1
-        if outlines is None or not len(values):
-            raise _NotPlain
-        values = values.reshape(len(steps), -1)
-        step = b"[%b]" % (b"," * (values.shape[1] - 1))
-        outlines.append(b"[%b%b]" % ((step + b",") * (len(values) - 1), step))
-        return values, 1 + len(values)
-    except (AttributeError, IndexError, TypeError, ValueError):
-        raise _NotPlain from None
+def _outline(values: Array) -> orjson.Fragment:
+    """Write an array as JSON, without its numbers."""
+    text = b""
+    for length in reversed(values.shape):
+        text = b"[%b%b]" % ((text + b",") * (length - 1), text)
+    return orjson.Fragment(text)
 
 
 def _in_pieces(node: Any, depth: int = 4) -> Any:
-    """As Python values, a little at a time, so that other threads get their turns."""
+    """Convert to Python values a little at a time, so that other threads get their turns."""
     if isinstance(node, simdjson.Array):
         whole = (
             depth == 0 or not len(node) or (isinstance(node[0], int | float) and len(node) < 999)
@@ -180,7 +155,7 @@ def _in_pieces(node: Any, depth: int = 4) -> Any:
 
 
 def _has_few_fields(node: Any) -> bool:
-    """And each can be found by name: a search takes the first of two, and ends a name at a NUL."""
+    """Say whether this is a small object with no name twice, since a search takes the first."""
     if not isinstance(node, simdjson.Object) or len(node) > _MOST_FIELDS:
         return False
     names = set(node)
