@@ -3,7 +3,9 @@
 import contextlib
 import io
 import json
+import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -27,6 +29,18 @@ def tcn(*arguments, succeeds=True):
 
 def tcn_json(*arguments):
     return json.loads(tcn(*arguments, "--json").stdout)
+
+
+def full_device():
+    """A file that answers every write as a full disk does."""
+    if not Path("/dev/full").exists():
+        pytest.skip("this system has no /dev/full")
+    return Path("/dev/full")
+
+
+def fill_disk_under(path):
+    """Make this process's next write of `path` run out of space."""
+    path.with_name(f".{path.name}.{os.getpid()}.partial").symlink_to(full_device())
 
 
 def refusal(*arguments):

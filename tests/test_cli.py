@@ -1,10 +1,13 @@
 import csv
 import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.commands import refusal, tcn, tcn_json
+from tests.commands import fill_disk_under, full_device, refusal, tcn, tcn_json
+from tests.processes import TCN
 
 QUICK = ["--epochs", 12, "--width", 8]
 LABELS = ["-1", "=SUM(A1)", "[bold]"]
@@ -99,6 +102,26 @@ def test_mistakes_are_refused_before_any_training(folder, tmp_path):
 
 def test_a_model_and_its_data_in_the_wrong_order_are_refused(folder, model):
     assert "train.tsv: it is not an ONNX file" in refusal("predict", folder / "train.tsv", model)
+
+
+def test_a_full_disk_names_the_file_and_leaves_the_old_one(folder, model, tmp_path):
+    source = Path(__file__).parent / "importing/keras_tcn/last.onnx"
+    (output := tmp_path / "new.onnx").write_bytes(b"a good model")
+    for command in (["import", source], ["quantize", model, folder / "test.tsv", "--max-loss", 1]):
+        fill_disk_under(output)
+        told = refusal(*command, "-o", output)
+        assert told.endswith(f"Error: can't write {output}: No space left on device\n")
+        assert output.read_bytes() == b"a good model"
+
+
+@pytest.mark.parametrize("command", [["predict"], ["evaluate"], ["evaluate", "--json"]])
+def test_a_full_disk_under_standard_output_is_one_clear_error(folder, model, command):
+    with full_device().open("w") as full:
+        done = subprocess.run(
+            [TCN, *command, model, folder / "test.tsv"], stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"Error: can't write standard output: No space left on device\n")
 
 
 def write_log(path, recordings):

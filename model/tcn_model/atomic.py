@@ -1,7 +1,10 @@
 """Replaces a file whole, so that a reader or a crash never meets half of one."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from tcn_model.errors import WriteError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -12,5 +15,8 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it is gone, or was never made
+            partial.unlink()

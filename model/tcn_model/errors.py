@@ -31,6 +31,13 @@ class TrainingError(TCNError):
     """Training didn't produce a model that is fit to write."""
 
 
+class WriteError(TCNError, OSError):
+    """A file can't be written, as when the disk is full. It takes an OSError's arguments."""
+
+    def __str__(self) -> str:
+        return f"can't write {self.filename}: {self.strerror}"
+
+
 def describe_fields(error: ValidationError, most: int = 3) -> str:
     """Word pydantic's findings on one line, as `chunks[2].offset: Input should be ...`."""
     findings = []

@@ -14,7 +14,7 @@ from tcn_model.errors import TrainingError
 from tcn_model.training.recipes import Options
 from tcn_model.training.run import TrainingRun
 from tcn_model.training.supervisor import Observer
-from tests.commands import refusal, tcn
+from tests.commands import fill_disk_under, refusal, tcn
 from tests.processes import TCN
 from tests.training.tasks import dataset_of, ramps, scores_of, write_npz
 
@@ -58,14 +58,30 @@ def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path,
     assert [epoch.loss for epoch in resumed.history] == [epoch.loss for epoch in whole.history]
 
 
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
-    """It was saved by `tiny_run().fit(StopAfter(20), ...)`, in the second stage."""
-    checkpoint = Path(shutil.copy(RELEASED / "format-1.checkpoint", tmp_path))
-    with pytest.raises(TrainingError, match="allow gaps False"):
-        tiny_run(allow_gaps=True).fit(checkpoint=checkpoint, resume=True)
-    saved = torch.load(checkpoint, weights_only=True)["stages"][0]["history"]
-    outcome = tiny_run().fit(checkpoint=checkpoint, resume=True)
-    assert [vars(epoch) for epoch in outcome.history[:4]] == saved
+def test_a_crash_just_after_resuming_loses_none_of_the_second_stage(tmp_path):
+    class Crash(Observer):
+        def updated(self, epochs):
+            raise KeyboardInterrupt
+
+    checkpoint = tmp_path / "state"
+    tiny_run().fit(StopAfter(20), checkpoint=checkpoint)
+    with pytest.raises(KeyboardInterrupt):
+        tiny_run().fit(Crash(), checkpoint=checkpoint, resume=True)
+    stages = torch.load(checkpoint, weights_only=True)["stages"]
+    assert [stage["updates"] for stage in stages] == [12, 8]
+
+
+@pytest.mark.parametrize(("version", "gaps"), [(1, False), (2, True)])
+def test_a_released_checkpoint_still_resumes(tmp_path, version, gaps):
+    """Each was saved by `tiny_run(allow_gaps=gaps).fit(StopAfter(20))`, in the second stage."""
+    checkpoint = Path(shutil.copy(RELEASED / f"format-{version}.checkpoint", tmp_path))
+    with pytest.raises(TrainingError, match=f"allow gaps {gaps}"):
+        tiny_run(allow_gaps=not gaps).fit(checkpoint=checkpoint, resume=True)
+    state = torch.load(checkpoint, weights_only=True)
+    saved = [epoch for stage in state["stages"] for epoch in stage["history"]]
+    assert (state["format"], len(saved)) == (version, 6)
+    outcome = tiny_run(allow_gaps=gaps).fit(checkpoint=checkpoint, resume=True)
+    assert [vars(epoch) for epoch in outcome.history[:6]] == saved
     assert outcome.history[-1].number == 10
     assert scores_of(outcome, dataset_of(*ramps(np.random.default_rng(1)))).accuracy > 0.95
 
@@ -117,6 +133,25 @@ def test_ctrl_c_keeps_the_best_model_beside_a_good_file_and_resume_goes_on(tmp_p
     assert not (tmp_path / "model.tcn-checkpoint").exists()
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_after_the_last_epoch_leaves_the_good_file_alone(
+    tmp_path, command, monkeypatch, number
+):
+    command += ["--epochs", 3, "--filters", 0, "--no-report"]
+    export = torch.onnx.export
+
+    def interrupted(*arguments, **options):
+        monkeypatch.undo()
+        signal.raise_signal(number)
+        return export(*arguments, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", interrupted)
+    assert "--resume" in refusal(*command)
+    assert (tmp_path / "model.onnx").read_bytes() == b"a good model"
+    assert " loss " not in tcn(*command, "--resume").stderr
+    assert (tmp_path / "model.onnx").read_bytes() == (tmp_path / "model.stopped.onnx").read_bytes()
+
+
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_a_diverged_run_leaves_the_good_file_alone(tmp_path, command, recipe, optimizer):
@@ -125,14 +160,21 @@ def test_a_diverged_run_leaves_the_good_file_alone(tmp_path, command, recipe, op
     assert (tmp_path / "model.onnx").read_bytes() == b"a good model"
 
 
-def test_a_run_whose_model_could_not_be_written_resumes_without_training(command, monkeypatch):
-    def fail(*_):
-        raise OSError("No space left on device")
-
-    with monkeypatch.context() as patch:
-        patch.setattr("tcn_model.training.export.write_atomically", fail)
-        assert "No space" in refusal(*command, "--epochs", 3)
+def test_a_run_whose_model_found_the_disk_full_resumes_without_training(tmp_path, command):
+    fill_disk_under(model := tmp_path / "model.onnx")
+    error = refusal(*command, "--epochs", 3).splitlines()[-1]
+    assert error.startswith(f"Error: can't write {model}: No space left on device")
+    assert f"--resume, which goes on from {tmp_path / 'model.tcn-checkpoint'}" in error
+    assert model.read_bytes() == b"a good model"
     assert " loss " not in tcn(*command, "--epochs", 3, "--resume").stderr
+
+
+@pytest.mark.parametrize("name", ["model.tcn-checkpoint", "model.html"])
+def test_a_full_disk_names_the_file_and_offers_no_absent_checkpoint(tmp_path, command, name):
+    fill_disk_under(tmp_path / name)
+    error = refusal(*command, "--epochs", 1, "--filters", 0).splitlines()[-1]
+    assert error == f"Error: can't write {tmp_path / name}: No space left on device"
+    assert {file.name for file in tmp_path.iterdir()} == {"model.onnx", "ramps.npz"}
 
 
 def test_only_its_own_report_is_replaced(tmp_path, command):

@@ -40,8 +40,10 @@ def show_training(run: TrainingRun) -> Iterator[Observer]:
 def _tell_plan(run: TrainingRun) -> None:
     recipe, longest = run.recipe, run.task.longest
     field, filters = recipe.receptive_field, f", and {recipe.filters} fixed filters"
+    if run.device.gpu_problem:
+        messages.print(f"Warning: PyTorch can't use the GPU: {run.device.gpu_problem}")
     messages.print(
-        f"Training on {run.device}: levels {recipe.levels}, width {recipe.width}, kernel "
+        f"Training on {run.device.name}: levels {recipe.levels}, width {recipe.width}, kernel "
         f"{recipe.kernel_size}, receptive field {field}, {recipe.readout} readout"
         f"{filters if recipe.filters else ''}."
     )

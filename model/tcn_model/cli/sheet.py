@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
+from tcn_model.cli.terminal import writing_results
 from tcn_model.spec import Reading
 from tcn_model.streams.events import Event
 
@@ -14,6 +15,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
+@writing_results()
 def write_rows(rows: Iterable[Iterable[object]]) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
 

@@ -7,12 +7,13 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from tcn_model.atomic import write_atomically
 from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
 from tcn_model.cli.options import DataPaths, require_writable_model, with_options
 from tcn_model.cli.terminal import messages
 from tcn_model.cli.training_options import make_options, seconds_in
 from tcn_model.data.guide import Guide
-from tcn_model.errors import TrainingError
+from tcn_model.errors import TrainingError, WriteError
 from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.training.recipes import Options
 
@@ -63,19 +64,29 @@ def train(
     if checkpoint.exists() and not resume:
         messages.print(f"Starting afresh; --resume would go on from {checkpoint}.")
 
-    with show_training(run) as observer:
-        seconds -= time.perf_counter() - started + _SECONDS_TO_WRITE
-        outcome = run.fit(observer, max(seconds, _LEAST_SECONDS), checkpoint, resume)
-        if outcome.was_stopped and output.exists():  # that may be a better model, and in use
+    try:
+        with show_training(run) as observer:
+            seconds -= time.perf_counter() - started + _SECONDS_TO_WRITE
+            outcome = run.fit(observer, max(seconds, _LEAST_SECONDS), checkpoint, resume)
+            content = outcome.serialize()
+        # Up to here a signal was only noted, however late it came. From here on it ends the run.
+        if observer.wants_to_stop and output.exists():  # that may be a better model, and in use
             output = output.with_suffix(".stopped.onnx")
-        outcome.write(output)
+        write_atomically(output, content)
+    except WriteError as error:
+        if not checkpoint.exists():
+            raise
+        raise TrainingError(
+            f"{error}; put that right and repeat the command with --resume, "
+            f"which goes on from {checkpoint}"
+        ) from None
     messages.print(f"Wrote {output} after {time.perf_counter() - started:.1f} s.")
-    if not outcome.was_stopped:
+    if not observer.wants_to_stop:
         checkpoint.unlink(missing_ok=True)
     if _is_our_report(page := output.with_suffix(".html")):  # of the model that was replaced
         page.unlink()
     tell_results(run, outcome, output, test_dataset, page if report else None)
-    if outcome.was_stopped:
+    if observer.wants_to_stop:
         messages.print("That is the best model so far. To go on, repeat the command with --resume.")
         raise Exit(_INTERRUPTED)
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from typer import BadParameter, Option
 
 from tcn_model.errors import TrainingError, describe_fields
-from tcn_model.training.recipes import OptimizerName, Options, RecipeName, Schedule
+from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, RecipeName, Schedule
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _SHORTEST_RUN = 10  # seconds
@@ -31,6 +31,9 @@ def make_options(
         RecipeName, Option(help="Ours, a quicker and smaller one, or Bai, Kolter and Koltun's.")
     ] = "default",
     seed: Annotated[int, Option(help="The same seed and data give the same model.")] = 0,
+    device: Annotated[
+        DeviceChoice, Option(help="Where to train. `auto` takes CUDA if it works.")
+    ] = "auto",
     balance: Annotated[
         bool, Option("--balance", help="Answer as if all classes were equally common.")
     ] = False,

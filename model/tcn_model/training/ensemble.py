@@ -10,6 +10,7 @@ from tcn_model.scoring.scores import score
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
 from tcn_model.training.calibration import Blend, fit_blend
+from tcn_model.training.device import seed_generators
 from tcn_model.training.dropouts import with_dropouts
 from tcn_model.training.evidence import by_block, is_clearly_positive
 from tcn_model.training.examples import Examples
@@ -54,7 +55,7 @@ class Ensemble:
         self.baseline = Baseline(seen, description)
         classes, device = len(description.classes), network.head.weight.device
         if recipe.filters:
-            torch.manual_seed(recipe.seed)
+            seed_generators(recipe.seed)
             self._members.append(fit_ridge(examples, description, recipe, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
@@ -108,7 +109,7 @@ class Ensemble:
         """With gaps, if the recipe expects them."""
         if not self._recipe.allow_gaps:
             return examples
-        torch.manual_seed(self._recipe.seed)
+        seed_generators(self._recipe.seed)
         piece = self._recipe.crop or (self._recipe.streaming and self._recipe.receptive_field)
         return replace(examples, sequences=with_dropouts(examples.sequences, piece))
 

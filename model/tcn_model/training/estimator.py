@@ -18,7 +18,7 @@ from tcn_model.arrays import LARGEST_VALUE, Array
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.labels import Labels
 from tcn_model.errors import DataError, InputError, describe_fields
-from tcn_model.training.recipes import OptimizerName, Options, RecipeName, Schedule
+from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, RecipeName, Schedule
 from tcn_model.training.run import TrainingRun
 
 
@@ -35,6 +35,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         recipe: RecipeName = "default",
         *,
         seed: int = 0,
+        device: DeviceChoice = "auto",
         streaming: bool = False,
         background: str | None = None,
         allow_gaps: bool = False,

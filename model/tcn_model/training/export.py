@@ -25,14 +25,15 @@ from tcn_model.spec import Description
 from tcn_model.training.network import Classifier, without_weight_norm
 
 
-def export(
-    network: Classifier,
-    description: Description,
-    path: Path,
-    pooled_window: int,
-    samples: Sequence[Steps] = (),
-) -> None:
-    """Replace `path` with the model, or leave it as it was. `samples` join the check's inputs."""
+def export(network: Classifier, description: Description, path: Path, pooled_window: int) -> None:
+    """Replace `path` with the model, or leave it as it was."""
+    write_atomically(path, serialize(network, description, pooled_window))
+
+
+def serialize(
+    network: Classifier, description: Description, pooled_window: int, samples: Sequence[Steps] = ()
+) -> bytes:
+    """Make the model file, and check it against the network on probes and on `samples`."""
     network = copy.deepcopy(network).cpu().eval()
     if not all(values.isfinite().all() for values in network.state_dict().values()):
         raise TrainingError("the network's weights are not finite, so no model was written")
@@ -52,7 +53,7 @@ def export(
     probes = [plausible_steps(description, length) for length in (1, 2, 67)]
     _check_against_torch(content, network, activation, [*probes, *samples])
     Model(content, CPU)  # checks the plans too
-    write_atomically(path, content)
+    return content
 
 
 def to_onnx(module: nn.Module, example: Tensor, free_axes: Any = None) -> onnx.ModelProto:

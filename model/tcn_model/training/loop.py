@@ -7,12 +7,12 @@ from math import inf, log
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import entr
 
 from tcn_model.errors import TrainingError
 from tcn_model.history import Epoch
 from tcn_model.training.augmentation import Augmentation
+from tcn_model.training.device import seed_generators
 from tcn_model.training.examples import Batch, Examples
 from tcn_model.training.inference import are_right, logits_of, losses
 from tcn_model.training.network import Classifier, real_steps
@@ -50,7 +50,7 @@ class Stage:
         validation: Examples | None = None,
         augmentations: Sequence[Augmentation] = (),
     ) -> None:
-        self.network = network
+        self.network, self._device = network, network.head.weight.device
         self.history: list[Epoch] = []
         self.progress = 0.0
         self.best = Best(recipe.patience)
@@ -75,7 +75,7 @@ class Stage:
                 self._sampler.epoch(random), random.integers(2**63, size=batches), strict=True
             )
             for spans, seed in list(plan)[first_batch:]:
-                torch.manual_seed(seed)
+                seed_generators(seed, self._device)
                 self._update(self._examples.batch(spans), epoch)
                 by_time = (time.perf_counter() - started) / max(seconds, 1e-3) * (1 - resumed_at)
                 by_count = self.updates / (batches * len(self.epochs))
@@ -118,17 +118,16 @@ class Stage:
 
     def _update(self, batch: Batch, epoch: int) -> None:
         started = time.perf_counter()
-        device = self.network.head.weight.device
         for augment in self._augmentations:
             batch = augment(batch)
-        sequences, lengths, targets = batch.to(device)
+        sequences, lengths, targets = batch.to(self._device)
         if not self.network.training:
             self.network.train()
         features = self.network.features(sequences, lengths)
         if features.ndim == 3:
             features = features[real_steps(lengths, features.shape[1])]
         logits = self.network.head(features)
-        shifted = logits + self._sampler.logit_shift.to(device)
+        shifted = logits + self._sampler.logit_shift.to(self._device)
         loss = losses(shifted, targets, self._recipe.label_smoothing).mean()
         self._require_below(_RUINED * self._even_odds, loss.item(), epoch)
         self._optimizers.update(loss, self.progress)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcn_model.arrays import Floats, Steps
+from tcn_model.atomic import write_atomically
 from tcn_model.data.dataset import Dataset
 from tcn_model.history import Epoch
 from tcn_model.scoring.scores import Scores
 from tcn_model.spec import Description
 from tcn_model.training.baseline import Baseline
-from tcn_model.training.export import export
+from tcn_model.training.export import serialize
 from tcn_model.training.inference import as_probabilities, logits_of
 from tcn_model.training.network import Classifier
 
@@ -47,5 +48,8 @@ class Outcome:
     window: int
     samples: list[Steps]  # on which the file must match the network
 
+    def serialize(self) -> bytes:
+        return serialize(self.model.classifier, self.model.description, self.window, self.samples)
+
     def write(self, path: Path) -> None:
-        export(self.model.classifier, self.model.description, path, self.window, self.samples)
+        write_atomically(path, self.serialize())

@@ -12,6 +12,7 @@ from tcn_model.spec import Frozen, Readout
 RecipeName = Literal["default", "fast", "paper"]
 Norm = Literal["weight", "batch"]
 OptimizerName = Literal["muon", "adam", "sgd", "rmsprop"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
 Schedule = Literal["one-cycle", "constant"]
 
 _MOST_LEVELS = 16
@@ -32,6 +33,7 @@ class Options(Frozen):
 
     recipe: RecipeName = "default"
     seed: int = Field(0, ge=0, lt=2**63)
+    device: DeviceChoice = "auto"
     streaming: bool = False
     background: str | None = None  # empty for none; with None, one that is plainly meant
     allow_gaps: bool = False
@@ -142,7 +144,7 @@ _EFFORT: dict[RecipeName, float] = {"default": 1, "fast": 0.2, "paper": 1}
 
 def choose_recipe(options: Options, task: Task, has_bfloat16: bool = False) -> Recipe:
     _refuse_what_does_not_apply(options, task)
-    given = options.model_dump(exclude_none=True, exclude={"background"})
+    given = options.model_dump(exclude_none=True, exclude={"background", "device"})
     given["streaming"] = task.joined_length is not None
     chosen = _RECIPES[options.recipe] | _for_the_kind_of_labels(options.recipe, task) | given
     chosen = {"levels": _levels(task, chosen["readout"], chosen["kernel_size"])} | chosen

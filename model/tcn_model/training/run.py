@@ -20,6 +20,7 @@ from tcn_model.spec import Description, Readout, Reduction
 from tcn_model.training.augmentation import choose_augmentations
 from tcn_model.training.calibration import Blend, choose_thresholds
 from tcn_model.training.checkpoint import Checkpoint
+from tcn_model.training.device import choose_device, seed_generators
 from tcn_model.training.ensemble import Ensemble
 from tcn_model.training.examples import Examples
 from tcn_model.training.inference import as_probabilities
@@ -48,9 +49,8 @@ class TrainingRun:
         self.material = material = arrange(dataset, options)
         self.task, self.split = material.task, material.split
         self._all, self._kept, self._held = material.everything, material.kept, material.held
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        has_bfloat16 = self.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-        self.recipe = choose_recipe(options, self.task, bool(has_bfloat16))
+        self.device = choose_device(options.device)
+        self.recipe = choose_recipe(options, self.task, self.device.has_bfloat16)
         training = self.recipe.model_dump(exclude_none=True) | {"sequences": self.task.sequences}
         self.description = material.description.model_copy(update={"training": training})
 
@@ -65,13 +65,13 @@ class TrainingRun:
         state = Checkpoint(checkpoint, self.recipe, self._all, self._kept) if checkpoint else None
         supervisor = Supervisor(observer or Observer(), seconds, state, resume)
         try:
-            with torch.random.fork_rng(), torch.backends.cudnn.flags(True, deterministic=True):
+            with self.device.reproducible():
                 return self._fit(supervisor, _TIME_FOR_A_PARTNER * seconds)
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and "allocate" not in str(error):
                 raise
             raise TrainingError(
-                f"training ran out of {self.device} memory; "
+                f"training ran out of {self.device.name} memory; "
                 "lower --batch-size, --width, --levels or --kernel-size"
             ) from None
 
@@ -104,11 +104,11 @@ class TrainingRun:
         )
 
     def _new_network(self) -> Classifier:
-        torch.manual_seed(self.recipe.seed)
+        seed_generators(self.recipe.seed)
         network = build_network(self.description, self.recipe)
         if self.task.multi_label:  # start from each class's odds, which may be far from even
             network.head.bias.data.copy_(self._kept.targets.mean(dim=0).logit(eps=1e-3))
-        return network.to(self.device)
+        return network.to(self.device.name)
 
     def _stage(
         self, network: Classifier, epochs: range, examples: Examples, held: Examples | None = None

@@ -69,4 +69,5 @@ class Supervisor:
 
     def _save(self) -> None:
         if self._checkpoint:
-            self._checkpoint.save([stage.state_dict() for stage in self._stages])
+            # A resumed stage that is still to come must stay in the file.
+            self._checkpoint.save([stage.state_dict() for stage in self._stages] + self._resumed)
