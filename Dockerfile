@@ -12,7 +12,10 @@ FROM install AS install-cuda
 RUN pip install "/source[cuda]"
 
 FROM install AS install-train
-RUN pip install "/source[train]"
+# The CPU build of PyTorch, unless TORCH_BUILD is cuda.
+ARG TORCH_BUILD TORCH_INDEX
+COPY deploy/install-torch /source/
+RUN /source/install-torch $PIP_CONSTRAINT && pip install "/source[train]"
 
 FROM ${PYTHON_IMAGE} AS runtime
 ENV PATH=/opt/tcn/bin:$PATH PYTHONUNBUFFERED=1

@@ -27,7 +27,7 @@ x-replica: &replica
 
 services:
   train:
-    build: {context: ., target: train}
+    build: {context: ., target: train, args: [TORCH_INDEX]}
     command: [demo, --no-serve, --output, /models/vowels.onnx]
     network_mode: none
     volumes: ["models:/models"]
