@@ -29,15 +29,15 @@ from tcn_model.engine.cuda.caches import MOST_CACHE_BYTES
 from tcn_model.engine.provider import TOLERANCE, Cuda, Precision, choose_provider
 from tcn_model.training.export import to_onnx
 
-TARGETS = {
-    "A lone sequence": "2x",
-    "A full batch, TF32 on both sides": "3x",
-    "A full batch, float16 against TF32": "",
-    "Small batches whose lengths change": "100x",
-    "The same, against HEURISTIC": "10x",
-    "One step of all streams, arrays in and out": "20x",
-    "The same, through Model.push": "",
-}
+WORKS = (
+    "A lone sequence",
+    "A full batch, TF32 on both sides",
+    "A full batch, float16 against TF32",
+    "Small batches whose lengths change",
+    "The same, against HEURISTIC",
+    "One step of all streams, arrays in and out",
+    "The same, through Model.push",
+)
 Timing = tuple[str, float, float]  # the work, and its seconds: theirs and ours
 
 
@@ -127,7 +127,7 @@ def check_server(reference: Reference, bench: Bench) -> float:
 
 
 def time_batches(reference: Reference, bench: Bench) -> Iterator[Timing]:
-    lone, full, half, changing, heuristic, _, _ = TARGETS
+    lone, full, half, changing, heuristic, _, _ = WORKS
     file = reference.model_file(reference.batch_readout, bench.folder)
     module = UsualBatch(reference.network(reference.batch_readout))
     example = torch.zeros(2, reference.channels, reference.length)
@@ -154,7 +154,7 @@ def time_batches(reference: Reference, bench: Bench) -> Iterator[Timing]:
 
 
 def time_streams(reference: Reference, bench: Bench) -> Iterator[Timing]:
-    *_, as_arrays, pushed = TARGETS
+    *_, as_arrays, pushed = WORKS
     module, count = UsualStream(reference.network("last")), bench.streams
     example = [torch.zeros(2, reference.channels, 1), *module.empty_histories(2)]
     export = to_onnx(module, example, [{0: "streams"}] * len(example)).SerializeToString()
@@ -201,13 +201,12 @@ def run(bench: Bench, names: list[str]) -> bool:
                 timings[work].append((theirs, ours))
     print(f"A full batch has {bench.batch} sequences, and there are {bench.streams} streams.\n")
     print_table(
-        ["Speed-up (µs a call: theirs / ours)", *(one.name for one in timed), "Mean", "Target"],
+        ["Speed-up (µs a call: theirs / ours)", *(one.name for one in timed), "Mean"],
         [
             [
                 work,
                 *(f"{a / b:.2f}x ({a * 1e6:,.0f} / {b * 1e6:,.0f})" for a, b in pairs),
                 f"{geometric_mean(a / b for a, b in pairs):.2f}x",
-                TARGETS[work],
             ]
             for work, pairs in timings.items()
         ],

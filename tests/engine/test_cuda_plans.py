@@ -14,12 +14,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tcn_model
+from tcn_model import ProviderError
 from tcn_model.engine import provider as providers
 from tcn_model.engine.cuda.device_thread import confine
 from tcn_model.engine.cuda.graphs import CudaGraph
 from tcn_model.engine.provider import CPU, Cuda, choose_provider
 from tcn_model.engine.selfcheck import run_plain
+from tcn_model.graph.model_file import cut, serialize
 from tests.architectures import CUDA_ON_CPU, random_case
+from tests.graphs import residual_model
 
 FORMS = ["pooled", "gaps", "last-tokens", "steps"]
 
@@ -100,7 +103,7 @@ def test_small_runs_replay_a_graph_and_long_ones_do_not(case_named, monkeypatch)
         model.predict(np.ones((count, length, 3), np.float32))
     for count in (1, 3, 7):
         model.push([model.stream() for _ in range(count)], np.ones((count, 1, 3), np.float32))
-    assert shapes == [(1, 20), (4, 40), (4, 40), (1, 40), (2,), (6,)]
+    assert shapes == [(1, 20), (4, 40), (4, 40), (1, 40), (2,), (6,), (6,), (6,)]
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -193,6 +196,79 @@ def test_device_memory_is_freed_on_the_devices_thread():
     done.set()
     other.wait(done)
     assert freed_on == ["device"]
+
+
+def test_no_graph_is_captured_for_more_streams_than_have_slots(case_named, provider):
+    provider = replace(provider, captured_batches=(), captured_steps=(2, 512, 4096))
+    model = tcn_model.Model(case_named("last").path.read_bytes(), provider, cache_bytes=2**17)
+    [small, large] = model.engine.cuda_graphs()[1]
+    assert small == 2 < large < 512
+
+
+def test_no_run_holds_more_than_the_bound_on_scratch_memory(monkeypatch):
+    """An arena keeps its peak. Short sequences are the worst, since padding dwarfs them."""
+    monkeypatch.setattr(providers, "_MOST_STREAM_VALUES", 2**16)
+    monkeypatch.setattr(Cuda, "tile_values", 2**16)
+    content = residual_model(np.random.default_rng(0), ["mean"], width=16, levels=6)
+    model = tcn_model.Model(content, Cuda("cpu"), cache_bytes=2**26)
+    batches, steps = model.engine.cuda_graphs()
+    taps, reach = 3 * 16, 2 * 32
+    assert 2**15 < max(count * length * 16 for count, length in batches) <= 2**16
+    assert 2**15 < max(steps) * 11 * taps <= 2**16
+
+    shapes, run = [], onnxruntime.InferenceSession.run
+
+    def spy(session, names, feed):
+        shapes.append(feed["sequences"].shape)
+        return run(session, names, feed)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", spy)
+    assert len(model.predict(np.ones((200, 61, 3), np.float32))) == 200
+    assert max(count * (length + reach) * taps for count, length, _ in shapes) <= 2**16
+
+
+def test_celu_is_computed_by_operators_that_cuda_has(opened):
+    random = np.random.default_rng(0)
+    file = onnx.load_model_from_string(residual_model(random, ["mean"], 8, activation="Celu"))
+    spec = cut(file.SerializeToString()).spec
+    for node in file.graph.node:
+        if node.op_type == "Celu":
+            node.attribute.append(onnx.helper.make_attribute("alpha", 0.3))
+    content = serialize(file, spec)
+    model = tcn_model.Model(content, replace(CUDA_ON_CPU, name="cuda"), cache_bytes=2**22)
+    on_cuda = [plan for plan, _, settings in opened if settings]
+    assert "Celu" not in {node.op_type for plan in on_cuda for node in plan.graph.node}
+    steps = random.standard_normal((50, 3), np.float32)
+    assert_allclose(
+        model.predict([steps])[0].values, run_plain(CPU.open(content), steps), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("operator", "cause"),
+    [
+        (None, None),
+        ("Conv", "cuDNN is unavailable"),
+        ("MatMul", "CUBLAS failure"),
+        ("Abs", "no kernel image is available"),
+    ],
+)
+def test_the_probe_blames_a_missing_library_before_any_model_loads(monkeypatch, operator, cause):
+    open_ = providers._open
+
+    def open_without(graph, few_shapes, *_):
+        if operator in {node.op_type for node in graph.graph.node}:
+            raise RuntimeError(f"/onnxruntime_src/kernel.h:317 void {'cuda::' * 99}Run() {cause}")
+        return open_(graph, few_shapes, "CPUExecutionProvider", {})
+
+    monkeypatch.setattr(providers, "_open", open_without)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    chosen = choose_provider.__wrapped__("auto")
+    assert chosen.name == ("cpu" if cause else "cuda")
+    if cause:
+        assert cause in chosen.reason
+        with pytest.raises(ProviderError, match=f"{cause}.*driver 580"):
+            choose_provider.__wrapped__("cuda")
 
 
 def test_auto_serves_on_the_cpu_a_model_that_the_gpu_cannot_run(case_named, monkeypatch):

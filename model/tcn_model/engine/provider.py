@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, ClassVar, Literal, get_args
@@ -9,11 +10,13 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 import onnx
 import onnxruntime
+from onnx import numpy_helper
 from onnxruntime import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType, OrtValue
 
 from tcn_model.engine.cuda.device_thread import confine
 from tcn_model.errors import ModelFileError, ProviderError
-from tcn_model.graph.writer import FLOAT, GraphWriter
+from tcn_model.graph.program import Program
+from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
 
 ProviderChoice = Literal["auto", "cpu", "cuda", "cuda-tf32", "cuda-fp16"]
 Precision = Literal["fp32", "tf32", "fp16"]
@@ -23,6 +26,9 @@ _ROUGH_TOLERANCE = 0.05  # this tells a broken plan from a rounded one, and prom
 _PRECISIONS: dict[str, Precision] = {"cuda-tf32": "tf32", "cuda-fp16": "fp16"}
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
+_EXACT_ARENA = {"arena_extend_strategy": "kSameAsRequested"}  # and not the next power of two
+_MOST_STREAM_VALUES = 2**24  # on a GPU, in one run of a stream plan
+_SOURCE_PLACE = re.compile(r"/onnxruntime_src/\S+:\d+ [^(]*\([^)]*\) (\[with [^]]*\] )?")
 _FATAL_ONLY = 4  # failures reach us as exceptions, which we word ourselves
 
 
@@ -49,6 +55,10 @@ class Provider:
         # The system backs these pages only as they come into use.
         return OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
 
+    def stream_rows(self, program: Program) -> int:
+        """Count the steps, of all streams together, that one run of a stream plan may take."""
+        return max(1, self.tile_values // program.widest)
+
     def for_int8(self) -> "Provider":
         """ONNX Runtime has integer convolutions only for the CPU."""
         if self.name == "cuda" and self.was_asked_for:
@@ -71,7 +81,7 @@ class Cuda(Provider):
     captured_batches: tuple[int, ...] = (1, 8, 64, 256)  # the sequences in each CUDA graph
     captured_steps: tuple[int, ...] = (32, 512, 4096)  # and the streams
 
-    tile_values = 2**24
+    tile_values = 2**22
     run_overhead = 10**9
 
     @property
@@ -79,7 +89,28 @@ class Cuda(Provider):
         return TOLERANCE if self.precision == "fp32" else _ROUGH_TOLERANCE
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OrtValue:
-        return OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.name)
+        """Take a session's output, which the driver gets back when it is dropped.
+
+        An OrtValue that is made directly comes from an arena that lasts as long as the process.
+        """
+        if self.name == "cpu":
+            return super().allocate(shape, dtype)
+        writer, zero = GraphWriter(), numpy_helper.from_array(np.zeros(1, dtype))
+        zeros = writer.node("ConstantOfShape", writer.input("shape", INT64, [None]), value=zero)
+        writer.expose(zeros, zero.data_type)
+        session = _open(writer.finish(), False, _CUDA, _EXACT_ARENA)
+        binding = session.io_binding()
+        binding.bind_cpu_input("shape", np.array(shape, np.int64))
+        binding.bind_output(zeros, self.name)
+        session.run_with_iobinding(binding)
+        return binding.get_outputs()[0]
+
+    def stream_rows(self, program: Program) -> int:
+        """Keep all that a run holds within a bound, since a GPU's arena keeps its peak."""
+        taps = sum(layer.weight[0].size for layer in program.convolutions)
+        # A running total is read, added to and divided, in float64.
+        totals = 8 * sum(signal.width for signal, kind in program.outputs if kind == "mean")
+        return max(1, _MOST_STREAM_VALUES // (taps + totals + program.widest))
 
     def for_occasional_use(self) -> "Provider":
         return replace(self, captured_batches=(), captured_steps=())
@@ -96,7 +127,9 @@ class Cuda(Provider):
             "prefer_nhwc": captured,  # only captured plans have convolutions
         }
         settings = {name: str(int(on)) for name, on in switches.items()}
-        return _open(graph, few_shapes or captured, _CUDA, settings)
+        # A captured plan has one shape, so it needs no room to grow. A memory pattern would be
+        # allocated beside what its first run took.
+        return _open(graph, False, _CUDA, settings | (_EXACT_ARENA if captured else {}))
 
 
 CPU = Provider("cpu")
@@ -116,8 +149,9 @@ def choose_provider(choice: ProviderChoice) -> Provider:
         return Cuda("cuda", "a GPU passed its check")
     if fault:
         raise ProviderError(
-            f"the CUDA provider doesn't work here: {fault}. It needs an NVIDIA driver and the "
-            "`cuda` extra (pip install '.[cuda]'); or choose --provider cpu"
+            f"the CUDA provider doesn't work here: {fault}. It needs NVIDIA's driver 580 or "
+            "later, a card that docs/cuda.md lists, and the `cuda` extra (pip install '.[cuda]'); "
+            "or choose --provider cpu"
         )
     return Cuda("cuda", precision=_PRECISIONS.get(choice, "fp32"))
 
@@ -149,18 +183,26 @@ def _share_host_arena() -> None:
     onnxruntime.create_and_register_allocator(host, OrtArenaCfg({}))
 
 
+def describe_failure(error: Exception) -> str:
+    """Put an error of ONNX Runtime's on a line, without the C++ that stands before its cause."""
+    return _SOURCE_PLACE.sub("", " ".join(str(error).split()))[:400]
+
+
 def _cuda_fault() -> str | None:
-    """Compute something on CUDA: being listed as available proves nothing."""
+    """Say why CUDA can't be used, if it can't. Being listed as available proves nothing."""
     if _CUDA not in onnxruntime.get_available_providers():
         return "this build of ONNX Runtime doesn't include it"
+    # Abs needs ONNX Runtime's own code for this card, Conv needs cuDNN, and MatMul cuBLAS.
     writer = GraphWriter()
-    ones = np.ones((2, 2), np.float32)
-    writer.output("product", writer.node("MatMul", writer.input("x", FLOAT, [2, 2]), ones))
+    ones = np.ones((2, 2, 2, 2), np.float32)
+    sums = writer.node("Abs", writer.input("x", FLOAT, ones.shape))
+    sums = writer.node("MatMul", writer.node("Conv", sums, ones), np.ones((1, 2), np.float32))
+    writer.output("sums", sums)
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints each missing library
             onnxruntime.preload_dlls()
-        [product] = confine(partial(Cuda("cuda").open, writer.finish())).run(None, {"x": ones})
+        [found] = confine(partial(Cuda("cuda").open, writer.finish())).run(None, {"x": -ones})
     except Exception as error:  # ONNX Runtime's errors share no narrower base
-        return " ".join(str(error).split())[:300]
-    return None if (product == 2).all() else "a test product came out wrong"
+        return describe_failure(error)
+    return None if (found == 8).all() else "a test convolution came out wrong"

@@ -63,7 +63,7 @@ class Stepper:
         self.caches = caches
         self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
 
-        rows = max(1, min(provider.tile_values // program.widest, 4 * _LONGEST_PIECE))
+        rows = min(provider.stream_rows(program), 4 * _LONGEST_PIECE)
         padding = 0 if self._pooled else provider.run_overhead // (program.multiply_adds + 1)
         self._tiling = Tiling(rows, padding)
         self._piece = min(rows, _LONGEST_PIECE)

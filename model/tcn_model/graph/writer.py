@@ -39,11 +39,11 @@ class GraphWriter:
         self._graph.node.append(helper.make_node("Identity", [tensor], [name], name))
         self._graph.output.append(helper.make_tensor_value_info(name, FLOAT, shape))
 
-    def expose(self, tensor: str) -> None:
+    def expose(self, tensor: str, element: int = FLOAT) -> None:
         """Add an output with no name of its own, which saves `output`'s copy where it can."""
         if any(tensor == known.name for known in (*self._graph.input, *self._graph.output)):
             tensor = self.node("Identity", tensor)
-        self._graph.output.append(helper.make_tensor_value_info(tensor, FLOAT, None))
+        self._graph.output.append(helper.make_tensor_value_info(tensor, element, None))
 
     def declare(self, tensor: str, element: int, shape: Shape) -> None:
         """State an inner tensor's type, so that the graph can be cut there."""

@@ -13,7 +13,7 @@ import onnx
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.engine.batches import as_planned, step_cost
 from tcn_model.engine.cuda.device_thread import confine
-from tcn_model.engine.cuda.graphs import CudaGraph, capture
+from tcn_model.engine.cuda.graphs import CudaGraph, capture, fit_sizes
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import Cuda
 from tcn_model.engine.tiles import Tiling, stack
@@ -31,6 +31,11 @@ class CudaBatchRunner:
         self.step_cost = step_cost(parts)
         most_steps = provider.tile_values // parts.program.widest
         self._tiling = Tiling(most_steps, provider.run_overhead // self.step_cost)
+        # Matrix products pad each sequence by a layer's reach, and lay its taps side by side.
+        layers, strided = parts.program.convolutions, parts.spec.readout == "last"
+        self._reach = max((one.kernel if strided else one.reach for one in layers), default=0)
+        widest = max([parts.program.widest, *(one.weight[0].size for one in layers)])
+        self._most_padded = provider.tile_values // widest
 
         def write(layout: type[Rows]) -> onnx.ModelProto:
             plan = write_batch_plan(parts, layout, ragged=True)
@@ -40,9 +45,8 @@ class CudaBatchRunner:
         self.graphs: dict[Shape, CudaGraph] = {}  # shortest first, and then fewest
         convolving, window = write(Planes), parts.spec.window
         for steps in sorted({-(-window // 2), window}):
-            for count in provider.captured_batches:
-                if count * steps <= most_steps:
-                    self._capture(provider, convolving, (count, steps))
+            for count in fit_sizes(provider.captured_batches, most_steps // steps):
+                self._capture(provider, convolving, (count, steps))
 
     def run(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
@@ -66,7 +70,8 @@ class CudaBatchRunner:
         """Answer for as many of these, from the longest on, as one run takes."""
         shape = self._choose_shape(len(sequences), len(sequences[0]))
         if shape is None:
-            return self._run_any_shape(sequences)
+            count = max(1, self._most_padded // (len(sequences[0]) + self._reach))
+            return self._run_any_shape(sequences[:count])
         sequences = sequences[: shape[0]]
         return self.graphs[shape].run(_padded(sequences, shape))[: len(sequences)]
 

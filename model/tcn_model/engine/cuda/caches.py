@@ -7,7 +7,7 @@ import numpy as np
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.caches import Caches, step_feed
-from tcn_model.engine.cuda.graphs import CudaGraph, capture
+from tcn_model.engine.cuda.graphs import CudaGraph, capture, fit_sizes
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import Cuda
 from tcn_model.graph.model_file import ModelParts
@@ -35,7 +35,8 @@ class CudaCaches(Caches):
 
         self.clear([self._spare])
         expected = play(super().step)
-        for size in provider.captured_steps:
+        most = min(slots, provider.stream_rows(parts.program))
+        for size in fit_sizes(provider.captured_steps, most):
             blank = step_feed([self._spare] * size, [0] * size, probe[[0] * size])
             make = partial(CudaGraph, provider, plan, self.states, blank, (size, self._classes))
             if graph := capture(provider, make, partial(replay, size), expected):
@@ -45,10 +46,15 @@ class CudaCaches(Caches):
         return self.step([slot], [offset], step)
 
     def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
-        for size, graph in self.graphs.items():
-            if size >= len(slots):
-                return self._replay(graph, size, slots, offsets, steps)
-        return super().step(slots, offsets, steps)
+        """Replay the smallest graph that holds the streams, or the largest several times."""
+        if not self.graphs:
+            return super().step(slots, offsets, steps)
+        size = next((size for size in self.graphs if size >= len(slots)), max(self.graphs))
+        turns = [slice(start, start + size) for start in range(0, len(slots), size)]
+        graph = self.graphs[size]
+        return np.concatenate(
+            [self._replay(graph, size, slots[turn], offsets[turn], steps[turn]) for turn in turns]
+        )
 
     def _replay(
         self,

@@ -1,7 +1,7 @@
 """Plans of one fixed shape, which a GPU replays as a CUDA graph, in a single launch."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -9,7 +9,7 @@ from onnxruntime import OrtValue
 
 from tcn_model.arrays import Array, Floats
 from tcn_model.engine.bindings import States, bind_states
-from tcn_model.engine.provider import Cuda
+from tcn_model.engine.provider import Cuda, describe_failure
 from tcn_model.graph.writer import updated
 
 Feed = Mapping[str, Array]
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class CudaGraph:
-    """Has a session to itself: a replay reuses scratch memory that any other run could free."""
+    """Replays one plan, in a session of its own: any other run could free its scratch memory."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class CudaGraph:
         example: Feed,
         result_shape: tuple[int, ...],
     ) -> None:
-        """This runs the example several times over, since that is how a graph is captured."""
+        """Capture the plan, which runs the example several times over."""
         self._session = provider.open(with_shapes(plan, example), captured=True)
         self._binding = bind_states(self._session, states)
         self._inputs: dict[str, OrtValue] = {}
@@ -53,12 +53,12 @@ def capture(
     replay: Callable[[CudaGraph], Floats],
     expected: Floats,
 ) -> CudaGraph | None:
-    """The graph, if its replay is right. An operator with no CUDA kernel rules a capture out."""
+    """Make a graph and check its replay. One that fails is left out, with a warning."""
     try:
         graph = make()
         error = np.abs(replay(graph) - expected).max()
     except Exception as failure:  # ONNX Runtime's errors share no narrower base
-        log.warning("Running without a CUDA graph: %s", " ".join(str(failure).split())[:300])
+        log.warning("Running without a CUDA graph: %s", describe_failure(failure))
         return None
     if not error <= provider.tolerance:
         log.warning("Running without a CUDA graph: its answers were off by %.2g", error)
@@ -66,8 +66,14 @@ def capture(
     return graph
 
 
+def fit_sizes(sizes: Sequence[int], most: int) -> list[int]:
+    """Cut graphs' sizes down to `most`. Each keeps its own memory, so none is near the largest."""
+    most = min(most, max(sizes, default=0))
+    return [*(size for size in sizes if 2 * size <= most), most] if most else []
+
+
 def with_shapes(plan: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
-    """Fixed shapes fold away the nodes that measure tensors, which would run on the host."""
+    """Fix a plan's shapes, which folds away the nodes that would measure tensors on the host."""
     fixed = onnx.ModelProto()
     fixed.CopyFrom(plan)
     for declared in fixed.graph.input:

@@ -24,6 +24,7 @@ READERS: dict[str, Callable[..., Tensor | Stack | list[Tensor]]] = {
     "AveragePool": partial(reductions.pool, "mean"),
     "BatchNormalization": per_step.batch_norm,
     "Cast": per_step.cast,
+    "Celu": per_step.celu,
     "Concat": selections.concat,
     "Conv": convolutions.conv,
     "DequantizeLinear": quantized.dequantize,

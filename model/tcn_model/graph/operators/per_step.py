@@ -27,7 +27,7 @@ from tcn_model.graph.tensors import (
 )
 
 ELEMENTWISE = frozenset(
-    {"Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish"}
+    {"Abs", "Add", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish"}
     | {"IsNaN", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu"}
     | {"Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt", "Sub"}
     | {"Sum", "Tanh", "Where"}
@@ -88,6 +88,12 @@ def cast(x: Tensor, *, to: int, **_: object) -> Tensor:
     """Plans compute in float32, even where the source widened its last values to float64."""
     target = helper.make_attribute("to", TensorProto.FLOAT if to == TensorProto.DOUBLE else to)
     return elementwise("Cast", x, attributes=(target,))
+
+
+def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
+    """Read Celu as a scaled Elu, since ONNX Runtime has no CUDA kernel for it."""
+    scale = np.array(alpha, np.float32)
+    return elementwise("Mul", elementwise("Elu", elementwise("Div", x, scale)), scale)
 
 
 def mix(x: Tensor, axis: int, weight: Array, bias: Array | float = 0) -> Tensor:
