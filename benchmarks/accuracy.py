@@ -22,8 +22,8 @@ from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
 from tcn_model.graph.model_file import cut
 from tcn_model.spec import Reading
-from tcn_model.training.baseline import Baseline
-from tcn_model.training.examples import Examples, describe
+from tcn_model.training.data.examples import Examples, describe
+from tcn_model.training.fitting.baseline import Baseline
 
 # The sets with unequal lengths or gaps, and the best figure that was published for each.
 UNEVEN = {"JapaneseVowels": 99.2, "PLAID": 94.4, "GesturePebbleZ1": 92.4, "DodgerLoopDay": 63.7}

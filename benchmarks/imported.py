@@ -19,7 +19,7 @@ from benchmarks.timing import compare, print_table, use_one_core
 from tcn_model.engine.provider import CPU
 from tcn_model.graph.model_file import cut
 from tcn_model.importing.conversion import convert
-from tcn_model.importing.options import Options
+from tcn_model.importing.source import Options
 from tcn_model.plans.batch_plan import write_batch_plan
 from tcn_model.plans.layouts import Planes
 from tcn_model.plans.stream_plans import write_step_plan

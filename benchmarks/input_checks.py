@@ -18,7 +18,7 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
 from tcn_model.streams.checks import Checks
-from tcn_model.training.examples import describe
+from tcn_model.training.data.examples import describe
 
 Fault = Callable[[Steps, np.random.Generator], Steps]
 

@@ -31,13 +31,13 @@ from benchmarks.servers import Service
 from benchmarks.timing import compare, print_table
 from tcn_model.data.dataset import one_for_each_place
 from tcn_model.spec import ChannelStatistics
-from tcn_model.training.examples import Examples
-from tcn_model.training.loop import Stage
-from tcn_model.training.network import Classifier, Trunk
-from tcn_model.training.optimizers import Optimizers
+from tcn_model.training.data.examples import Examples
+from tcn_model.training.fitting.loop import Stage
+from tcn_model.training.fitting.optimizers import Optimizers
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, Trunk
 from tcn_model.training.recipes import Options, Task, choose_recipe
 from tcn_model.training.run import TrainingRun, build_network
-from tcn_model.training.scaling import Scaling
 
 MNIST_SHA256 = "f11bb9e41d6c1b6c124aa38fd605497bdcfe2ee08cf7c2bb5a41ab5d759e1416"
 Result = tuple[str, str]  # ours, and how it was trained

@@ -14,8 +14,8 @@ from benchmarks.commands import tcn
 from tcn_model.spec import ChannelStatistics, Description, Reduction
 from tcn_model.streams.ranges import measure_ranges
 from tcn_model.training.export import export, to_onnx
-from tcn_model.training.network import Classifier, Trunk
-from tcn_model.training.scaling import Scaling
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, Trunk
 
 
 @dataclass(frozen=True)

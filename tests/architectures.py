@@ -12,8 +12,8 @@ from torch.nn import functional
 from tcn_model.engine.provider import Cuda
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
-from tcn_model.training.network import Classifier, ResidualBlock
-from tcn_model.training.scaling import Scaling
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, ResidualBlock
 
 CLASSES = ("rest", "tap", "wave")
 VOCABULARY = ("<unknown>", "open", "read", "write", "close")

@@ -8,8 +8,8 @@ from torch import nn
 
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
-from tcn_model.training.network import Classifier, Trunk
-from tcn_model.training.scaling import Scaling
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, Trunk
 from tests.architectures import CLASSES, FORMS, random_case
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.reference import Reference, UsualBatch, UsualStream
 from tcn_model.training.export import to_onnx
-from tcn_model.training.network import Classifier
+from tcn_model.training.network.tcn import Classifier
 
 
 class _LeftPadded(UsualBatch):

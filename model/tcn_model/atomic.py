@@ -8,6 +8,7 @@ from tcn_model.errors import WriteError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write a hidden file beside `path`, sync it, and only then give it that name."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:

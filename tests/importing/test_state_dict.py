@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from tcn_model.importing.paper import Layer
+from tcn_model.importing.state_dict import Layer
 from tests.importing.foreign import (
     Network,
     PaperTrunk,

@@ -21,7 +21,7 @@ from tcn_model.graph.interpreter import interpret
 from tcn_model.graph.model_file import cut
 from tcn_model.spec import Description
 from tcn_model.training.export import export, to_onnx
-from tcn_model.training.network import Classifier
+from tcn_model.training.network.tcn import Classifier
 from tests.linear_models import write_linear_model
 from tests.processes import run
 

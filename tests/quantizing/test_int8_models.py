@@ -19,8 +19,8 @@ from tcn_model.quantizing.calibration import MOST_STEPS, sample
 from tcn_model.quantizing.conversion import quantized
 from tcn_model.spec import ChannelStatistics, Clamp, Compression, Description
 from tcn_model.training.export import export
-from tcn_model.training.network import Classifier, Trunk
-from tcn_model.training.scaling import Scaling
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, Trunk
 from tests.architectures import CLASSES, VOCABULARY, pick
 from tests.graphs import residual_model
 from tests.processes import run, system_program

@@ -7,7 +7,7 @@ import numpy as np
 from tcn_model.data.dataset import one_for_each_place
 from tcn_model.data.labels import Labels
 from tcn_model.scoring.scores import score
-from tcn_model.training.examples import Examples
+from tcn_model.training.data.examples import Examples
 from tcn_model.training.recipes import Options
 from tcn_model.training.run import TrainingRun
 

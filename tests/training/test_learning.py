@@ -5,8 +5,8 @@ from torch.nn import functional
 
 import tcn_model
 from tcn_model.scoring.evaluation import evaluate
-from tcn_model.training.examples import Examples
-from tcn_model.training.loop import Stage
+from tcn_model.training.data.examples import Examples
+from tcn_model.training.fitting.loop import Stage
 from tcn_model.training.recipes import Options
 from tcn_model.training.run import TrainingRun, build_network
 from tests.training.tasks import SMALL, dataset_of, fit, noisy_levels, ramps, scores_of

@@ -9,11 +9,11 @@ import torch
 import tcn_model
 from tcn_model.data.labels import Labels
 from tcn_model.errors import TrainingError
-from tcn_model.training.background import choose_background
-from tcn_model.training.examples import Batch, padded
+from tcn_model.training.data.augmentation import join
+from tcn_model.training.data.examples import Batch, padded
+from tcn_model.training.data.preparation import choose_background
 from tcn_model.training.recipes import Options
 from tcn_model.training.run import TrainingRun
-from tcn_model.training.streaming import join
 from tests.commands import tcn, tcn_json
 from tests.training.tasks import dataset_of, fit, write_npz
 

@@ -1,4 +1,4 @@
-"""`tcn evaluate`."""
+"""`tcn evaluate` scores a model on labelled data, and puts the scores into words."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -6,18 +6,25 @@ from typing import Annotated, Any
 from rich.table import Column, Table
 from typer import BadParameter, Option
 
-from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
-from tcn_model.cli.event_options import with_event_options
-from tcn_model.cli.input_warnings import tell_warnings
-from tcn_model.cli.options import AsJson, DataPaths, ModelPath, Provider
-from tcn_model.cli.stream_results import tell_events, tell_stream
+from tcn_model.cli.options import (
+    AsJson,
+    DataPaths,
+    ModelPath,
+    Provider,
+    read_and_tell,
+    scoring_guide,
+    with_data_options,
+    with_event_options,
+)
+from tcn_model.cli.predict import tell_warnings
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
 from tcn_model.errors import DataError
 from tcn_model.model import load
 from tcn_model.scoring import evaluation
+from tcn_model.scoring.event_scores import Delay, EventCounts, EventScores
 from tcn_model.scoring.scores import Scores
-from tcn_model.scoring.stream_evaluation import evaluate_stream
+from tcn_model.scoring.stream_evaluation import StreamScores, evaluate_stream
 from tcn_model.streams.events import EventOptions
 
 _MOST_CLASSES_SHOWN = 100
@@ -75,7 +82,7 @@ def evaluate(
     elif isinstance(scores, Scores):
         _tell(scores, "steps" if by_step else "sequences")
     else:
-        tell_stream(scores)
+        _tell_stream(scores)
     tell_warnings(model, dataset)
 
 
@@ -126,3 +133,46 @@ def _mistakes(scores: Scores, index: int) -> str:
     del taken_for[scores.classes[index]]
     worst = sorted(taken_for.items(), key=lambda one: -one[1])[:_MOST_MISTAKES_SHOWN]
     return ", ".join(f"{count} as {name}" for name, count in worst if count)
+
+
+def _tell_stream(scores: StreamScores) -> None:
+    source = f"{scores.ends} sequences, shuffled and joined" if scores.joined else "as recorded"
+    parts = "sequences" if scores.joined else "stretches of one label"
+    results.print(
+        f"Streamed {scores.count} steps ({source}), with window {scores.window}, hop {scores.hop}"
+    )
+    results.print(f"Accuracy by step: {scores.accuracy:.2%}")
+    results.print(f"Accuracy at the ends of {scores.ends} {parts}: {scores.accuracy_at_ends:.2%}")
+    results.print(f"Changes of label followed: {scores.followed} of {scores.changes}")
+    if scores.delay:
+        results.print(f"Delay after a change: {_in_words(scores.delay)}")
+    if scores.events:
+        tell_events(scores.events)
+
+
+def tell_events(scores: EventScores) -> None:
+    recall = "" if scores.recall is None else f" (recall {scores.recall:.2%})"
+    results.print(
+        f"Events found: {scores.found} of {scores.count}{recall}, "
+        f"false alarms: {scores.false_alarms}, repeats: {scores.repeats}"
+    )
+    if scores.delay:
+        results.print(f"Detection delay: {_in_words(scores.delay)}")
+    if len(scores.per_class) > 1:
+        results.print(_events_by_class(scores.per_class))
+
+
+def _in_words(delay: Delay) -> str:
+    seconds = "" if delay.median_seconds is None else f" ({delay.median_seconds:.4g} s)"
+    return f"median {delay.median:.0f} steps{seconds}, nine in ten within {delay.slow:.0f}"
+
+
+def _events_by_class(counts: dict[str, EventCounts]) -> Table:
+    headings = ("events", "found", "false alarms", "repeats", "median delay")
+    table = Table("class", *(Column(name, justify="right") for name in headings), box=None)
+    for label, row in list(counts.items())[:_MOST_CLASSES_SHOWN]:
+        figures = map(str, (row.count, row.found, row.false_alarms, row.repeats))
+        table.add_row(label, *figures, f"{row.delay.median:.0f}" if row.delay else "-")
+    if len(counts) > _MOST_CLASSES_SHOWN:
+        table.caption = f"The first {_MOST_CLASSES_SHOWN} of {len(counts)}; --json has them all."
+    return table

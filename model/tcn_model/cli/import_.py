@@ -1,4 +1,4 @@
-"""`tcn import`."""
+"""`tcn import` makes a model file from a network that was trained elsewhere."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from tcn_model.atomic import write_atomically
 from tcn_model.cli.options import require_writable_model
 from tcn_model.cli.terminal import messages
 from tcn_model.errors import InputError, describe_fields
-from tcn_model.importing.options import Options, ReadoutName
+from tcn_model.importing.source import Options, ReadoutName
 from tcn_model.spec import Axes
 
 if TYPE_CHECKING:
@@ -100,11 +100,11 @@ def _split(option: str, text: str) -> Any:
 
 
 def _findings(conversion: "Conversion", options: Options) -> dict[str, str]:
-    """All that was recognised or assumed, with the option for whatever was left at a default."""
+    """List all that was recognised or assumed, with the option for whatever was a default."""
     spec, source = conversion.spec, conversion.source
     findings = source.findings | {
         "readout": " and ".join(source.readouts),
-        "outputs": conversion.ending.meaning,
+        "outputs": conversion.output_kind.meaning,
         "classes": _listed(spec.classes) + ("" if options.classes else " (--classes)"),
         "channels": _listed(spec.channels or ()) + ("" if options.channels else " (--channels)"),
         "scaling": "(value - mean) / std" if spec.statistics else "none added (--mean, --std)",

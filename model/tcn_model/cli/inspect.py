@@ -1,12 +1,11 @@
-"""`tcn inspect`."""
+"""`tcn inspect` describes a model file, or data files as they are read."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
-from tcn_model.cli.data_options import read_and_tell, with_data_options
-from tcn_model.cli.options import AsJson
+from tcn_model.cli.options import AsJson, read_and_tell, with_data_options
 from tcn_model.cli.terminal import print_json, results
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
@@ -73,7 +72,7 @@ def _in_words(fact: object, most: int = 30) -> str:
 
 
 def _named(name: str, fact: object) -> str:
-    """Brackets keep a fact's own commas apart from those between facts."""
+    """Word a named fact. Brackets keep its own commas apart from those between facts."""
     words = _in_words(fact, 4)
     has_parts = isinstance(fact, dict | list) and len(fact) > 1
     return f"{name}: ({words})" if has_parts else f"{name}: {words}"

@@ -1,16 +1,25 @@
 """Arguments and options that several commands share."""
 
+import codecs
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from pydantic import ValidationError
+from typer import Argument, BadParameter, Option
 
+from tcn_model.cli.terminal import messages
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide, split_names
 from tcn_model.engine.provider import ProviderChoice
-from tcn_model.errors import ModelFileError
+from tcn_model.errors import InputError, ModelFileError, describe_fields
+from tcn_model.spec import Axes, DateOrder, DecimalMark, Description, Reading, Shape, Split
+from tcn_model.streams.events import EventOptions
 
 Command = Callable[..., None]
 
@@ -53,9 +62,134 @@ def with_options(name: str, make: Callable[..., object]) -> Callable[[Command], 
 
 
 def require_writable_model(output: Path) -> None:
-    """Find out now, and not after an hour's training."""
+    """Refuse an output that can't be written, now and not after an hour's training."""
     if output.suffix != ".onnx" or output.is_dir():
         raise ModelFileError(f"expected a model file's name, ending in .onnx, got {output}")
     output.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(output.parent, os.W_OK):
         raise ModelFileError(f"can't write in {output.parent}")
+
+
+def in_panel(panel: str) -> Callable[..., Any]:
+    """Make a way to declare options, from their help text, that `--help` shows in one panel."""
+    return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+_reading = in_panel("Reading data (found where it is plain)")
+
+
+def make_guide(
+    label: Annotated[
+        list[str] | None,
+        _reading("The label column; or a column of 0 and 1 for each class: a,b,c."),
+    ] = None,
+    label_separator: Annotated[
+        str | None, _reading("What stands between several labels in one cell, such as '|'.")
+    ] = None,
+    next_token: Annotated[
+        bool, _reading("Label each token with the one after it.", "--next-token")
+    ] = False,
+    group: Annotated[
+        str | None, _reading("The column that names each sequence's subject or machine.")
+    ] = None,
+    ids: Annotated[
+        list[str] | None, _reading("The columns that tell sequences apart.", "--id")
+    ] = None,
+    time: Annotated[list[str] | None, _reading("The time column, or date and time.")] = None,
+    channels: Annotated[list[str] | None, _reading("The channels, as in x,y,z.")] = None,
+    ignore: Annotated[list[str] | None, _reading("Columns to leave out.")] = None,
+    shape: Annotated[
+        Shape | None,
+        _reading(
+            "long: a row for each step. wide: a row for each sequence. "
+            "continuous: a row and a label for each step."
+        ),
+    ] = None,
+    tokens: Annotated[str | None, _reading("The column of tokens, or of text.")] = None,
+    split: Annotated[Split | None, _reading("How text becomes tokens.")] = None,
+    decimal: Annotated[
+        DecimalMark | None, _reading("The decimal mark, if 1,234 is all there is.")
+    ] = None,
+    dates: Annotated[DateOrder | None, _reading("How to read 01/02/2024.")] = None,
+    array: Annotated[str | None, _reading("The array of sequences in an .npz file.")] = None,
+    axes: Annotated[Axes | None, _reading("An array's last two axes.")] = None,
+    encoding: Annotated[str, _reading("The text encoding.")] = "utf-8",
+) -> Guide:
+    try:
+        "".encode(encoding)  # unlike the look-up, this refuses codecs such as hex
+        encoding = codecs.lookup(encoding).name
+    except LookupError:
+        raise BadParameter(
+            f"no text encoding is named {encoding!r}", param_hint="--encoding"
+        ) from None
+    labels = tuple(label or ())
+    if label_separator == "":
+        raise BadParameter("expected at least one character", param_hint="--label-separator")
+    if next_token and (labels or label_separator):
+        raise BadParameter("it makes the labels, so it takes no others", param_hint="--next-token")
+    chosen = Reading(
+        label=labels[0] if len(labels) == 1 else None,
+        label_columns=labels if len(labels) > 1 else (),
+        label_separator=label_separator,
+        next_token=next_token,
+        group=group,
+        id=split_names(ids or ()),
+        time=split_names(time or ()),
+        channels=split_names(channels or ()),
+        ignore=split_names(ignore or ()),
+        shape=shape,
+        tokens=tokens,
+        split=split,
+        decimal=decimal,
+        dates=dates,
+        axes=axes,
+    )
+    return Guide(chosen=chosen, array=array, encoding=encoding)
+
+
+with_data_options = with_options("guide", make_guide)
+
+
+def scoring_guide(guide: Guide, model: Description) -> Guide:
+    """Read data as the model's was read, but let uncut recordings score a model of cut ones."""
+    guide = guide.for_model(model)
+    # With several labels at once, the shape also says what an empty cell means.
+    if guide.known.shape != "long" or guide.multi_label:
+        return guide
+    return replace(guide, known=guide.known.model_copy(update={"shape": None}))
+
+
+def read_and_tell(paths: Sequence[Path], guide: Guide) -> Dataset:
+    dataset = read_files(paths, guide)
+    for note in dataset.notes:
+        messages.print(note)
+    for warning in dataset.warnings[:10]:
+        messages.print(f"Warning: {warning}")
+    if len(dataset.warnings) > 10:
+        messages.print(f"There are {len(dataset.warnings) - 10} more warnings.")
+    return dataset
+
+
+_rule = in_panel("Event rules (the model's own by default)")
+
+
+def make_event_options(
+    event_classes: Annotated[
+        list[str] | None, _rule("A class that raises events; repeat for more.", "--event-class")
+    ] = None,
+    on: Annotated[float | None, _rule("The probability at which an event begins.")] = None,
+    off: Annotated[float | None, _rule("The probability below which it ends.")] = None,
+    min_steps: Annotated[int | None, _rule("The shortest event that is reported.")] = None,
+    hold_steps: Annotated[int | None, _rule("The longest dip that doesn't end one.")] = None,
+) -> EventOptions | None:
+    classes = tuple(event_classes) if event_classes else None
+    try:
+        options = EventOptions(
+            classes=classes, on=on, off=off, min_steps=min_steps, hold_steps=hold_steps
+        )
+    except ValidationError as error:
+        raise InputError(f"event rules: {describe_fields(error)}") from None
+    return None if options == EventOptions() else options
+
+
+with_event_options = with_options("event_options", make_event_options)

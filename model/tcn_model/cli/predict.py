@@ -1,19 +1,24 @@
-"""`tcn predict`."""
+"""`tcn predict` prints a model's labels, events, evidence or warnings as CSV."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import BadParameter, Option
 
 from tcn_model.answers.options import check_options
 from tcn_model.answers.predictions import verdict_by_row
-from tcn_model.cli.data_options import read_and_tell, with_data_options
-from tcn_model.cli.event_options import with_event_options
-from tcn_model.cli.input_warnings import find_warnings, tell_warnings
-from tcn_model.cli.options import DataPaths, ModelPath, Provider
+from tcn_model.cli.options import (
+    DataPaths,
+    ModelPath,
+    Provider,
+    in_panel,
+    read_and_tell,
+    with_data_options,
+    with_event_options,
+)
 from tcn_model.cli.sheet import (
     EVENT_COLUMNS,
     answer_cells,
@@ -22,23 +27,23 @@ from tcn_model.cli.sheet import (
     event_cells,
     write_rows,
 )
+from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.explaining.explanation import Focus
 from tcn_model.model import Model, load
 from tcn_model.scoring.evaluation import classify, classify_in_pieces
+from tcn_model.streams.checks import InputWarning
 from tcn_model.streams.event_search import EventSearch
 from tcn_model.streams.events import EventOptions
 
 _Rows = Iterator[list[object]]
 
-
-def _report(name: str, text: str) -> Any:
-    return Option(name, help=text, rich_help_panel="In place of the labels")
+_MOST_WARNINGS_SHOWN = 5
 
 
-def _detail(report: str, text: str, **limits: Any) -> Any:
-    return Option(help=text, rich_help_panel=f"With {report}", **limits)
+_instead = in_panel("In place of the labels")
+_events, _explain = in_panel("With --events"), in_panel("With --explain")
 
 
 @with_data_options
@@ -51,18 +56,18 @@ def predict(
     min_confidence: Annotated[
         float | None, Option(min=0, max=1, help="Leave out a label that is less likely than this.")
     ] = None,
-    events: Annotated[bool, _report("--events", "A row for each event's start and end.")] = False,
+    events: Annotated[bool, _instead("A row for each event's start and end.", "--events")] = False,
     explain: Annotated[
-        bool, _report("--explain", "The evidence for each label, by stretch of time and channel.")
+        bool, _instead("The evidence for each label, by stretch of time and channel.", "--explain")
     ] = False,
     warnings: Annotated[
-        bool, _report("--warnings", "A row for each way that input is unlike the training data.")
+        bool, _instead("A row for each way that input is unlike the training data.", "--warnings")
     ] = False,
-    window: Annotated[int | None, _detail("--events", "A pooled model's window.", min=1)] = None,
-    hop: Annotated[int | None, _detail("--events", "Steps between answers.", min=1)] = None,
-    explain_label: Annotated[str | None, _detail("--explain", "Any class, by name.")] = None,
+    window: Annotated[int | None, _events("A pooled model's window.", min=1)] = None,
+    hop: Annotated[int | None, _events("Steps between answers.", min=1)] = None,
+    explain_label: Annotated[str | None, _explain("Any class, by name.")] = None,
     explain_step: Annotated[
-        int | None, _detail("--explain", "Of a per-step model: whose answer.", min=0)
+        int | None, _explain("Of a per-step model: whose answer.", min=0)
     ] = None,
     provider: Provider = "auto",
 ) -> None:
@@ -144,3 +149,21 @@ def _warning_rows(model: Model, dataset: Dataset) -> _Rows:
     for id_, warnings in find_warnings(model, dataset):
         for warning in warnings:
             yield [as_text(id_), warning.cause, as_text(warning.channel or ""), warning.detail]
+
+
+def find_warnings(model: Model, dataset: Dataset) -> list[tuple[str, list[InputWarning]]]:
+    """Find the sequences that are unlike the training data, and give their ids and warnings."""
+    found = model.checks.of_sequences(dataset.as_input_of(model.spec), dataset.sample_rate)
+    return [(id_, own) for id_, own in zip(dataset.ids, found, strict=True) if own]
+
+
+def tell_warnings(model: Model, dataset: Dataset) -> None:
+    warned = find_warnings(model, dataset)
+    for id_, warnings in warned[:_MOST_WARNINGS_SHOWN]:
+        messages.print(f"Warning: sequence {id_!r}: {warnings[0].detail}")
+    if warned:
+        messages.print(
+            f"Input is unlike the training data in {len(warned):,} of {len(dataset.ids):,} "
+            "sequences, so their answers may be wrong however confident; "
+            "`tcn predict --warnings` lists the causes."
+        )

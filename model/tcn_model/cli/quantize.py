@@ -1,4 +1,4 @@
-"""`tcn quantize`."""
+"""`tcn quantize` writes an int8 copy of a model, and says what it lost."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,8 +7,15 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from tcn_model.atomic import write_atomically
-from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
-from tcn_model.cli.options import AsJson, DataPaths, ModelPath, require_writable_model
+from tcn_model.cli.options import (
+    AsJson,
+    DataPaths,
+    ModelPath,
+    read_and_tell,
+    require_writable_model,
+    scoring_guide,
+    with_data_options,
+)
 from tcn_model.cli.terminal import messages, print_json, results
 from tcn_model.data.guide import Guide
 from tcn_model.model import load

@@ -27,7 +27,7 @@ def answer_columns(classes: Sequence[str], multi_label: bool) -> list[str]:
 def answer_cells(
     label: Sequence[str] | None, probabilities: Sequence[float], reading: Reading | None
 ) -> list[str]:
-    """A list is a multi-label model's answer, and None a label that was withheld."""
+    """Format an answer. A list is several labels at once, and None a label that was withheld."""
     if not isinstance(label, str | None):
         label = ((reading and reading.label_separator) or "|").join(label)
     else:

@@ -1,28 +1,124 @@
-"""`tcn train`."""
+"""`tcn train` trains a network on labelled data. docs/training.md lists its defaults."""
 
+import re
 import time
 from importlib.util import find_spec
+from math import inf
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from typer import Exit, Option
+from pydantic import ValidationError
+from typer import BadParameter, Exit, Option
 
 from tcn_model.atomic import write_atomically
-from tcn_model.cli.data_options import read_and_tell, scoring_guide, with_data_options
-from tcn_model.cli.options import DataPaths, require_writable_model, with_options
+from tcn_model.cli.options import (
+    DataPaths,
+    in_panel,
+    read_and_tell,
+    require_writable_model,
+    scoring_guide,
+    with_data_options,
+    with_options,
+)
 from tcn_model.cli.terminal import messages
-from tcn_model.cli.training_options import make_options, seconds_in
 from tcn_model.data.guide import Guide
-from tcn_model.errors import TrainingError, WriteError
+from tcn_model.errors import TrainingError, WriteError, describe_fields
 from tcn_model.scoring.evaluation import labels_to_score
-from tcn_model.training.recipes import Options
+from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, RecipeName, Schedule
 
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_SHORTEST_RUN = 10  # seconds
 _SECONDS_TO_WRITE, _LEAST_SECONDS = 5, 2
 _INTERRUPTED = 130  # a shell's exit status after Ctrl-C
 
 
+_streams = in_panel("For live streams")
+_network = in_panel("The network (defaults follow the recipe)")
+_fitting = in_panel("Fitting it (defaults follow the recipe)")
+
+
+def _make_options(
+    recipe: Annotated[
+        RecipeName, Option(help="Ours, a quicker and smaller one, or Bai, Kolter and Koltun's.")
+    ] = "default",
+    seed: Annotated[int, Option(help="The same seed and data give the same model.")] = 0,
+    device: Annotated[
+        DeviceChoice, Option(help="Where to train. `auto` takes CUDA if it works.")
+    ] = "auto",
+    balance: Annotated[
+        bool, Option("--balance", help="Answer as if all classes were equally common.")
+    ] = False,
+    validation: Annotated[
+        float | None,
+        Option(help="The share held out to validate and calibrate. Default: 0.2, less if large."),
+    ] = None,
+    streaming: Annotated[
+        bool,
+        _streams(
+            "From labelled sequences, make a model that labels each step of an endless stream.",
+            "--streaming",
+        ),
+    ] = False,
+    background: Annotated[
+        str | None,
+        _streams(
+            "The class that means nothing is happening, and raises no events; '' for none. "
+            "With --streaming, a new name adds a class for a signal at rest.",
+            metavar="CLASS",
+        ),
+    ] = None,
+    allow_gaps: Annotated[
+        bool, _streams("Teach the model lost values, even if the data has none.", "--allow-gaps")
+    ] = False,
+    levels: Annotated[int | None, _network("Residual blocks.")] = None,
+    width: Annotated[int | None, _network("Channels in each block.")] = None,
+    kernel_size: Annotated[int | None, _network("Taps in each convolution.")] = None,
+    readout: Annotated[
+        Literal["last", "pooled"] | None, _network("Classify from the last step, or from all.")
+    ] = None,
+    filters: Annotated[
+        int | None, _network("Fixed filters beside a pooled network. 0 serves faster.")
+    ] = None,
+    tied_weights: Annotated[
+        bool, _network("With --next-token: score tokens by their embeddings.", "--tied-weights")
+    ] = False,
+    weight_spread: Annotated[
+        float | None, _network("The standard deviation that the weights start with.")
+    ] = None,
+    epochs: Annotated[int | None, _fitting("Passes over the data.")] = None,
+    batch_size: Annotated[int | None, _fitting("Sequences in each update.")] = None,
+    optimizer: Annotated[OptimizerName | None, _fitting("How gradients become updates.")] = None,
+    learning_rate: Annotated[float | None, _fitting("The highest learning rate.")] = None,
+    schedule: Annotated[Schedule | None, _fitting("How the learning rate moves.")] = None,
+    clip: Annotated[float | None, _fitting("The largest norm of a gradient.")] = None,
+    dropout: Annotated[float | None, _fitting("The share of activations dropped.")] = None,
+    augment: Annotated[bool | None, _fitting("Train on randomly altered copies too.")] = None,
+    patience: Annotated[
+        int | None, _fitting("Stop after this many checks with no better validation loss.")
+    ] = None,
+) -> Options:
+    try:
+        return Options.model_validate(locals())
+    except ValidationError as error:
+        option, _, problem = describe_fields(error, most=1).partition(":")
+        raise TrainingError(f"--{option.replace('_', '-')}:{problem}") from None
+
+
+def _seconds_in(duration: str | None) -> float:
+    if duration is None:
+        return inf
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(s|m|min|h|)", duration.strip())
+    if not found:
+        expected = f"expected a time such as 90, 90s, 15m or 2h, got {duration!r}"
+        raise BadParameter(expected, param_hint="--max-time")
+    if (seconds := float(found[1]) * _SECONDS_IN[found[2]]) < _SHORTEST_RUN:
+        expected = f"expected at least {_SHORTEST_RUN} seconds, which loading and writing take"
+        raise BadParameter(expected, param_hint="--max-time")
+    return seconds
+
+
 @with_data_options
-@with_options("options", make_options)
+@with_options("options", _make_options)
 def train(
     files: DataPaths,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
@@ -38,7 +134,7 @@ def train(
     report: Annotated[bool, Option(help="Write an HTML report beside the model.")] = True,
 ) -> None:
     """Train a network on labelled sequences, and write it as one ONNX file."""
-    started, seconds = time.perf_counter(), seconds_in(max_time)
+    started, seconds = time.perf_counter(), _seconds_in(max_time)
     if not all(map(find_spec, ["torch", "onnxscript", "sklearn", "jinja2"])):
         raise TrainingError(
             "training needs PyTorch, which comes with the `train` extra, tcn-service[train]; "
@@ -51,8 +147,7 @@ def train(
     dataset.require_labels()
 
     # Imported late: torch takes seconds to load, and the base install doesn't have it.
-    from tcn_model.cli.progress import show_training
-    from tcn_model.cli.verdict import tell_results
+    from tcn_model.cli.training_log import show_training, tell_results
     from tcn_model.training.run import TrainingRun
 
     run = TrainingRun(dataset, options)

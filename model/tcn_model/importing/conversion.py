@@ -1,29 +1,32 @@
-"""From a source file to a model file that has given the source's answers."""
+"""Converts a source file to a model file, and checks that this gives the source's answers."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from pydantic import ValidationError
 
+from tcn_model.data.names import numbered_channels
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.engine.selfcheck import run_plain
-from tcn_model.errors import InputError, ModelFileError
+from tcn_model.errors import InputError, ModelFileError, describe_fields
 from tcn_model.graph.model_file import join
-from tcn_model.importing.describing import describe
-from tcn_model.importing.ending import Ending, find_ending
 from tcn_model.importing.onnx_source import read_onnx
-from tcn_model.importing.options import Options
-from tcn_model.importing.parts import divide, write_head, write_trunk
-from tcn_model.importing.rewriting import simplified, with_scaling
-from tcn_model.importing.source import Source
+from tcn_model.importing.outputs import OutputKind, find_output_kind
+from tcn_model.importing.rewriting import divide, simplified, with_scaling, write_head, write_trunk
+from tcn_model.importing.source import Options, Source
 from tcn_model.importing.state_dict import read_state_dict
 from tcn_model.model import Model
-from tcn_model.spec import Description, ModelSpec
+from tcn_model.spec import ChannelStatistics, Description, ModelSpec
 
 _READERS = {".onnx": read_onnx} | dict.fromkeys(
     [".pt", ".pth", ".ckpt", ".bin", ".safetensors"], read_state_dict
 )
+
+_Value = TypeVar("_Value")
+_EVEN_ODDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Conversion:
     content: bytes
     spec: ModelSpec
     source: Source
-    ending: Ending
+    output_kind: OutputKind
     checked_lengths: list[int]
     difference: float  # the largest, in any probability
 
@@ -53,8 +56,8 @@ def _convert(source: Source, options: Options) -> Conversion:
         raise InputError(f"--readout: its graph's own is {readout}, got {options.readout}")
     field = divide(source.output)[0].receptive_field
     lengths = source.probe_lengths(field)
-    ending = _ending_of(source, lengths, options)
-    description = describe(source, ending, options)
+    kind = _output_kind_of(source, lengths, options)
+    description = _describe(source, kind, options)
 
     output = simplified(source.output)
     if description.statistics:
@@ -63,7 +66,7 @@ def _convert(source: Source, options: Options) -> Conversion:
     reductions = [reduction for _, reduction in trunk.outputs]
     window = options.window or source.fixed_length or field
     content = join(
-        write_trunk(trunk), reductions, write_head(ending.signal(head)), description, window
+        write_trunk(trunk), reductions, write_head(kind.signal(head)), description, window
     )
     spec = Model(content, CPU).spec  # loading checks the plans against the file
     if options.window not in (None, spec.window):
@@ -71,22 +74,26 @@ def _convert(source: Source, options: Options) -> Conversion:
             f"--window: expected {spec.window}, the receptive field, got {options.window}; "
             "only a pooled model can take another"
         )
-    error = _check(content, source, ending, description, lengths)
-    return Conversion(content, spec, source, ending, lengths, error)
+    error = _check(content, source, kind, description, lengths)
+    return Conversion(content, spec, source, kind, lengths, error)
 
 
-def _ending_of(source: Source, lengths: list[int], options: Options) -> Ending:
+def _output_kind_of(source: Source, lengths: list[int], options: Options) -> OutputKind:
     random, width = np.random.default_rng(0), source.signals[0].width
     samples = np.concatenate(
         [source.answer(random.standard_normal((length, width), np.float32)) for length in lengths]
     )
     if not np.isfinite(samples).all():
         raise ModelFileError("its answers to random input are not finite")
-    return find_ending(source.output, samples, options.multi_label or bool(options.thresholds))
+    return find_output_kind(source.output, samples, options.multi_label or bool(options.thresholds))
 
 
 def _check(
-    content: bytes, source: Source, ending: Ending, description: Description, lengths: list[int]
+    content: bytes,
+    source: Source,
+    kind: OutputKind,
+    description: Description,
+    lengths: list[int],
 ) -> float:
     session, errors = CPU.open(content), []
     for length in lengths:
@@ -94,10 +101,46 @@ def _check(
         if statistics := description.statistics:
             mean, spread = np.array([statistics.mean, statistics.spread], np.float32)
             scaled = (steps - mean) / spread
-        errors.append(np.abs(run_plain(session, steps) - ending.apply(source.answer(scaled))).max())
+        errors.append(np.abs(run_plain(session, steps) - kind.apply(source.answer(scaled))).max())
         if not errors[-1] <= TOLERANCE:
             raise ModelFileError(
                 f"as a causal network it differs from the source by {errors[-1]:.2g} on a "
                 f"sequence of {length} steps, so no model was written"
             )
     return float(max(errors))
+
+
+def _describe(source: Source, kind: OutputKind, options: Options) -> Description:
+    """Fit the user's options to a source, as a model's description."""
+    channels, classes = source.signals[0].width, 2 if kind.binary else source.output.width
+    statistics = thresholds = None
+    if options.mean or options.std:
+        statistics = ChannelStatistics(
+            mean=_for_each(channels, "--mean", options.mean or (0,)),
+            spread=_for_each(channels, "--std", options.std or (1,)),
+        )
+    if kind.multi_label:
+        thresholds = _for_each(classes, "--thresholds", options.thresholds or (_EVEN_ODDS,))
+    class_names = options.classes or tuple(map(str, range(classes)))
+    try:
+        return Description(
+            classes=_exactly(classes, "--classes", class_names),
+            channels=_exactly(
+                channels, "--channels", options.channels or numbered_channels(channels)
+            ),
+            thresholds=thresholds,
+            statistics=statistics,
+            training={"imported_from": source.form},
+        )
+    except ValidationError as error:
+        raise InputError(describe_fields(error)) from None
+
+
+def _for_each(count: int, option: str, values: tuple[float, ...]) -> tuple[float, ...]:
+    return _exactly(count, option, values * count if len(values) == 1 else values)
+
+
+def _exactly(count: int, option: str, values: tuple[_Value, ...]) -> tuple[_Value, ...]:
+    if len(values) != count:
+        raise InputError(f"{option}: expected {count} for this network, got {len(values)}")
+    return values

@@ -1,23 +1,104 @@
 """Reads an exported ONNX file as a source."""
 
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, version_converter
+from onnx import NodeProto, TensorProto, helper, version_converter
 from onnx.inliner import inline_local_functions
+from onnx.reference import ReferenceEvaluator
 from onnx.utils import Extractor
 
+from tcn_model.arrays import Array, Floats
+from tcn_model.engine.provider import CPU
 from tcn_model.errors import InputError, ModelFileError
+from tcn_model.graph.interpreter import Interpreter
+from tcn_model.graph.operators.per_step import ELEMENTWISE
 from tcn_model.graph.program import Input
-from tcn_model.graph.tensors import ANY_BATCH, ANY_LENGTH, Axis, Tensor, WrongAxis, channel_axis
-from tcn_model.importing.folding import FoldingInterpreter
-from tcn_model.importing.onnx_answers import OnnxAnswers
-from tcn_model.importing.options import Options
-from tcn_model.importing.source import Source
+from tcn_model.graph.tensors import (
+    ANY_BATCH,
+    ANY_LENGTH,
+    Axis,
+    Refusal,
+    Stack,
+    Tensor,
+    WrongAxis,
+    channel_axis,
+)
+from tcn_model.graph.writer import INT64
+from tcn_model.importing.source import Options, Source
 from tcn_model.spec import METADATA_KEY, Axes
 
 _OLDEST_OPSET = 13  # the readers follow the operators' meanings from here on
+
+_SIZED_BY_INPUT = {"ConstantOfShape", "Expand", "Range", "Tile"}
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+_SHOWN = "steps shown to the readout"
+
+
+class FoldingInterpreter(Interpreter):
+    """Follows a sequence through a whole exported graph, and works out constants on the way.
+
+    Exporters leave arithmetic on weights and on shapes in the graph. A model file has neither, so
+    this is apart from the interpreter that loading uses.
+    """
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        super().__init__()
+        self._opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self._made_up: set[str] = set()  # constants that come from a free axis's stand-in size
+        self.readouts: dict[str, int] = {}  # a reduction's output, and its input's time axis
+
+    def read(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
+        try:
+            if node.op_type == "If" and isinstance(inputs[0], np.ndarray):
+                return self._read_branch(node, "then_branch" if inputs[0] else "else_branch")
+            if node.op_type == "Shape" and isinstance(inputs[0], Tensor):
+                return [self._measure(node, inputs[0])]
+            if any(isinstance(value, Tensor | Stack) for value in inputs):
+                return self._follow(node, inputs)
+            return self._fold(node, inputs)
+        except _MALFORMED as error:
+            raise Refusal(f"its inputs or settings are not valid ({error!s:.200})") from None
+
+    def _read_branch(self, node: NodeProto, name: str) -> list[Any]:
+        branch = helper.get_node_attr_value(node, name)
+        self.run(branch)
+        return [self.values[output.name] for output in branch.output]
+
+    def _measure(self, node: NodeProto, tensor: Tensor) -> Any:
+        if tensor.batch == ANY_BATCH or tensor.length == ANY_LENGTH:
+            self._made_up.update(node.output)
+        bounds = {found.name: found.i for found in node.attribute}
+        return np.array(tensor.shape, np.int64)[bounds.get("start") : bounds.get("end")]
+
+    def _follow(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
+        if node.op_type in ELEMENTWISE and self._made_up.intersection(node.input):
+            raise Refusal("it computes with the sequence's size, which a stream doesn't have")
+        results = super().read(node, inputs)
+        source, result = inputs[0], results[0]
+        summarised = isinstance(result, Tensor) and not result.has_steps
+        if summarised and isinstance(source, Tensor) and "time" in source.axes:
+            self.readouts[node.output[0]] = source.axes.index("time")
+        return results
+
+    def _fold(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
+        if self._made_up.intersection(node.input):
+            if node.op_type in _SIZED_BY_INPUT:
+                raise Refusal("it builds a tensor of the sequence's size, which a stream can't")
+            self._made_up.update(node.output)
+        feed = dict(zip(node.input, inputs, strict=True))
+        graph = helper.make_graph(
+            [node],
+            "fold",
+            [helper.make_empty_tensor_value_info(name) for name in feed if name],
+            [helper.make_empty_tensor_value_info(name) for name in node.output],
+        )
+        return list(map(np.asarray, ReferenceEvaluator(graph, self._opsets).run(None, feed)))
 
 
 def read_onnx(path: Path, options: Options) -> Source:
@@ -38,7 +119,7 @@ def read_onnx(path: Path, options: Options) -> Source:
 
 
 def _load(path: Path) -> onnx.ModelProto:
-    """Torch puts the weights in a second file. `onnx.load` reads none outside the same folder."""
+    """Load a graph, with the weights that torch puts in a second file in the same folder."""
     try:
         model = inline_local_functions(onnx.load(path, "protobuf"))
         if any(not found.domain and found.version < _OLDEST_OPSET for found in model.opset_import):
@@ -78,7 +159,7 @@ def _only_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
 
 
 def _readings_of(declared: onnx.ValueInfoProto, stated: Axes | None) -> list[Tensor]:
-    """Each way in which the input's declared shape can be a batch of sequences."""
+    """List each way in which the input's declared shape can be a batch of sequences."""
     element = declared.type.tensor_type.elem_type
     if element != TensorProto.FLOAT:
         kind = TensorProto.DataType.Name(element)
@@ -127,7 +208,75 @@ def _follow(
 
 
 def _in_words(entry: Tensor) -> str:
-    """As `[batch, channel = 3, time]`, with the sizes that are fixed."""
+    """Word an input as `[batch, channel = 3, time]`, with the sizes that are fixed."""
     names = ["batch", *("time" if axis == "time" else "channel" for axis in entry.axes[1:])]
     sizes = ["" if size in (ANY_BATCH, ANY_LENGTH) else f" = {size}" for size in entry.shape]
     return f"[{', '.join(name + size for name, size in zip(names, sizes, strict=True))}]"
+
+
+class OnnxAnswers:
+    """Runs one sequence among random others, so that any mixing across the batch would show.
+
+    A graph of fixed length can't take a shorter sequence. That is continued with random steps,
+    which a causal trunk never lets reach it, and the readout is shown only the real ones, repeated.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        input_name: str,
+        entry: Tensor,
+        result: Tensor,
+        readouts: dict[str, int],
+    ) -> None:
+        self._input_name, self._entry, self._result = input_name, entry, result
+        self._fixed = entry.length != ANY_LENGTH
+        self._narrowed = self._fixed and bool(readouts)
+        self._model = _with_chosen_steps(model, readouts) if self._narrowed else model
+
+    def __call__(self, steps: Floats) -> Array:
+        entry, count = self._entry, len(steps)
+        batch = 2 if entry.batch == ANY_BATCH else entry.batch
+        length = entry.length if self._fixed else count
+        shape = batch, length, entry.signal.width
+        sequences = np.random.default_rng(count).standard_normal(shape, np.float32)
+        sequences[0, :count] = steps
+        if len(entry.axes) == 2:
+            sequences = sequences[:, :, 0]
+        feed: dict[str, Array] = {
+            self._input_name: np.moveaxis(sequences, 1, entry.axes.index("time"))
+        }
+        if self._narrowed:
+            feed[_SHOWN] = np.arange(-length, 0) % count  # ends on the last real step
+        try:
+            return self._first_sequence(self._session.run(None, feed)[0], batch, length)[:count]
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ModelFileError(f"its graph doesn't run on {length} steps: {error}") from None
+
+    @cached_property
+    def _session(self) -> Any:
+        return CPU.open(self._model)
+
+    def _first_sequence(self, output: Array, batch: int, length: int) -> Array:
+        """Pick out the first sequence's [time, outputs], which is one row if there is a readout."""
+        parted = self._result.without_rows()
+        sizes = {"batch": batch, "time": length, "channel": parted.signal.width}
+        held: list[str] = [axis for axis in parted.axes if axis != "unit"]
+        output = output.reshape([sizes[axis] for axis in held])
+        output = output.transpose([held.index(axis) for axis in sizes if axis in held])
+        first: Array = output.reshape(batch, -1, sizes["channel"])[0]
+        return first
+
+
+def _with_chosen_steps(model: onnx.ModelProto, readouts: dict[str, int]) -> onnx.ModelProto:
+    """Copy a graph with one more input, which lists the steps that each reduction reads."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    graph = copy.graph
+    graph.input.append(helper.make_tensor_value_info(_SHOWN, INT64, [None]))
+    for at, node in reversed(list(enumerate(graph.node))):
+        if (axis := readouts.get(node.output[0])) is not None:
+            whole, node.input[0] = node.input[0], f"{_SHOWN} {at}"
+            shown = helper.make_node("Gather", [whole, _SHOWN], [node.input[0]], axis=axis)
+            graph.node.insert(at, shown)
+    return copy

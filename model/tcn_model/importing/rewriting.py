@@ -1,12 +1,25 @@
-"""Changes to a source's signals: scaling in front, and less work for the same answer."""
+"""Rewrites a source's signals as a model file holds them: a scaled, folded trunk, and a head."""
 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
-from tcn_model.graph.program import Convolution, Elementwise, Input, Signal, in_order
+from tcn_model.graph.program import (
+    Convolution,
+    Elementwise,
+    Input,
+    Program,
+    Selection,
+    Signal,
+    Summary,
+    in_order,
+)
+from tcn_model.graph.writer import FLOAT, GraphWriter, Shape
+from tcn_model.plans.batch_trunks import EveryStep
+from tcn_model.plans.layouts import Lines, Rows
 from tcn_model.spec import ChannelStatistics
 
 
@@ -60,3 +73,37 @@ def _folded(layer: Convolution, after: Elementwise) -> Signal:
             weight = layer.weight * gain.reshape(-1, 1, 1)
             return replace(layer, weight=weight, bias=layer.bias * gain)
     return after
+
+
+def divide(output: Signal) -> tuple[Program, Signal]:
+    """Split a network at its reductions over time, into a trunk and the head that reads it."""
+    summaries = [signal for signal in in_order([output]) if isinstance(signal, Summary)]
+    features = Input(sum(summary.width for summary in summaries) or output.width, (), tokens=False)
+    if not summaries:
+        return Program(in_order([output]), ((output, "none"),)), features
+
+    parts: dict[Signal, Signal] = {}
+    start = 0
+    for summary in summaries:
+        channels = np.arange(start, start := start + summary.width)
+        whole = summary.width == features.width
+        parts[summary] = features if whole else Selection(summary.width, (features,), channels)
+    outputs = tuple((summary.sources[0], summary.reduction) for summary in summaries)
+    trunk = Program(in_order(signal for signal, _ in outputs), outputs)
+    return trunk, rewrite(output, lambda original, copy: parts.get(original, copy))
+
+
+def write_trunk(trunk: Program) -> onnx.ModelProto:
+    return _write(trunk, Lines, ["batch", "time"])
+
+
+def write_head(probabilities: Signal) -> onnx.ModelProto:
+    return _write(Program(in_order([probabilities]), ((probabilities, "none"),)), Rows, ["rows"])
+
+
+def _write(program: Program, layout: type[Rows], rows: Shape) -> onnx.ModelProto:
+    writer = GraphWriter()
+    source = writer.input("input", FLOAT, [*rows, program.input.width])
+    for index, tensor in enumerate(EveryStep(program, layout(writer)).write(source)):
+        writer.output(f"output_{index}", tensor)
+    return writer.finish()

@@ -1,18 +1,42 @@
-"""A network from elsewhere, read twice: as signals to write out, and as answers to check."""
+"""A network from elsewhere, and what a user can say about it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated, Literal
 
-from tcn_model.arrays import Array, Floats
+from pydantic import Field, PositiveInt
+
+from tcn_model.arrays import LARGEST_VALUE, Array, Floats
 from tcn_model.graph.program import Signal, Summary, in_order
-from tcn_model.importing.options import ReadoutName
+from tcn_model.spec import Axes, Frozen
+
+ReadoutName = Literal["last", "mean", "max", "per-step"]
+
+Mean = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
+Spread = Annotated[float, Field(ge=1 / LARGEST_VALUE, le=LARGEST_VALUE)]
+Threshold = Annotated[float, Field(gt=0, lt=1)]
 
 _LONGEST_PROBE = 2**15
 
 
+class Options(Frozen):
+    classes: tuple[str, ...] | None = None
+    channels: tuple[str, ...] | None = None
+    mean: tuple[Mean, ...] | None = None
+    std: tuple[Spread, ...] | None = None
+    window: PositiveInt | None = None
+    readout: ReadoutName | None = None
+    multi_label: bool = False
+    thresholds: tuple[Threshold, ...] | None = None
+    axes: Axes | None = None
+    source_output: str | None = None
+
+
 @dataclass(frozen=True)
 class Source:
+    """Holds a network that was read twice: as signals to write out, and as answers to check."""
+
     form: str  # "onnx" or "state_dict"
     output: Signal
     # From steps, [time, channels], to [1 or time, outputs], with no use of `output`.
@@ -26,13 +50,13 @@ class Source:
 
     @cached_property
     def readouts(self) -> list[ReadoutName]:
-        """Each kind of reduction over time that it makes."""
+        """List each kind of reduction over time that the network makes."""
         kinds = {signal.reduction for signal in self.signals if isinstance(signal, Summary)}
         reductions: list[ReadoutName] = ["last", "mean", "max"]
         return [kind for kind in reductions if kind in kinds] or ["per-step"]
 
     def probe_lengths(self, receptive_field: int) -> list[int]:
-        """Lengths that `answer` takes, from the start-up steps to past the receptive field."""
+        """Choose lengths that `answer` takes, from the first steps to past the receptive field."""
         length = self.fixed_length
         if length is None:
             return sorted({2, 7, 64, min(receptive_field, _LONGEST_PROBE) + 5})

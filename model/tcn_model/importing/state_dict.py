@@ -1,6 +1,7 @@
-"""Reads a state_dict in the layout of the paper's code as a source."""
+"""Reads a state_dict in the layout of Bai, Kolter and Koltun's code as a source."""
 
 import re
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from itertools import count, takewhile
@@ -9,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from tcn_model.arrays import Array
+from tcn_model.arrays import Array, Floats
 from tcn_model.errors import InputError, ModelFileError
-from tcn_model.importing.options import Options
-from tcn_model.importing.paper import Block, Layer, PaperNetwork
-from tcn_model.importing.source import Source
+from tcn_model.graph.program import Convolution, Elementwise, Input, Signal, Summary
+from tcn_model.importing.source import Options, ReadoutName, Source
 
 _FIRST_BLOCK = re.compile(r"(.*\.|)0\.conv1\..+")
 _WEIGHT_NORMS = [
@@ -21,6 +21,57 @@ _WEIGHT_NORMS = [
     ("parametrizations.weight.original0", "parametrizations.weight.original1"),
 ]
 _USE_ONNX = "for any other network, export to ONNX and import that"
+
+
+@dataclass(frozen=True)
+class Layer:
+    weight: Array  # [outputs, inputs, kernel], or [outputs, inputs] in the linear layer
+    bias: Array
+
+    def signal(self, source: Signal, dilation: int = 1) -> Signal:
+        return Convolution.of(source, np.atleast_3d(self.weight), self.bias, dilation)
+
+    def apply(self, steps: Array, dilation: int = 1) -> Array:
+        """Convolve in NumPy. Each tap adds its share to a later step, up to the last one."""
+        count = len(steps)
+        result = np.tile(self.bias, (count, 1))
+        for age, tap in enumerate(np.atleast_3d(self.weight).T[::-1]):
+            if (delay := age * dilation) < count:
+                result[delay:] += steps[: count - delay] @ tap
+        return result
+
+
+@dataclass(frozen=True)
+class Block:
+    first: Layer
+    second: Layer
+    shortcut: Layer | None
+
+
+@dataclass(frozen=True)
+class PaperNetwork:
+    """Computes the paper's network twice: as signals, and in NumPy to check those against."""
+
+    blocks: tuple[Block, ...]
+    linear: Layer
+
+    def signal(self, readout: ReadoutName) -> Signal:
+        x: Signal = Input(self.blocks[0].first.weight.shape[1], (), tokens=False)
+        for level, block in enumerate(self.blocks):
+            y = Elementwise.of("Relu", block.first.signal(x, 2**level))
+            y = Elementwise.of("Relu", block.second.signal(y, 2**level))
+            shortcut = block.shortcut.signal(x) if block.shortcut else x
+            x = Elementwise.of("Relu", Elementwise.of("Add", y, shortcut))
+        return self.linear.signal(x if readout == "per-step" else Summary(x.width, (x,), readout))
+
+    def answer(self, readout: ReadoutName, steps: Floats) -> Array:
+        x = steps.astype(np.float64)  # [time, channels]
+        for level, block in enumerate(self.blocks):
+            y = block.first.apply(x, 2**level).clip(min=0)
+            y = block.second.apply(y, 2**level).clip(min=0)
+            x = (y + (block.shortcut.apply(x) if block.shortcut else x)).clip(min=0)
+        features = {"last": x[-1], "mean": x.mean(axis=0), "max": x.max(axis=0), "per-step": x}
+        return self.linear.apply(np.atleast_2d(features[readout]))
 
 
 def read_state_dict(path: Path, options: Options) -> Source:
@@ -100,7 +151,7 @@ class _Weights:
         return Block(first, second, shortcut)
 
     def _drop_copies(self, block: str) -> None:
-        """The paper's block lists both convolutions again, in a Sequential named `net`."""
+        """Drop the copies of both convolutions that the paper's block lists under `net`."""
         for name in list(self._left):
             if copy := re.fullmatch(rf"{re.escape(block)}net\.\d+\.(.+)", name):
                 originals = (self._left.get(f"{block}conv{n}.{copy[1]}", ()) for n in (1, 2))

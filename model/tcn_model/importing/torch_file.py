@@ -11,7 +11,7 @@ from tcn_model.errors import ModelFileError
 
 
 def read_torch_file(path: Path) -> dict[str, Array]:
-    """A state_dict, alone or as the only one in a checkpoint."""
+    """Read a state_dict that was saved alone, or as the only one in a checkpoint."""
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             saved = torch.load(file, map_location="cpu", weights_only=True)

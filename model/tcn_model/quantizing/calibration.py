@@ -20,7 +20,7 @@ _STRETCH = 2048  # steps
 
 @dataclass(frozen=True)
 class Levels:
-    """For each channel of a signal."""
+    """Holds the least, greatest and mean value of each channel of a signal."""
 
     low: Array
     high: Array
@@ -28,7 +28,7 @@ class Levels:
 
 
 def sample(sequences: Sequence[Steps], field: int) -> list[Steps]:
-    """All of the data, or random stretches of it that add up to about `MOST_STEPS`."""
+    """Take all of the data, or random stretches of it that add up to about `MOST_STEPS`."""
     size = max(_STRETCH, 2 * field)
     stretches = [steps[at : at + size] for steps in sequences for at in range(0, len(steps), size)]
     shuffled = [stretches[at] for at in np.random.default_rng(0).permutation(len(stretches))]
@@ -38,6 +38,7 @@ def sample(sequences: Sequence[Steps], field: int) -> list[Steps]:
 def measure(
     program: Program, signals: Sequence[Signal], sequences: Sequence[Steps]
 ) -> dict[Signal, Levels]:
+    """Run the trunk on the sequences, and find the levels of these signals."""
     writer = GraphWriter()
     probed = replace(
         program, signals=in_order(signals), outputs=tuple((one, "none") for one in signals)

@@ -39,7 +39,7 @@ class Comparison:
 
     @property
     def loss(self) -> float:
-        """A rare class can vanish without moving accuracy. Without labels, assume the worst."""
+        """Take the larger fall, as accuracy misses rare classes. With no labels, the worst."""
         if self.accuracy and self.balanced_accuracy:
             return max(self.accuracy.loss, self.balanced_accuracy.loss)
         return 1 - self.agreement

@@ -1,4 +1,4 @@
-"""From a float32 model file and sequences to an int8 model file."""
+"""Converts a float32 model file to an int8 one that fits the given sequences."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ from tcn_model.spec import Description, Quantization
 
 
 def quantized(source: Model, sequences: Sequence[Steps]) -> Model:
-    """An int8 model whose ranges fit these sequences. Nothing says yet what it has lost."""
+    """Make an int8 model whose ranges fit these sequences. Nothing says yet what it has lost."""
     parts = cut(source.content)
     if parts.program.is_quantized:
         raise QuantizationError("expected a float32 model, got one that is int8 already")
@@ -42,7 +42,7 @@ def quantized(source: Model, sequences: Sequence[Steps]) -> Model:
 
 
 def accept(source: Model, rounded: Model, comparison: Comparison, max_loss: float) -> bytes:
-    """The int8 file, with a record of what it lost, unless that is too much."""
+    """Write a record of what it lost into the int8 file, or refuse it if that is too much."""
     if round(comparison.loss, 9) > max_loss:
         lost = "lost" if comparison.accuracy else "may have lost"
         raise QuantizationError(

@@ -36,14 +36,14 @@ _EXACT_OPERATORS = frozenset(
 
 
 class Whole(NamedTuple):
-    """Whole numbers that stand for a signal, each unit being worth `step`."""
+    """Stands for a signal with whole numbers, each unit of which is worth `step`."""
 
     signal: Signal
     step: float
 
 
 def inputs_of(program: Program) -> set[Signal]:
-    """What comes before any convolution, such as the scaled channels, and is alike in any plan."""
+    """Find the signals before any convolution, such as scaled channels, which no plan changes."""
     found: set[Signal] = set()
     for signal in program.signals:
         if isinstance(signal, Elementwise):
@@ -56,7 +56,7 @@ def inputs_of(program: Program) -> set[Signal]:
 
 
 def roundable(program: Program) -> list[Signal]:
-    """What the outputs that can become int8 are computed from, since the inputs.
+    """Find the signals, from the inputs on, behind each output that can become int8.
 
     That takes layers on layers, with only ReLUs and sums between them.
     """
@@ -80,6 +80,8 @@ def _is_relu_or_sum(signal: Signal) -> bool:
 
 
 class Rounder:
+    """Rewrites a trunk on whole numbers, with grids that fit the measured levels."""
+
     def __init__(self, program: Program, levels: Mapping[Signal, Levels]) -> None:
         self._program, self._levels = program, levels
         self._inputs = inputs_of(program)
@@ -123,7 +125,7 @@ class Rounder:
         return Elementwise.of("Add" if len(scaled) == 2 else "Sum", *scaled)
 
     def _int8_layer(self, layer: Convolution) -> tuple[Convolution, Array]:
-        """The layer, and what one unit of each of its sums is worth."""
+        """Round a layer to int8, and return it with what one unit of each of its sums is worth."""
         source = self._bytes(layer.sources[0])
         weight = layer.weight.astype(np.float64) * source.step
         unit = np.maximum(
@@ -134,7 +136,7 @@ class Rounder:
         return Convolution.of(source.signal, whole, bias, layer.dilation), unit
 
     def _first_layer(self, layer: Convolution, step: float) -> Convolution:
-        """It stays in float32, where it costs little, and keeps more of the input than a byte."""
+        """Round the first layer within float32, which costs little and keeps more than a byte."""
         # The input gets the bits that weights as fine as the other layers' leave over.
         limit = max(255, _EXACT // (LARGEST_WEIGHT * layer.weight[0].size))
         source = self._fine(layer.sources[0], limit)
@@ -152,7 +154,7 @@ class Rounder:
         return Whole(Elementwise.of("Clip", rounded, _scalar(-limit), _scalar(limit)), step)
 
     def _on_grid(self, layer: Convolution, source: Whole, unit: Array) -> tuple[Array, Array]:
-        """Weights and biases in whole units. The biases take up the weights' mean error."""
+        """Round weights and biases to whole units. The biases take up the weights' mean error."""
         worth = unit[:, None, None] / source.step
         whole = np.round(layer.weight / worth)
         lost = (layer.weight - whole * worth).sum(axis=2) @ self._levels[layer.sources[0]].mean
@@ -164,7 +166,7 @@ def _is_relu(signal: Signal) -> bool:
 
 
 def _byte_grid(levels: Levels) -> tuple[float, int]:
-    """A step and a zero point with which bytes span the signal."""
+    """Choose a step and a zero point with which bytes span the signal."""
     low, high = min(float(levels.low.min()), 0), max(float(levels.high.max()), _TINY)
     step = (high - low) / 255
     # Even, since a tie rounds to even, and some kernels add the zero point first.

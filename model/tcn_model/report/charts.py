@@ -33,7 +33,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """About five round values, each with how far along the axis it lies."""
+        """Choose about five round values, each with how far along the axis it lies."""
         if self.style is None:
             return []
         rough = (self.high - self.low) / 6
@@ -86,14 +86,14 @@ def _line(name: str, points: Points, x: Axis, y: Axis, dots: bool) -> Line:
 
 
 def _thinned(points: Array) -> Array:
-    """Each stretch keeps its lowest and highest point, so that no spike is lost."""
+    """Thin a long line to each stretch's lowest and highest point, so that no spike is lost."""
     if len(points) <= _MOST_POINTS:
         return points
     return np.concatenate([_extremes(one) for one in np.array_split(points, _MOST_POINTS // 2)])
 
 
 def _extremes(points: Array) -> Array:
-    """A gap, only if the whole stretch is one."""
+    """Keep the lowest and the highest point; or a gap, if the whole stretch is one."""
     heights = points[:, 1]
     if np.isnan(heights).all():
         return points[:1]

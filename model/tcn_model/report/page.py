@@ -8,12 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tcn_model.atomic import write_atomically
 from tcn_model.data.dataset import Dataset
-from tcn_model.history import Epoch
 from tcn_model.report import charts
 from tcn_model.report.charts import Axis, Chart, Points, chart, shares, spanning
-from tcn_model.report.findings import Findings, Mistake, Predict
+from tcn_model.report.diagnostics import Diagnostics, Mistake, Predict
 from tcn_model.scoring.scores import Scores
 from tcn_model.spec import Description
+from tcn_model.training.fitting.loop import Epoch
 
 _MOST_CLASSES = 40
 _MOST_CHANNELS = 8
@@ -22,7 +22,7 @@ _MISTAKES = 6
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """A model on labelled data that it had not trained on."""
+    """Holds a model's scores on labelled data that it had not trained on."""
 
     name: str  # "Validation" or "Test"
     source: str
@@ -40,7 +40,7 @@ def write_report(
     history: list[Epoch],
     trials: list[Trial],
 ) -> None:
-    """The last trial is shown in detail. `field` is that of a model that labels each step."""
+    """Write the page, with the last trial in detail. `field` is a per-step model's, or None."""
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -78,9 +78,9 @@ def _learning_curves(history: list[Epoch]) -> list[Chart]:
 
 def _details(trial: Trial, description: Description, field: int | None) -> dict[str, object]:
     scores = trial.scores
-    findings = Findings(trial.dataset, description, field, trial.predict)
+    diagnostics = Diagnostics(trial.dataset, description, field, trial.predict)
     counts = np.array([row.count for row in scores.per_class.values()])
-    curve, answers = findings.accuracy_by_share_seen()
+    curve, answers = diagnostics.accuracy_by_share_seen()
     seen = shares(
         f"share of the last {field} steps seen" if field else "share of the sequence seen"
     )
@@ -94,15 +94,16 @@ def _details(trial: Trial, description: Description, field: int | None) -> dict[
         ),
         "earliness": chart(seen, shares("accuracy"), {"model": curve}, dots=True),
         "earliness_count": answers,
-        "is_sample": findings.is_sample,
+        "is_sample": diagnostics.is_sample,
         "mistakes": [
-            (mistake, _draw(mistake, description)) for mistake in findings.worst_mistakes(_MISTAKES)
+            (mistake, _draw(mistake, description))
+            for mistake in diagnostics.worst_mistakes(_MISTAKES)
         ],
     }
 
 
 def _draw(mistake: Mistake, description: Description) -> Chart | list[tuple[str, bool]]:
-    """A chart of the channels; or the tokens, each with whether its answer was wrong."""
+    """Chart a mistake's channels; or list its tokens, each with whether its answer was wrong."""
     steps = mistake.steps
     wrong = np.zeros(len(steps), bool) if mistake.wrong_steps is None else mistake.wrong_steps
     if description.statistics is None:

@@ -35,7 +35,7 @@ def evaluate(model: Model, dataset: Dataset, events: EventOptions | bool | None 
 
 
 def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Labels:
-    """The true label for each of the model's answers, with the model's classes first."""
+    """Find the true label for each of the model's answers, with the model's classes first."""
     truth = dataset.labels_by_step() if per_step else dataset.require_labels()
     if truth.per_step != per_step:
         raise DataError(f"{dataset.name}: each step has a label, and the model labels sequences")
@@ -55,14 +55,14 @@ def labels_to_score(dataset: Dataset, model: Description, per_step: bool) -> Lab
 
 
 def classify(model: Model, dataset: Dataset) -> list[Floats]:
-    """Each sequence's probabilities: [classes], or [time, classes]."""
+    """Compute each sequence's probabilities, as [classes] or [time, classes]."""
     answers = model.engine.classify(dataset.as_input_of(model.spec))
     require_finite(answers, lambda index: dataset.locate(index, 0))
     return answers
 
 
 def classify_in_pieces(model: Model, dataset: Dataset) -> Iterator[Floats]:
-    """The same probabilities end to end, as [rows, classes], in pieces of bounded size."""
+    """Yield the probabilities end to end, as [rows, classes], in pieces of bounded size."""
     most_rows = max(1, PIECE_VALUES // len(model.classes))
     piece: list[_Stretch] = []
     rows = 0
@@ -76,7 +76,7 @@ def classify_in_pieces(model: Model, dataset: Dataset) -> Iterator[Floats]:
 
 
 def _stretches(model: Model, dataset: Dataset, most_rows: int) -> Iterator[_Stretch]:
-    """A step's answer depends only on its receptive field, so a long sequence can be cut."""
+    """Cut long sequences where each step is answered, since that needs only its receptive field."""
     reach = model.spec.receptive_field - 1
     for index, steps in enumerate(dataset.as_input_of(model.spec)):
         size = max(most_rows, reach) if model.spec.readout == "per_step" else len(steps)

@@ -46,7 +46,7 @@ def fit_event_rules(
     lengths: Sequence[int],
     seconds: float = inf,
 ) -> dict[str, EventRule] | None:
-    """`probabilities` is [steps, classes], for recordings of these lengths laid end to end.
+    """Fit rules to [steps, classes] probabilities, of recordings that are laid end to end.
 
     After `seconds`, it settles for the best rules that it has found.
     """
@@ -130,7 +130,7 @@ class _Trial:
         )
 
     def cost(self, moves: _Moves) -> float:
-        """On new recordings the model will be more sure, or less, and the rule must bear both."""
+        """Cost a rule at three levels, since on new recordings the model is more sure, or less."""
         level, *rest = moves
         return fmean(self._costs(self.rule((level + shift, *rest))) for shift in (-1, 0, 1))
 

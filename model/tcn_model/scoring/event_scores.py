@@ -23,7 +23,7 @@ _SLOW = 0.9
 
 @dataclass(frozen=True)
 class Delay:
-    """In steps after the first one of a change, so 0 is at once."""
+    """Sums up delays, in steps after the first one of a change, so 0 is at once."""
 
     median: float
     mean: float
@@ -56,7 +56,7 @@ class EventScores(EventCounts):
 
 @dataclass(frozen=True, kw_only=True)
 class Matches:
-    """How one class's reported events fall on its true ones."""
+    """Says how one class's reported events fall on its true ones."""
 
     lengths: Indices  # of every true event
     found: Indices  # which of them
@@ -79,7 +79,7 @@ class EventLog:
         self._spans: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
 
     def add(self, probabilities: Floats) -> None:
-        """The next [points, classes], however they are cut."""
+        """Take the next [points, classes] probabilities, however they are cut."""
         while len(probabilities):
             while not self._points:
                 self._first_step, self._length = next(self._recordings)
@@ -94,7 +94,7 @@ class EventLog:
             yield piece
 
     def reported(self, label: str) -> Indices:
-        """[events, 3]: the first step, the end, and the step at which each was reported."""
+        """List a class's events as [events, 3]: the first step, the end, and when reported."""
         return np.array(self._spans[label], np.int64).reshape(-1, 3)
 
     def scores(self, truth: Labels, sample_rate: float | None) -> EventScores:
@@ -121,7 +121,7 @@ class EventLog:
 
 
 def stretches(values: Array, lengths: Sequence[int]) -> Indices:
-    """[stretches, 2]: the first row and the end of each run of equal rows within a recording."""
+    """Find the first row and the end of each run of equal rows in a recording, as [runs, 2]."""
     is_bound = np.zeros(len(values) + 1, bool)
     is_bound[np.cumsum([0, *lengths])] = True
     is_bound[1:-1] |= ~are_equal(values[1:], values[:-1])
@@ -134,7 +134,7 @@ def are_equal(rows: Array, others: Array) -> Array:
 
 
 def true_events(truth: Labels, label: str, lengths: Sequence[int]) -> Indices:
-    """[events, 2]: the first step and the end of each."""
+    """Find the first step and the end of each of a class's events, as [events, 2]."""
     code = truth.names.index(label)
     holds = truth.codes[:, code] if truth.multi_label else truth.codes == code
     spans = stretches(holds, lengths)

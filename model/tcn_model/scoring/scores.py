@@ -1,4 +1,4 @@
-"""Scores probabilities against the truth, a piece at a time."""
+"""Scores probabilities against the truth, in NumPy, since the base install has no scikit-learn."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +9,66 @@ import numpy as np
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels import Labels
 from tcn_model.scoring.event_scores import EventScores
-from tcn_model.scoring.metrics import Bin, Calibration, ranking, total_log_loss
+
+_BINS = 10
+_LEAST_PROBABILITY = np.finfo(np.float64).eps  # keeps the loss finite, as in scikit-learn
 
 PIECE_VALUES = 2**22  # probabilities that are worked on at once
 _MOST_CLASSES_IN_A_TABLE = 1000
 # Ranking needs every probability at once. Past both of these, that would dwarf the data itself.
 _MOST_RANKED_VALUES, _FEW_CLASSES = 2**26, 32
+
+
+@dataclass(frozen=True)
+class Bin:
+    """Counts the answers whose confidence falls in one tenth of the range."""
+
+    count: int
+    confidence: float  # their mean
+    accuracy: float  # the share of them that were right
+
+
+class Calibration:
+    """Compares confidence with outcome, over any number of pieces."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((3, _BINS))  # of answers, of their confidence, and of right ones
+
+    def add(self, confidence: Array, right: Array) -> None:
+        confidence = confidence.astype(np.float64)
+        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(np.intp)
+        self._sums += [np.bincount(bins, weights, _BINS) for weights in (None, confidence, right)]
+
+    def bins(self) -> list[Bin]:
+        return [
+            Bin(int(count), confidence / count, right / count)
+            for count, confidence, right in self._sums.T.tolist()
+            if count
+        ]
+
+    def error(self) -> float:
+        counts, confidence, right = self._sums
+        return float(np.abs(confidence - right).sum() / counts.sum())
+
+
+def total_log_loss(of_the_truth: Array) -> float:
+    """Add up the loss in nats, from the probability that each answer gave to what was true."""
+    return float(-np.log(np.maximum(of_the_truth.astype(np.float64), _LEAST_PROBABILITY)).sum())
+
+
+def ranking(probabilities: Array, holds: Array) -> tuple[float | None, float | None]:
+    """Compute one class's AUROC and average precision. Each is None where it is undefined."""
+    positives, negatives = np.sort(probabilities[holds]), np.sort(probabilities[~holds])
+    if not len(positives):
+        return None, None
+    below = np.searchsorted(negatives, positives, side="left")
+    found = len(positives) - np.searchsorted(positives, positives, side="left")
+    average_precision = float(np.mean(found / (found + len(negatives) - below)))
+    if not len(negatives):
+        return None, average_precision
+    # The chance that a positive outranks a negative, where a tie counts as half.
+    not_above = np.searchsorted(negatives, positives, side="right")
+    return float(np.mean(below + not_above) / (2 * len(negatives))), average_precision
 
 
 @dataclass(frozen=True)
@@ -51,7 +105,7 @@ class Scores:
 def score(
     truth: Labels, probabilities: Floats, thresholds: Sequence[float] | None = None
 ) -> Scores:
-    """`probabilities` is [rows, classes], for the first of `truth.names`; any others are wrong.
+    """Score [rows, classes] probabilities for the first of `truth.names`; any others are wrong.
 
     For multi-label truth, the thresholds default to a half.
     """
@@ -70,7 +124,7 @@ def score(
 def score_within_memory(
     truth: Labels, pieces: Iterable[Floats], classes: int, thresholds: Sequence[float] | None
 ) -> Scores:
-    """Every figure, unless there are too many probabilities to rank."""
+    """Score the pieces, and leave out the ranking figures if there are too many probabilities."""
     if classes > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
         return _score_pieces(truth, pieces, thresholds)
     return score(truth, np.concatenate(list(pieces)), thresholds)
@@ -82,7 +136,7 @@ def _score_pieces(
     thresholds: Sequence[float] | None = None,
     ranks: Sequence[tuple[float | None, float | None]] = (),
 ) -> Scores:
-    """No piece is kept, so the figures that rank all rows are there only if they are given."""
+    """Score the pieces without keeping any. Figures that rank all rows come only from `ranks`."""
     tally = _OneLabel(truth) if thresholds is None else _SeveralLabels(truth, thresholds)
     for rows, probabilities in _with_rows(pieces, len(truth.codes)):
         tally.add(truth.select(rows), probabilities)

@@ -46,7 +46,7 @@ def evaluate_stream(
     events: EventOptions | bool | None = None,
     most_steps: float = inf,
 ) -> StreamScores:
-    """Sequences with one label each are shuffled and joined, as many as fit in `most_steps`."""
+    """Play and score the data. Sequences with one label are joined, up to `most_steps` of them."""
     joined = None
     if not dataset.require_labels().per_step:
         joined = shuffled_and_joined(dataset, seed, most_steps)
@@ -100,7 +100,7 @@ def evaluate_stream(
 
 
 def _affordable_hop(model: Model, window: int, steps: int) -> int:
-    """Each answer of a pooled model costs a whole window."""
+    """Choose a hop that keeps the run short, as each answer of a pooled model costs a window."""
     if model.spec.readout != "pooled":
         return 1
     window = min(window, steps)
@@ -109,7 +109,7 @@ def _affordable_hop(model: Model, window: int, steps: int) -> int:
 
 
 def _delays(is_right: Array, spans: Indices) -> Indices:
-    """The steps until the first right answer, in each span that has one."""
+    """Count the steps until the first right answer, in each span that has one."""
     right_steps = np.append(np.flatnonzero(is_right), len(is_right))
     firsts = right_steps[np.searchsorted(right_steps, spans[:, 0])]
     return np.compress(firsts < spans[:, 1], firsts - spans[:, 0])

@@ -1,1 +1,1 @@
-"""Networks, recipes, the training loop and export. Only this package imports torch."""
+"""Trains a network and exports it. `run.py` shows the whole, and `recipes.py` its choices."""

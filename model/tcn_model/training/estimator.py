@@ -62,7 +62,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` gives each sequence's subject, which validation then keeps on one side."""
+        """Train on X and y. `groups` names each sequence's subject, to be held out whole."""
         parameters = self.get_params()
         seconds = inf if (limit := parameters.pop("max_time")) is None else limit
         if not (isinstance(seconds, Real) and float(seconds) > 0):

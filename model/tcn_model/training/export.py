@@ -22,7 +22,7 @@ from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import OPSET
 from tcn_model.model import Model
 from tcn_model.spec import Description
-from tcn_model.training.network import Classifier, without_weight_norm
+from tcn_model.training.network.tcn import Classifier, without_weight_norm
 
 
 def export(network: Classifier, description: Description, path: Path, pooled_window: int) -> None:
@@ -57,7 +57,7 @@ def serialize(
 
 
 def to_onnx(module: nn.Module, example: Tensor, free_axes: Any = None) -> onnx.ModelProto:
-    """Without free axes this is several times faster, and `join` uses no sizes but widths."""
+    """Export a module. That is far faster with no free axes, and `join` uses only widths."""
     # The exporter's notices are about torch's own internals, which no user can act on.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -74,7 +74,7 @@ def to_onnx(module: nn.Module, example: Tensor, free_axes: Any = None) -> onnx.M
 
 
 class _ReducedTensors(nn.Module):
-    """The trunk, with one output for each reduction."""
+    """Wraps the trunk, to give one output for each reduction."""
 
     def __init__(self, network: Classifier) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The choices that a training run makes, from its options and its training data alone."""
+"""Chooses a run's settings, from its options and its training data alone."""
 
 from dataclasses import dataclass
 from math import ceil, log2, sqrt
@@ -29,7 +29,7 @@ _MOST_FILTERS_BY_CHANNELS = 100_000  # each pair costs about ten multiply-adds a
 
 
 class Options(Frozen):
-    """What the user chose. The recipe fills in the rest."""
+    """Holds what the user chose. The recipe fills in the rest."""
 
     recipe: RecipeName = "default"
     seed: int = Field(0, ge=0, lt=2**63)
@@ -58,6 +58,8 @@ class Options(Frozen):
 
 
 class Recipe(Frozen):
+    """Holds every setting of a run. Model files and checkpoints record it."""
+
     recipe: RecipeName
     seed: int
     streaming: bool = False  # whether labelled sequences are joined, to label each step
@@ -91,7 +93,7 @@ class Recipe(Frozen):
 
     @property
     def uses_all_data(self) -> bool:
-        """Whether any part of the model is fitted again, with the validation data."""
+        """Tell whether any part of the model is fitted again, with the validation data."""
         return bool(self.final_epochs or self.filters or self.linear_fallback)
 
     @property
@@ -101,7 +103,7 @@ class Recipe(Frozen):
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """All that a recipe knows of the data."""
+    """Holds all that a recipe knows of the data."""
 
     sequences: int
     steps: int
@@ -207,7 +209,7 @@ def _for_the_kind_of_labels(name: RecipeName, task: Task) -> dict[str, Any]:
 
 
 def _levels(task: Task, readout: Readout, kernel_size: int) -> int:
-    """The least depth whose receptive field covers what the readout needs."""
+    """Find the least depth whose receptive field covers what the readout needs."""
     wanted = {
         "last": task.longest,
         "pooled": _POOLED_FIELD * task.longest,
@@ -231,13 +233,13 @@ def _filters(task: Task, chosen: dict[str, Any]) -> int:
 
 
 def _batch_size(examples: int, longest: int) -> int:
-    """A power of two near half the root of the data's size."""
+    """Choose a power of two near half the root of the data's size."""
     size = min(max(1 << round(log2(sqrt(examples))) >> 1, _SMALLEST_BATCH), _LARGEST_BATCH)
     return max(2, min(size, _MOST_BATCH_STEPS // longest))
 
 
 def _epochs(examples: int, length: float, effort: float, is_cropped: bool) -> int:
-    """Effort grows with the root of the data's size, and in proportion from the fewest epochs."""
+    """Choose the epochs. Effort grows with the root of the data's size, then in proportion."""
     for_size = sqrt(max(1, examples / _USUAL_EXAMPLES))
     for_length = min((_USUAL_LENGTH / length) ** 0.75, 1.5)  # long sequences cost more
     epochs = min(_USUALLY_SEEN * for_size * for_length / examples, _MOST_EPOCHS)

@@ -6,31 +6,34 @@ Where data is scarce, a second stage trains on with all of it, and the calibrati
 
 import copy
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
 import torch
 from torch import nn
 
+from tcn_model.arrays import Floats, Steps
+from tcn_model.atomic import write_atomically
 from tcn_model.data.dataset import Dataset
 from tcn_model.errors import TrainingError
 from tcn_model.scoring.event_fitting import fit_event_rules
-from tcn_model.scoring.scores import score
+from tcn_model.scoring.scores import Scores, score
 from tcn_model.spec import Description, Readout, Reduction
-from tcn_model.training.augmentation import choose_augmentations
-from tcn_model.training.calibration import Blend, choose_thresholds
-from tcn_model.training.checkpoint import Checkpoint
-from tcn_model.training.device import choose_device, seed_generators
-from tcn_model.training.ensemble import Ensemble
-from tcn_model.training.examples import Examples
-from tcn_model.training.inference import as_probabilities
-from tcn_model.training.loop import Stage
-from tcn_model.training.material import arrange
-from tcn_model.training.network import Classifier, Trunk
-from tcn_model.training.outcome import Fitted, Outcome, Validation
+from tcn_model.training.data.augmentation import choose_augmentations
+from tcn_model.training.data.examples import Examples
+from tcn_model.training.data.preparation import prepare
+from tcn_model.training.export import serialize
+from tcn_model.training.fitting.baseline import Baseline
+from tcn_model.training.fitting.checkpoint import Checkpoint
+from tcn_model.training.fitting.device import choose_device, seed_generators
+from tcn_model.training.fitting.ensemble import Blend, Ensemble, choose_thresholds
+from tcn_model.training.fitting.loop import Epoch, Observer, Stage, Supervisor
+from tcn_model.training.fitting.metrics import as_probabilities, logits_of
+from tcn_model.training.network.scaling import Scaling
+from tcn_model.training.network.tcn import Classifier, Trunk
 from tcn_model.training.recipes import Options, Recipe, choose_recipe
-from tcn_model.training.scaling import Scaling
-from tcn_model.training.supervisor import Observer, Supervisor
 
 _CHECKED_SAMPLES, _CHECKED_STEPS = 8, 2048
 _TIME_FOR_UPDATES, _TIME_FOR_A_PARTNER = 0.6, 0.12  # shares of a time limit
@@ -42,17 +45,60 @@ _REDUCTIONS: dict[Readout, list[Reduction]] = {
 }
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """Holds a calibrated classifier, and the linear baseline that saw the same data."""
+
+    classifier: Classifier
+    description: Description
+    baseline: Baseline
+
+    def probabilities(self, sequences: Sequence[Steps]) -> Floats:
+        """Classify the sequences, as [rows, classes]."""
+        logits = logits_of(self.classifier, sequences)
+        return as_probabilities(logits, self.description.thresholds is not None)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Holds the held-out data, and how the model scored on it."""
+
+    dataset: Dataset
+    model: Fitted  # as it stood before it trained on any of `dataset`
+    scores: Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """Holds all that a run ends with, and writes its model file."""
+
+    model: Fitted
+    validation: Validation | None
+    history: list[Epoch]
+    went_back_to: int | None  # the best epoch, if later ones were worse
+    was_stopped: bool
+    was_hurried: bool  # by a time limit
+    window: int
+    samples: list[Steps]  # on which the file must match the network
+
+    def serialize(self) -> bytes:
+        return serialize(self.model.classifier, self.model.description, self.window, self.samples)
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, self.serialize())
+
+
 class TrainingRun:
-    """Makes every choice up front, so that a caller can show them and check its test data."""
+    """Trains a model. It makes every choice up front, so that a caller can show them first."""
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
-        self.material = material = arrange(dataset, options)
-        self.task, self.split = material.task, material.split
-        self._all, self._kept, self._held = material.everything, material.kept, material.held
+        self.data = data = prepare(dataset, options)
+        self.task, self.split = data.task, data.split
+        self._all, self._kept, self._held = data.everything, data.kept, data.held
         self.device = choose_device(options.device)
         self.recipe = choose_recipe(options, self.task, self.device.has_bfloat16)
         training = self.recipe.model_dump(exclude_none=True) | {"sequences": self.task.sequences}
-        self.description = material.description.model_copy(update={"training": training})
+        self.description = data.description.model_copy(update={"training": training})
 
     def fit(
         self,
@@ -121,7 +167,7 @@ class TrainingRun:
     def _train_on(
         self, first: Stage, epochs: range, supervisor: Supervisor, seconds_to_finish: float
     ) -> Classifier:
-        """The network after the second stage; or the first's, if that has begun to overfit."""
+        """Run the second stage. If it is skipped or stopped, return the first stage's network."""
         if not epochs or supervisor.was_stopped or first.best.is_lost:
             return first.network
         second = self._stage(copy.deepcopy(first.network), epochs, self._all)
@@ -131,6 +177,7 @@ class TrainingRun:
     def _validate(
         self, ensemble: Ensemble, supervisor: Supervisor
     ) -> tuple[Blend, Validation | None]:
+        """Calibrate and score the ensemble on the held-out data, and fit its event rules there."""
         if not (self._held and self.split.validation):
             return self._with_balance(ensemble.usual_blend), None
         truth, member_scores = self._held.labels, ensemble.scores(self._held)
@@ -152,7 +199,7 @@ class TrainingRun:
         return blend, Validation(self.split.validation, model, scores)
 
     def _with_balance(self, blend: Blend) -> Blend:
-        """With `balance`, Bayes' rule for classes that are all as common."""
+        """With `balance`, shift the logits by Bayes' rule, as if all classes were as common."""
         if not self.recipe.balance:
             return blend
         counts = torch.tensor(list(self._all.labels.counts().values())).clamp(min=1)

@@ -9,8 +9,7 @@ from typing import Annotated, cast
 
 from typer import Argument, BadParameter, Option
 
-from tcn_model.cli.data_options import make_guide
-from tcn_model.cli.event_options import with_event_options
+from tcn_model.cli.options import make_guide, with_event_options
 from tcn_model.cli.terminal import messages
 from tcn_model.data.guide import split_names
 from tcn_model.spec import DecimalMark, Description

@@ -1,0 +1,147 @@
+"""Finds a model's worst mistakes, and how soon in a sequence it is right."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tcn_model.arrays import Array, Floats, Steps
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.labels import Labels
+from tcn_model.data.sampling import as_many_as_fit
+from tcn_model.scoring.evaluation import labels_to_score
+from tcn_model.scoring.scores import PIECE_VALUES
+from tcn_model.spec import Description
+
+Predict = Callable[[Sequence[Steps]], Floats]  # to [rows, classes]
+
+_MOST_STEPS, _MOST_PREFIX_STEPS = 200_000, 30_000
+_STRETCH = 256  # steps of a recording that are shown as one mistake
+_SHARES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    name: str
+    steps: Steps
+    truth: str
+    answer: str
+    confidence: float
+    wrong_steps: Array | None  # bool, if each step has a label
+
+
+class Diagnostics:
+    """Runs the model again on the data, or on a random part if it is large, to bound the cost."""
+
+    def __init__(
+        self, dataset: Dataset, description: Description, field: int | None, predict: Predict
+    ) -> None:
+        """Choose the part. `field` is the receptive field of a model that labels each step."""
+        self._description, self._field, self._predict = description, field, predict
+        spans = _spans(dataset.lengths(), field)
+        most = min(_MOST_STEPS, 4 * PIECE_VALUES // len(description.classes)) if field else None
+        chosen = _sample([end - start for _, start, end in spans], most or _MOST_STEPS)
+        self.is_sample = len(chosen) < len(spans)
+        part = dataset.pieces([spans[index] for index in chosen])
+        self._ids, self._sequences = part.ids, part.as_input_of(description)
+        self._truth = labels_to_score(part, description, per_step=field is not None)
+        rows = np.array(part.lengths()) if field else np.ones(len(chosen), int)
+        self._first_rows = np.concatenate([[0], rows.cumsum()])
+        # Steps that lead in to a later stretch are there only to be remembered.
+        self._lead_ins = [field - 1 if field and spans[index][1] else 0 for index in chosen]
+
+    def worst_mistakes(self, count: int) -> list[Mistake]:
+        """Find wrong answers, starting with those that gave the truth the least chance."""
+        wrong = ~self._is_right(self._probabilities, self._truth)
+        costs = wrong * (1 - self._chance_of_truth())
+        rows = [
+            slice(start + lead_in, end)
+            for start, end, lead_in in zip(
+                self._first_rows, self._first_rows[1:], self._lead_ins, strict=False
+            )
+        ]
+        worst = sorted(range(len(rows)), key=lambda index: -costs[rows[index]].sum())[:count]
+        return [
+            self._mistake(index, rows[index].start + int(costs[rows[index]].argmax()), wrong)
+            for index in worst
+            if wrong[rows[index]].any()
+        ]
+
+    def accuracy_by_share_seen(self) -> tuple[list[tuple[float, float]], int]:
+        """Measure accuracy on parts of the input, and count the answers behind each point.
+
+        A sequence is cut short at its end. A step keeps only the newest of its receptive field.
+        """
+        ends = [
+            (index, end)
+            for index, steps in enumerate(self._sequences)
+            for end in range(len(steps), self._lead_ins[index], -(self._field or len(steps)))
+        ]
+        sizes = [min(end, self._field or end) for _, end in ends]
+        most = min(_MOST_PREFIX_STEPS, PIECE_VALUES // len(self._description.classes))
+        ends = [ends[at] for at in _sample(sizes, most if self._field else _MOST_PREFIX_STEPS)]
+        rows = [self._first_rows[index] + (end - 1 if self._field else 0) for index, end in ends]
+        truth, curve = self._truth.select(np.array(rows)), []
+        for share in _SHARES:
+            seen = [self._seen(self._sequences[index][:end], share) for index, end in ends]
+            answers = self._predict(seen)
+            if self._field:
+                answers = answers[np.cumsum([len(steps) for steps in seen]) - 1]
+            curve.append((float(share), float(self._is_right(answers, truth).mean())))
+        return curve, len(ends)
+
+    def _seen(self, steps: Steps, share: float) -> Steps:
+        count = max(1, round(share * (self._field or len(steps))))
+        return steps[-count:] if self._field else steps[:count]
+
+    @cached_property
+    def _probabilities(self) -> Floats:
+        return self._predict(self._sequences)
+
+    def _claims(self, probabilities: Floats) -> Array:
+        """Tell which classes the model says hold, as bool [rows, classes]."""
+        return Labels.answered(self._description, probabilities).indicators()
+
+    def _is_right(self, probabilities: Floats, truth: Labels) -> Array:
+        holds = truth.indicators()
+        known, others = np.split(holds, [probabilities.shape[1]], axis=1)
+        right: Array = (self._claims(probabilities) == known).all(axis=1) & ~others.any(axis=1)
+        return right
+
+    def _chance_of_truth(self) -> Array:
+        probabilities = self._probabilities
+        holds = self._truth.indicators()[:, : probabilities.shape[1]]
+        if self._description.thresholds:
+            return np.asarray(np.where(holds, probabilities, 1 - probabilities).prod(axis=1))
+        return np.asarray((holds * probabilities).sum(axis=1))
+
+    def _mistake(self, index: int, row: int, wrong: Array) -> Mistake:
+        answer, names = self._probabilities[row], np.array(self._truth.names)
+        holds = self._truth.select(slice(row, row + 1)).indicators()[0]
+        wrong_steps = wrong[self._first_rows[index] : self._first_rows[index + 1]].copy()
+        wrong_steps[: self._lead_ins[index]] = False
+        return Mistake(
+            name=self._ids[index],
+            steps=self._sequences[index],
+            truth=", ".join(names[holds]) or "none",
+            answer=", ".join(names[np.flatnonzero(self._claims(answer[None]))]) or "none",
+            confidence=float(answer.max()),
+            wrong_steps=wrong_steps if self._field else None,
+        )
+
+
+def _spans(lengths: list[int], field: int | None) -> list[tuple[int, int, int]]:
+    if field is None:
+        return [(index, 0, length) for index, length in enumerate(lengths)]
+    size = max(_STRETCH, field)
+    return [
+        (index, max(0, start - field + 1), min(start + size, length))
+        for index, length in enumerate(lengths)
+        for start in range(0, length, size)
+    ]
+
+
+def _sample(sizes: list[int], most: int) -> list[int]:
+    order = np.random.default_rng(0).permutation(len(sizes))
+    return sorted(as_many_as_fit(order, sizes, most).tolist())

@@ -1,0 +1,1 @@
+"""What a run learns from: its split, its examples, and their random changes."""

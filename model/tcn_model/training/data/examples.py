@@ -1,0 +1,153 @@
+"""Holds a dataset as the tensors that a network trains on, and draws batches from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcn_model.arrays import Array, Indices, Steps
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.labels import Labels
+from tcn_model.errors import DataError
+from tcn_model.scoring.evaluation import labels_to_score
+from tcn_model.spec import Description
+from tcn_model.training.network.scaling import measure_channels
+from tcn_model.training.recipes import Recipe
+
+UNKNOWN_TOKEN = "<unknown>"
+MOST_TOKENS = 20_000
+
+_MOST_REPEATS = 16
+
+
+class Batch(NamedTuple):
+    sequences: Tensor  # padded on the right
+    lengths: Tensor
+    targets: Tensor  # [rows] of classes, or [rows, classes] of 0 and 1
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Holds sequences and their labels. A row is what has a label: a sequence, or a step."""
+
+    sequences: list[Steps]
+    labels: Labels
+
+    @classmethod
+    def of(cls, dataset: Dataset, description: Description, per_step: bool) -> Self:
+        return cls(
+            dataset.as_input_of(description), labels_to_score(dataset, description, per_step)
+        )
+
+    @cached_property
+    def lengths(self) -> Indices:
+        return np.array([len(steps) for steps in self.sequences], np.int64)
+
+    @cached_property
+    def first_rows(self) -> Indices:
+        """Find the row at which each sequence's labels start."""
+        count = len(self.sequences)
+        return self.lengths.cumsum() - self.lengths if self.labels.per_step else np.arange(count)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return as_targets(self.labels.codes)
+
+    def by_sequence(self) -> "Examples":
+        """Give each sequence one label, that of its first step."""
+        labels = self.labels.select(self.first_rows)
+        return Examples(self.sequences, replace(labels, per_step=False))
+
+    def batch(self, spans: Indices) -> Batch:
+        """Make a batch of the spans, each of which is a sequence's index, a start and an end."""
+        sequences = [self.sequences[index][start:end] for index, start, end in spans.tolist()]
+        rows = spans[:, 0]
+        if self.labels.per_step:
+            bounds = self.first_rows[rows, None] + spans[:, 1:]
+            rows = np.concatenate([np.arange(start, end) for start, end in bounds])
+        return Batch(*padded(sequences), as_targets(self.labels.codes[rows]))
+
+
+def padded(sequences: Sequence[Steps]) -> tuple[Tensor, Tensor]:
+    """Stack the sequences as one tensor, and return it with their lengths."""
+    lengths, first = [len(steps) for steps in sequences], sequences[0]
+    stacked = np.zeros((len(sequences), max(lengths), *first.shape[1:]), first.dtype)
+    for row, steps in zip(stacked, sequences, strict=True):
+        row[: len(steps)] = steps
+    return torch.from_numpy(stacked), torch.tensor(lengths)
+
+
+def as_targets(codes: Array) -> Tensor:
+    return torch.from_numpy(codes.astype(np.int64 if codes.ndim == 1 else np.float32))
+
+
+def describe(dataset: Dataset) -> Description:
+    """Describe the model that this dataset calls for: its classes, inputs and scaling."""
+    labels = dataset.require_labels()
+    vocabulary = None if dataset.vocabulary is None else _choose_vocabulary(dataset)
+    classes = vocabulary if vocabulary and dataset.reading.next_token else labels.names
+    if len(classes) < 2:
+        raise DataError(f"expected at least two classes, and every label is {classes[0]!r}")
+    return Description(
+        classes=classes,
+        thresholds=(0.5,) * len(classes) if labels.multi_label else None,
+        vocabulary=vocabulary,
+        channels=None if vocabulary else dataset.channels,
+        gaps=not vocabulary and dataset.gap_count() > 0,
+        sample_rate=dataset.sample_rate,
+        statistics=None if vocabulary else measure_channels(dataset),
+        reading=dataset.reading,
+    )
+
+
+def _choose_vocabulary(dataset: Dataset) -> tuple[str, ...]:
+    tokens = dataset.vocabulary or ()
+    counts = np.bincount(np.concatenate(dataset.sequences), minlength=len(tokens))
+    commonest = {tokens[index] for index in np.argsort(-counts, kind="stable")[:MOST_TOKENS]}
+    return (UNKNOWN_TOKEN, *sorted(commonest - {UNKNOWN_TOKEN}))
+
+
+class Sampler:
+    """Chooses which stretches of which sequences make up each update."""
+
+    def __init__(self, examples: Examples, recipe: Recipe) -> None:
+        self._lengths, self._crop = examples.lengths, recipe.crop
+        labels = examples.labels
+        # Repeats make a class look commoner than it is. Adding this to the logits undoes that.
+        self.logit_shift = torch.zeros(len(labels.names))
+        if self._crop:
+            times = -(-self._lengths // self._crop)
+        elif labels.multi_label:
+            times = np.ones_like(self._lengths)
+        else:
+            repeats = _repeats_by_class(np.array(list(labels.counts().values())))
+            self.logit_shift = torch.tensor(repeats).log()
+            times = repeats[labels.codes]
+        self._owners = np.repeat(np.arange(len(times)), times)
+        self.batches = ceil(len(self._owners) / recipe.batch_size)
+
+    def epoch(self, random: np.random.Generator) -> list[Indices]:
+        """Draw an epoch's batches, each as [sequences, 3]: an index, a start and an end."""
+        owners = random.permutation(self._owners)
+        starts, ends = np.zeros_like(owners), self._lengths[owners]
+        if self._crop:
+            # A crop starts anywhere, so the padding in front of it says nothing about where.
+            starts = (random.integers(ends) - self._crop // 2).clip(0, (ends - self._crop).clip(0))
+            ends = np.minimum(starts + self._crop, ends)
+        # Batches of nearly one size, so that batch norm never meets a stray last example.
+        return np.array_split(np.stack([owners, starts, ends], axis=1), self.batches)
+
+
+def _repeats_by_class(counts: Indices) -> Indices:
+    """Count how often a class comes in an epoch. A rare one repeats, to be in most batches."""
+    shortfall = counts.mean() / np.maximum(counts, 1)
+    repeats: Indices = np.sqrt(shortfall).clip(1, _MOST_REPEATS).astype(np.int64)
+    return repeats

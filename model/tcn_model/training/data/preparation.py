@@ -1,0 +1,161 @@
+"""Prepares a user's dataset for a run: its background class, its split and its examples."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+
+from tcn_model.data.dataset import Dataset
+from tcn_model.data.joining import Joined, shuffled_and_joined
+from tcn_model.data.labels import Labels, class_name
+from tcn_model.data.names import by_key, key
+from tcn_model.errors import TrainingError
+from tcn_model.spec import Description
+from tcn_model.training.data.examples import Examples, describe
+from tcn_model.training.data.splits import Split, hold_out, most_held_steps
+from tcn_model.training.recipes import Options, Task
+
+_MOST_LENGTHS = 0.9  # the quantile
+_LONGEST_WHOLE, _LONGEST_PIECE = 2048, 1024  # steps
+
+_WORDS = {"background", "none", "null", "nothing", "idle", "rest", "silence", "other"}
+_WORDS |= {"normal", "nominal", "ok", "healthy", "nofault", "noevent", "false", "no", "off"}
+_MOST_OF_THE_STEPS = 0.5
+_RESTS = 1.5  # times the sequences of an average class
+_LEAST_NOISE, _MOST_NOISE = 0.003, 0.3  # in typical changes from one step to the next
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    """Holds what a run learns from and is checked on, arranged as its options ask."""
+
+    description: Description
+    task: Task
+    split: Split
+    everything: Examples
+    kept: Examples
+    held: Examples | None
+    joined: Joined | None  # the validation data, if its sequences are played as a stream
+    made_up_background: bool
+
+
+def prepare(dataset: Dataset, options: Options) -> TrainingData:
+    labels, description = dataset.require_labels(), describe(dataset)
+    is_joined = options.streaming and not labels.per_step
+    per_step = is_joined or labels.per_step
+    background = None
+    if per_step and not description.predicts_next_token:
+        may_add = is_joined and description.channels is not None
+        background = choose_background(labels, options.background, may_add)
+    if is_joined:
+        dataset = _in_short_pieces(dataset)
+    changes: dict[str, object] = {
+        "background": background,
+        "gaps": description.gaps or options.allow_gaps,
+    }
+    if background and background not in labels.names:
+        dataset = with_rests(dataset, background, options.seed)
+        changes["classes"] = dataset.require_labels().names
+    description = description.model_copy(update=changes)
+
+    split, joined = hold_out(dataset, options.validation, options.seed), None
+    if is_joined and split.validation:
+        most_steps = most_held_steps(len(description.classes))
+        joined = shuffled_and_joined(split.validation, most_steps=most_steps)
+        split = replace(split, validation=joined.recording)
+    lengths = dataset.lengths()
+    task = Task(
+        sequences=len(lengths),
+        steps=sum(lengths),
+        longest=max(lengths),
+        channels=len(description.channels or ()),
+        per_step=per_step,
+        joined_length=int(np.quantile(lengths, _MOST_LENGTHS)) if is_joined else None,
+        multi_label=labels.multi_label,
+        next_token=description.predicts_next_token,
+        held_out=split.share,
+    )
+    return TrainingData(
+        description=description,
+        task=task,
+        split=split,
+        everything=Examples.of(dataset, description, per_step),
+        kept=Examples.of(split.training, description, per_step),
+        held=Examples.of(split.validation, description, per_step) if split.validation else None,
+        joined=joined,
+        made_up_background=background not in (None, *labels.names),
+    )
+
+
+def _in_short_pieces(dataset: Dataset) -> Dataset:
+    """Cut long sequences up, or they would give few joins to learn from and none to hold out."""
+    spans = []
+    for index, length in enumerate(dataset.lengths()):
+        count = ceil(length / _LONGEST_PIECE) if length > _LONGEST_WHOLE else 1
+        cuts = np.linspace(0, length, count + 1, dtype=int).tolist()
+        spans += [(index, start, end) for start, end in pairwise(cuts)]
+    return dataset.pieces(spans)
+
+
+def choose_background(labels: Labels, asked: str | None, may_add: bool) -> str | None:
+    """Choose the class that raises no events: the one asked for, or one that is plainly meant."""
+    if asked == "":
+        return None
+    if labels.multi_label:
+        if asked is not None:
+            raise TrainingError(
+                "--background is for one label at a time; here it is the steps that have none"
+            )
+        return None
+    if asked is None:
+        return _plainly_meant(labels)
+    name = class_name(asked)
+    if name in labels.names:
+        return name
+    known = by_key(labels.names)
+    close = get_close_matches(key(name), known, n=1, cutoff=0.8)
+    if may_add and name and not close:
+        return name
+    hint = f"; did you mean {known[close[0]]!r}?" if close else ""
+    raise TrainingError(
+        f"--background: expected one of the classes ({', '.join(labels.names):.200}), "
+        f"got {asked!r}{hint}"
+    )
+
+
+def _plainly_meant(labels: Labels) -> str | None:
+    if len(named := [name for name in labels.names if key(name) in _WORDS]) == 1:
+        return named[0]
+    if not labels.per_step:  # how many of each were cut out says nothing about a stream
+        return None
+    if set(labels.names) == {"0", "1"}:
+        return "0"
+    name, count = max(labels.counts().items(), key=lambda one: one[1])
+    return name if count > _MOST_OF_THE_STEPS * len(labels.codes) else None
+
+
+def with_rests(dataset: Dataset, name: str, seed: int) -> Dataset:
+    """Adds made-up sequences of a new class, in which the signal lies still but for some noise.
+
+    Each stays where a real sequence began or ended, or at its mean, and belongs to its group.
+    """
+    labels, random = dataset.require_labels(), np.random.default_rng(seed)
+    real = len(dataset.sequences)
+    sources = np.sort(random.choice(real, ceil(_RESTS * real / len(labels.names)), replace=False))
+    rests = []
+    for index in sources:
+        steps = np.ma.masked_invalid(dataset.sequences[index])
+        level = [steps[0], steps[-1], steps.mean(axis=0)][random.integers(3)]
+        change = np.abs(steps - np.roll(steps, 1, axis=0)).mean(axis=0)
+        noise = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** random.random()
+        rest = level + noise * change * random.standard_normal(steps.shape)
+        rests.append(rest.filled(np.nan).astype(np.float32))
+    lengths = dataset.lengths()
+    longer = dataset.pieces([(at, 0, lengths[at]) for at in [*range(real), *sources.tolist()]])
+    return replace(
+        longer,
+        sequences=[*dataset.sequences, *rests],
+        labels=Labels.joined([labels, Labels.of([name] * len(rests))]),
+    )

@@ -1,0 +1,1 @@
+"""How a network and its partner get their weights, and how they are calibrated."""

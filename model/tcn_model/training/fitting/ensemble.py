@@ -1,0 +1,194 @@
+"""Joins a trained network with its partner, and calibrates the two as one classifier."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import log
+
+import numpy as np
+import torch
+from sklearn.metrics import precision_recall_curve
+from torch import Tensor, nn
+
+from tcn_model.arrays import Array, Floats
+from tcn_model.scoring.scores import score
+from tcn_model.spec import Description
+from tcn_model.training.data.augmentation import with_dropouts
+from tcn_model.training.data.examples import Examples
+from tcn_model.training.fitting.baseline import Baseline
+from tcn_model.training.fitting.device import seed_generators
+from tcn_model.training.fitting.metrics import (
+    are_right,
+    as_probabilities,
+    by_block,
+    is_clearly_positive,
+    logits_of,
+    losses,
+)
+from tcn_model.training.fitting.ridge import fit_ridge
+from tcn_model.training.network.tcn import Classifier, without_weight_norm
+from tcn_model.training.recipes import Recipe
+
+# The usual weights of the network and its partner, as found on held-out training data.
+_WITH_FILTERS, _WITH_A_LINE, _BEHIND_A_LINE = (0.55, 1.15), (1, 0.4), (0.25, 1)
+_GOOD_F1 = 0.9
+
+# How far, as a natural logarithm, a weight is expected to stray from its usual value.
+_COMMON_SPREAD, _OWN_SPREAD = 0.7, 0.5
+_BIAS_SPREAD = 1.0
+_FEWEST_POSITIVES = 3
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Makes logits from the members' scores, as their weighted sum plus a bias."""
+
+    weights: Tensor  # [members]
+    bias: Tensor  # [classes]
+
+    def logits(self, scores: Sequence[Tensor]) -> Tensor:
+        weighted = (weight * one for weight, one in zip(self.weights, scores, strict=True))
+        return sum(weighted, self.bias)
+
+
+class SideBySide(nn.Module):
+    """Runs several trunks as one, with their outputs in order."""
+
+    def __init__(self, trunks: list[nn.Module]) -> None:
+        super().__init__()
+        self.trunks = nn.ModuleList(trunks)
+
+    def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
+        return [output for trunk in self.trunks for output in trunk(sequences, real)]
+
+
+class Ensemble:
+    """Pairs the network with a partner that is solved directly, where the recipe has one.
+
+    For a pooled model that is the fixed filters. For a label on each step it is the linear
+    baseline, so that the model has that to fall back on.
+    """
+
+    def __init__(
+        self,
+        network: Classifier,
+        examples: Examples,
+        description: Description,
+        recipe: Recipe,
+        seconds: float,
+    ) -> None:
+        self._recipe, self._members, weights = recipe, [network], torch.ones(1)
+        seen = self._as_served(examples) if recipe.linear_fallback else examples
+        self.baseline = Baseline(seen, description)
+        classes, device = len(description.classes), network.head.weight.device
+        if recipe.filters:
+            seed_generators(recipe.seed)
+            self._members.append(fit_ridge(examples, description, recipe, device, seconds))
+            # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
+            sure = log(9 * (4 if description.thresholds else classes))
+            weights = torch.tensor(_WITH_FILTERS) * torch.tensor([1, sure])
+        elif recipe.linear_fallback:
+            self._members.append(self.baseline.as_classifier().to(device))
+            weights = torch.tensor(_WITH_A_LINE)
+        self.usual_blend = Blend(weights, torch.zeros(classes))
+
+    def scores(self, examples: Examples) -> list[Tensor]:
+        return [logits_of(member, examples.sequences) for member in self._members]
+
+    def calibrate(self, scores: list[Tensor], held: Examples) -> Blend:
+        """Weigh the members by their scores for examples that none of them has seen."""
+        if self._recipe.allow_gaps:  # or a member that fails on gaps would be trusted as ever
+            scores = self.scores(self._as_served(held))
+        # Steps that share a receptive field are hardly separate evidence.
+        evidence = len(held.targets) / (self._recipe.receptive_field if held.labels.per_step else 1)
+        blend = fit_blend(scores, held.targets, self.usual_blend, evidence)
+        # Where a line already does well, a network has little to add and much to get wrong once
+        # the sensors drift. Unless it shows a clear gain, it only settles close calls. But a line
+        # can't look past a gap, so it never leads where gaps are expected.
+        may_lead = self._recipe.linear_fallback and not self._recipe.allow_gaps
+        if may_lead and _macro_f1(scores[1], held) > _GOOD_F1:
+            ours, lines = (
+                are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
+            )
+            if not is_clearly_positive(by_block(ours) - by_block(lines)):
+                cautious = replace(self.usual_blend, weights=torch.tensor(_BEHIND_A_LINE))
+                blend = fit_blend(scores, held.targets, cautious, evidence, keep_ratio=True)
+        return blend
+
+    @torch.no_grad()
+    def blended(self, blend: Blend) -> Classifier:
+        """Build one classifier whose logits are the blend of the members'."""
+        network, *partners = self._members
+        trunk, reductions = network.trunk, network.reductions
+        for partner in partners:
+            trunk = SideBySide([trunk, partner.trunk])
+            reductions = [*reductions, *((1 + at, kind) for at, kind in partner.reductions)]
+        heads = [member.head for member in self._members]
+        shares = zip(blend.weights, heads, strict=True)
+        weight = torch.cat([share * head.weight for share, head in shares], dim=1)
+        head = nn.Linear(weight.shape[1], len(weight), device=weight.device)
+        head.load_state_dict(
+            {"weight": weight, "bias": blend.logits([one.bias.cpu() for one in heads])}
+        )
+        return Classifier(without_weight_norm(trunk), reductions, head).eval()
+
+    def _as_served(self, examples: Examples) -> Examples:
+        """Give the examples gaps, if the recipe expects them."""
+        if not self._recipe.allow_gaps:
+            return examples
+        seed_generators(self._recipe.seed)
+        piece = self._recipe.crop or (self._recipe.streaming and self._recipe.receptive_field)
+        return replace(examples, sequences=with_dropouts(examples.sequences, piece))
+
+
+def _macro_f1(logits: Tensor, examples: Examples) -> float:
+    return score(examples.labels, as_probabilities(logits, examples.labels.multi_label)).macro_f1
+
+
+def fit_blend(
+    scores: Sequence[Tensor],
+    targets: Tensor,
+    usual: Blend,
+    evidence: float,
+    keep_ratio: bool = False,
+) -> Blend:
+    """Minimise the loss on rows that no member saw, which count as `evidence` separate ones.
+
+    With few rows the blend stays near the usual one, and so it can't chase them to certainty.
+    """
+    common, own, bias = (
+        torch.zeros(size, requires_grad=True) for size in (1, len(scores), len(usual.bias))
+    )
+    free = [common] if keep_ratio else [common, own]
+    if targets.ndim == 2:  # with one label, a bias would only learn which classes these rows hold
+        free.append(bias)
+    optimizer = torch.optim.LBFGS(free, max_iter=40, line_search_fn="strong_wolfe")
+
+    def blend() -> Blend:
+        weights = usual.weights * (_COMMON_SPREAD * common + _OWN_SPREAD * own).exp()
+        return Blend(weights, usual.bias + _BIAS_SPREAD * bias)
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        surprise = torch.cat(free).square().sum() / 2
+        loss = losses(blend().logits(scores), targets).mean() + surprise / evidence
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss
+
+    optimizer.step(objective)  # type: ignore[no-untyped-call]
+    with torch.no_grad():
+        return blend()
+
+
+def choose_thresholds(probabilities: Floats, holds: Array) -> tuple[float, ...]:
+    """Set each class's threshold to half its best F1, which for calibrated answers gives that F1.
+
+    That rule (Lipton et al. 2014) is far steadier than the best threshold on these very rows.
+    """
+    thresholds = []
+    for column, truth in zip(probabilities.T, holds.T, strict=True):
+        best_f1 = 1.0
+        if truth.sum() >= _FEWEST_POSITIVES:
+            precision, recall, _ = precision_recall_curve(truth, column)
+            best_f1 = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-12))
+        thresholds.append(round(float(best_f1) / 2, 6))
+    return tuple(thresholds)

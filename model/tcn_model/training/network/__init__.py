@@ -1,0 +1,1 @@
+"""The torch modules that a model file is exported from."""
