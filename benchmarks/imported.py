@@ -20,7 +20,7 @@ from tcn_model.engine.provider import CPU
 from tcn_model.graph.model_file import cut
 from tcn_model.importing.conversion import convert
 from tcn_model.importing.source import Options
-from tcn_model.plans.batch_plan import write_batch_plan
+from tcn_model.plans.batch_plans import write_batch_plan
 from tcn_model.plans.layouts import Planes
 from tcn_model.plans.stream_plans import write_step_plan
 from tcn_model.plans.stream_state import StreamLayout

@@ -25,7 +25,7 @@ from benchmarks.reference import REFERENCES, SUBJECTS, Reference, UsualBatch, Us
 from benchmarks.servers import Service
 from benchmarks.timing import compare, print_table
 from tcn_model import Model, ProviderError, load
-from tcn_model.engine.cuda.caches import MOST_CACHE_BYTES
+from tcn_model.engine.cuda import MOST_CACHE_BYTES
 from tcn_model.engine.provider import TOLERANCE, Cuda, Precision, choose_provider
 from tcn_model.training.export import to_onnx
 

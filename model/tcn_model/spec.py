@@ -1,4 +1,4 @@
-"""The model file's metadata: the contract between training and serving."""
+"""Defines the model file's metadata, which is the contract between training and serving."""
 
 from typing import Literal, Self
 

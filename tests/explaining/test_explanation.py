@@ -9,11 +9,10 @@ from numpy.testing import assert_allclose
 
 import tcn_model
 from tcn_model import InputError
-from tcn_model.engine.engine import Engine
+from tcn_model.engine.batches import BatchRunner
 from tcn_model.engine.provider import CPU
 from tcn_model.explaining import explanation as limits
-from tcn_model.explaining.explanation import Explainer, Focus
-from tcn_model.explaining.log_odds import LogOdds
+from tcn_model.explaining.explanation import Explainer, Focus, LogOdds
 from tcn_model.graph.model_file import cut
 from tcn_model.spec import ChannelStatistics, Description
 from tests.linear_models import write_linear_model
@@ -169,13 +168,13 @@ def test_a_head_with_no_softmax_to_remove_gives_the_same_log_odds(tmp_path):
 @pytest.mark.parametrize(("length", "channels"), [(1, 3), (40, 3), (700, 40), (2**15, 3)])
 def test_the_cost_is_known_beforehand(tmp_path, monkeypatch, length, channels):
     explainer, question = ask(spike_detector(tmp_path, channels=channels), noise(length, channels))
-    lengths, classify = [], Engine.classify
+    lengths, run = [], BatchRunner.run
 
-    def counting(engine, sequences):
+    def counting(runner, sequences):
         lengths.extend(map(len, sequences))
-        return classify(engine, sequences)
+        return run(runner, sequences)
 
-    monkeypatch.setattr(Engine, "classify", counting)
+    monkeypatch.setattr(BatchRunner, "run", counting)
     explainer.explain([question])
     assert set(lengths) == {length}
     assert 0.9 * question.runs <= len(lengths) <= question.runs <= limits.MOST_RUNS

@@ -10,7 +10,7 @@ from torch import nn
 
 import tcn_model
 from tcn_model.graph.operators import READERS
-from tcn_model.graph.operators.reductions import reduce
+from tcn_model.graph.operators.axes import reduce
 from tests.importing.foreign import (
     LENGTH,
     Network,

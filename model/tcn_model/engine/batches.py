@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from tcn_model.arrays import Array, Floats, Steps
+from tcn_model.engine.cores import ThreadPool
 from tcn_model.engine.provider import Provider
-from tcn_model.engine.thread_pool import ThreadPool
 from tcn_model.engine.tiles import Tiling, stack
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.writer import GraphWriter
-from tcn_model.plans.batch_plan import write_piece_plan, write_plan
-from tcn_model.plans.batch_trunks import EveryStep, LastStep
+from tcn_model.plans.batch_plans import (
+    SHORT,
+    STRETCH,
+    EveryStep,
+    LastStep,
+    write_piece_plan,
+    write_plan,
+)
 from tcn_model.plans.int8 import IntegerLastStep, IntegerTrunk
 from tcn_model.plans.layouts import Planes
-from tcn_model.plans.pools import SHORT, STRETCH
-from tcn_model.plans.winograd import WinogradTrunk, saving, wide_layers
-from tcn_model.plans.winograd_tiles import find_rows
+from tcn_model.plans.winograd import WinogradTrunk, find_rows, saving, wide_layers
 
 Plan = Callable[[Steps], Floats]  # answers for [batch, time, ...], with no padding
 

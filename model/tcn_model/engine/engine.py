@@ -9,9 +9,8 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.batches import BatchRunner
 from tcn_model.engine.caches import Caches
-from tcn_model.engine.cuda.batches import CudaBatchRunner
-from tcn_model.engine.cuda.caches import MOST_CACHE_BYTES, CudaCaches
-from tcn_model.engine.cuda.device_thread import confine
+from tcn_model.engine.cuda import MOST_CACHE_BYTES, CudaBatchRunner, CudaCaches
+from tcn_model.engine.device_thread import confine
 from tcn_model.engine.history import History
 from tcn_model.engine.overlaps import Overlaps
 from tcn_model.engine.provider import Cuda, Provider

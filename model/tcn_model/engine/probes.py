@@ -1,4 +1,4 @@
-"""Made-up input, on which plans are checked against each other."""
+"""Makes up the input on which plans are checked against each other."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tcn_model.spec import Description
 
 
 def plausible_steps(description: Description, length: int, seed: int = 0) -> Steps:
-    """Random steps on the scale of the training data, of which a model file holds none."""
+    """Draw random steps on the scale of the training data, of which a model file holds none."""
     random = np.random.default_rng(seed)
     if description.channels is None:
         return random.integers(len(description.vocabulary or ()), size=length)

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, ClassVar, Literal, get_args
 
@@ -13,7 +13,7 @@ import onnxruntime
 from onnx import numpy_helper
 from onnxruntime import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType, OrtValue
 
-from tcn_model.engine.cuda.device_thread import confine
+from tcn_model.engine.device_thread import confine
 from tcn_model.errors import ModelFileError, ProviderError
 from tcn_model.graph.program import Program
 from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
@@ -34,6 +34,8 @@ _FATAL_ONLY = 4  # failures reach us as exceptions, which we word ourselves
 
 @dataclass(frozen=True)
 class Provider:
+    """Opens sessions on the CPU, and says why it was chosen and what sizes of work suit it."""
+
     name: Literal["cpu", "cuda"]
     reason: str = "as asked"
 
@@ -42,7 +44,7 @@ class Provider:
 
     @property
     def was_asked_for(self) -> bool:
-        """By name, and not chosen by `auto`."""
+        """Say whether the user named this provider, and `auto` didn't choose it."""
         return self.reason == Provider.reason
 
     @property
@@ -51,7 +53,7 @@ class Provider:
         return TOLERANCE
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OrtValue:
-        """Memory that plans can work on in place. It may hold anything."""
+        """Allocate memory that plans can work on in place. It may hold anything."""
         # The system backs these pages only as they come into use.
         return OrtValue.ortvalue_from_numpy(np.empty(shape, dtype))
 
@@ -60,14 +62,10 @@ class Provider:
         return max(1, self.tile_values // program.widest)
 
     def for_int8(self) -> "Provider":
-        """ONNX Runtime has integer convolutions only for the CPU."""
+        """Choose the provider for an int8 file. Only the CPU's has integer convolutions."""
         if self.name == "cuda" and self.was_asked_for:
             raise ModelFileError(f"an int8 file runs on the CPU, and the provider is {self.name}")
         return Provider("cpu", "an int8 file runs on the CPU") if self.name == "cuda" else self
-
-    def for_occasional_use(self) -> "Provider":
-        """One that spends no time or memory on preparing for speed."""
-        return self
 
     def open(self, graph: onnx.ModelProto | bytes, few_shapes: bool = False) -> Any:
         return _open(graph, few_shapes, _CPU, {})
@@ -75,7 +73,7 @@ class Provider:
 
 @dataclass(frozen=True)
 class Cuda(Provider):
-    """Named "cpu", it runs all of a GPU's plans and logic on the CPU provider."""
+    """Opens sessions on a GPU. Named "cpu", it rehearses a GPU's plans on the CPU provider."""
 
     precision: Precision = "fp32"
     captured_batches: tuple[int, ...] = (1, 8, 64, 256)  # the sequences in each CUDA graph
@@ -89,7 +87,7 @@ class Cuda(Provider):
         return TOLERANCE if self.precision == "fp32" else _ROUGH_TOLERANCE
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OrtValue:
-        """Take a session's output, which the driver gets back when it is dropped.
+        """Allocate device memory as a session's output, so that dropping it frees it.
 
         An OrtValue that is made directly comes from an arena that lasts as long as the process.
         """
@@ -106,19 +104,16 @@ class Cuda(Provider):
         return binding.get_outputs()[0]
 
     def stream_rows(self, program: Program) -> int:
-        """Keep all that a run holds within a bound, since a GPU's arena keeps its peak."""
+        """Count the steps that keep a whole run within a bound, since an arena keeps its peak."""
         taps = sum(layer.weight[0].size for layer in program.convolutions)
         # A running total is read, added to and divided, in float64.
         totals = 8 * sum(signal.width for signal, kind in program.outputs if kind == "mean")
         return max(1, _MOST_STREAM_VALUES // (taps + totals + program.widest))
 
-    def for_occasional_use(self) -> "Provider":
-        return replace(self, captured_batches=(), captured_steps=())
-
     def open(
         self, graph: onnx.ModelProto | bytes, few_shapes: bool = False, captured: bool = False
     ) -> Any:
-        """Call this, and the session, on the device's thread."""
+        """Open a session. Call this, and the session, on the device's thread."""
         if self.name == "cpu":
             return super().open(graph, few_shapes or captured)
         switches = {

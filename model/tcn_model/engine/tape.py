@@ -12,7 +12,7 @@ from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import Provider
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.graph.program import Convolution
-from tcn_model.plans.solo_plans import write_ahead_plan, write_solo_plan
+from tcn_model.plans.stream_plans import write_ahead_plan, write_solo_plan
 from tcn_model.plans.stream_state import Bank, StreamLayout
 
 

@@ -16,7 +16,7 @@ class Tiling:
     longest_padded: float = math.inf  # a longer sequence shares a tile only with its equals
 
     def split(self, lengths: Sequence[int]) -> list[Sequence[int]]:
-        """Indices into `lengths`, a list for each tile, longest first."""
+        """Group indices into `lengths` into a list for each tile, longest first."""
         count, longest = len(lengths), max(lengths)
         if longest == min(lengths):
             size = max(1, self.most_steps // longest)
@@ -36,7 +36,7 @@ class Tiling:
 
 
 def stack(sequences: Sequence[Steps], lengths: Sequence[int]) -> Steps:
-    """[sequences, longest, ...], padded with zeros on the right. The first is the longest."""
+    """Pad sequences with zeros on the right to the first and longest: [sequences, time, ...]."""
     first = sequences[0]
     if lengths[-1] == lengths[0]:
         return np.concatenate(sequences).reshape(len(sequences), *first.shape)

@@ -1,25 +1,27 @@
-"""Why a model gave its answer: the evidence for a label, along time and by channel.
+"""Explains an answer: finds the evidence for a label, along time and by channel.
 
 Evidence is what each part of a sequence adds to the label's log-odds, over those of a blank: a
 sequence of each channel's mean in training, or of unknown tokens.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import onnx
 from pydantic import Field
 
 from tcn_model.arrays import Array, Floats, Indices, Steps
-from tcn_model.engine.provider import Provider
+from tcn_model.engine.batches import BatchRunner
+from tcn_model.engine.cuda import CudaBatchRunner
+from tcn_model.engine.provider import Cuda, Provider
 from tcn_model.errors import InputError
-from tcn_model.explaining.log_odds import LogOdds
 from tcn_model.explaining.walks import share_out
-from tcn_model.graph.model_file import cut
+from tcn_model.graph.model_file import ModelParts, cut
 from tcn_model.inputs import overflow_error
-from tcn_model.spec import Frozen, ModelSpec
+from tcn_model.spec import Frozen, ModelSpec, Reduction
 
 MOST_RUNS = 1024  # of the model, for one explanation
 LEAST_RUNS = 256  # to which they fall for a long sequence
@@ -28,6 +30,8 @@ MOST_STRETCHES = 64
 _USUAL_STEPS = 2**18  # in all the runs
 _VALUES_AT_ONCE = 2**22
 _DECIMALS = 5
+
+_LEAST_PROBABILITY = np.finfo(np.float32).tiny
 
 
 class Focus(Frozen):
@@ -41,7 +45,7 @@ class Focus(Frozen):
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """One explanation to be made. What it will cost is known from here on."""
+    """Describes one explanation to be made, so that its cost is known before anything runs."""
 
     steps: Steps  # all that the answer depends on
     start: int  # of those, in the sequence
@@ -51,7 +55,7 @@ class Question:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the evidence: [stretches, channels]."""
+        """The evidence's shape: [stretches, channels]."""
         return min(len(self.steps), MOST_STRETCHES), self.steps[0].size
 
     @property
@@ -71,7 +75,7 @@ class Question:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """`evidence` adds up to `log_odds - blank_log_odds`. What is negative is against."""
+    """Holds the evidence for a label, or against it. It adds up to `log_odds - blank_log_odds`."""
 
     label: str
     step: int | None  # of a model that labels each step: the step whose answer is explained
@@ -87,7 +91,7 @@ class Explanation:
 
     @property
     def by_channel(self) -> dict[str, float]:
-        """Empty for a token model."""
+        """Each channel's evidence over all of time; empty for a token model."""
         return dict(zip(self.channels or (), _rounded(self.evidence.sum(axis=0)), strict=False))
 
     def to_wire(self) -> dict[str, Any]:
@@ -111,8 +115,38 @@ class Explanation:
         return f"{type(self).__name__}(label={self.label!r}, log_odds={self.log_odds:.3g})"
 
 
+class LogOdds:
+    """Runs a model for its log-odds, which go on moving after a probability has rounded to 1.
+
+    A model that labels each step answers for the last.
+    """
+
+    def __init__(self, parts: ModelParts, provider: Provider, threads: int) -> None:
+        if parts.spec.readout == "per_step":
+            parts = _for_last_step(parts)
+        head = _without_activation(parts.head)
+        self._gives_logits = head is not None
+        self._multi_label = parts.spec.thresholds is not None
+        parts = replace(parts, head=head or parts.head)
+        self._batches = (
+            CudaBatchRunner(parts, replace(provider, captured_batches=()))
+            if isinstance(provider, Cuda)
+            else BatchRunner(parts, provider, threads)
+        )
+
+    def of(self, label: int, sequences: Sequence[Steps]) -> Array:
+        """Compute log(p / (1 - p)) for each sequence, where p is the probability of `label`."""
+        outputs = np.array(self._batches.run(sequences), np.float64)  # [sequences, classes]
+        if self._multi_label:
+            own = outputs[:, label]
+            return own if self._gives_logits else _log(own) - _log(1 - own)
+        logits = outputs if self._gives_logits else _log(outputs)
+        rivals: Array = np.logaddexp.reduce(np.delete(logits, label, axis=1), axis=1)
+        return logits[:, label] - rivals
+
+
 class Explainer:
-    """Costs nothing until its first explanation, and may be called from several threads."""
+    """Explains a model's answers, from any thread. It opens no plan until it is first asked."""
 
     def __init__(self, content: bytes, spec: ModelSpec, provider: Provider, threads: int) -> None:
         self._content = content
@@ -169,7 +203,7 @@ class Explainer:
         return Question(steps[start:end], start, label, step, place)
 
     def _most_telling_step(self, values: Floats, label: int | None) -> int:
-        """Where the model is surest of something other than the usual; or else the last step."""
+        """Find where the model is surest of something unusual; or else take the last step."""
         spec = self._spec
         if label is not None:
             return int(values[:, label].argmax())
@@ -205,7 +239,7 @@ class Explainer:
         )
 
     def _log_odds_with(self, question: Question, lengths: Indices, shown: Array) -> Array:
-        """For each of `shown`, bool [stretches, channels], with the other cells made blank."""
+        """Score each of `shown`, bool [stretches, channels], with the other cells made blank."""
         steps, found = question.steps, []
         at_once = max(1, _VALUES_AT_ONCE // steps.size)
         for first in range(0, len(shown), at_once):
@@ -219,7 +253,7 @@ class Explainer:
 
     @cached_property
     def _blank(self) -> Array:
-        """One step. It has no gap, so a gap can be evidence."""
+        """The step that stands for no evidence. It has no gap, so a gap can be evidence."""
         if self._spec.vocabulary:
             return np.zeros((), np.int64)
         return np.array(self._spec.statistics.mean if self._spec.statistics else 0, np.float32)
@@ -232,3 +266,30 @@ class Explainer:
 def _rounded(values: Array) -> list[float]:
     rounded: list[float] = (values.round(_DECIMALS) + 0.0).tolist()  # adding 0 unsigns a zero
     return rounded
+
+
+def _log(probabilities: Array) -> Array:
+    logs: Array = np.log(probabilities.clip(min=_LEAST_PROBABILITY))
+    return logs
+
+
+def _for_last_step(parts: ModelParts) -> ModelParts:
+    last: Reduction = "last"
+    outputs = tuple((signal, last) for signal, _ in parts.program.outputs)
+    program = replace(parts.program, outputs=outputs)
+    return replace(parts, spec=parts.spec.model_copy(update={"readout": "last"}), program=program)
+
+
+def _without_activation(head: onnx.ModelProto) -> onnx.ModelProto | None:
+    """Drop a head's final softmax or sigmoid. Give None if it has none, as an import may not."""
+    bare = onnx.ModelProto()
+    bare.CopyFrom(head)
+    makers = {name: node for node in bare.graph.node for name in node.output}
+    last = makers[bare.graph.output[0].name]
+    while last.op_type == "Identity" and last.input[0] in makers:
+        last = makers[last.input[0]]
+    if last.op_type not in ("Softmax", "Sigmoid"):
+        return None
+    last.op_type = "Identity"
+    del last.attribute[:]
+    return bare

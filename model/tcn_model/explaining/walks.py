@@ -26,7 +26,10 @@ _CURIOSITY = 0.25  # a long leg may hide gains and losses that cancel, so its le
 def share_out(
     score: Score, shape: tuple[int, int], ends: tuple[float, float], walks: int, points: int
 ) -> Array:
-    """`ends` is the score with no cell shown and with all. It measures `points` on each walk."""
+    """Give each cell its share, by measuring `points` on each walk.
+
+    `ends` is the score with no cell shown and with all.
+    """
     team = [_Walk(turns, ends) for turns in _orders(shape, walks)]
     cells = shape[0] * shape[1]
     points = min(points, cells - 1)
@@ -67,7 +70,7 @@ class _Walk:
 
 
 def _measure(score: Score, team: list[_Walk], points: list[Indices]) -> None:
-    """All the walks' points in one call, which makes for larger batches."""
+    """Measure all the walks' points in one call, which makes for larger batches."""
     if not any(map(len, points)):
         return
     shown = [walk.turns < own[:, None, None] for walk, own in zip(team, points, strict=True)]
@@ -77,7 +80,11 @@ def _measure(score: Score, team: list[_Walk], points: list[Indices]) -> None:
 
 
 def _orders(shape: tuple[int, int], walks: int) -> Iterator[Indices]:
-    """Time goes round from some start. Scattered cells would make edges that no signal has."""
+    """Yield the order in which each walk shows the cells, and then its twin's.
+
+    A walk starts at some stretch, runs on in time and wraps round, because scattered cells would
+    make edges that no signal has.
+    """
     stretches, channels = shape
     random = np.random.default_rng(0)
     time, channel = np.indices(shape)

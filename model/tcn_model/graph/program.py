@@ -1,4 +1,4 @@
-"""A trunk as a causal program: signals, each computed from earlier ones.
+"""Describes a trunk as a causal program: signals, each computed from earlier ones.
 
 A signal has `width` values at every step. Only a convolution looks at other steps, and only at
 earlier ones, which count as zero before the sequence starts. Signals have no axis order; each
@@ -76,7 +76,7 @@ class Elementwise(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Concatenation(Signal):
-    """Its sources' channels, side by side."""
+    """Holds its sources' channels, side by side."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Softmax(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Bytes(Signal):
-    """Its source, rounded to the whole numbers from `-zero_point` to `255 - zero_point`.
+    """Rounds its source to the whole numbers from `-zero_point` to `255 - zero_point`.
 
     With a `gain`, its source is a convolution of other bytes by int8 weights, scaled by that.
     """
@@ -109,13 +109,13 @@ class Bytes(Signal):
 
 @dataclass(frozen=True, eq=False)
 class Summary(Signal):
-    """Its source, reduced over time. No program holds one: it is where a trunk ends."""
+    """Reduces its source over time. No program holds one: it is where a trunk ends."""
 
     reduction: Reduction
 
 
 def in_order(wanted: Iterable[Signal]) -> tuple[Signal, ...]:
-    """These signals and all that they are computed from, sources before their users."""
+    """List these signals and all that they are computed from, sources before their users."""
     ordered: dict[Signal, None] = {}
     waiting = list(wanted)[::-1]
     while waiting:

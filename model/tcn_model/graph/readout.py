@@ -1,4 +1,4 @@
-"""The reductions over time that stand between trunk and head, as graph nodes."""
+"""Writes the reductions over time that stand between trunk and head."""
 
 from functools import cached_property
 
@@ -18,7 +18,7 @@ class ReadoutWriter:
 
     @cached_property
     def real(self) -> str:
-        """Which steps are not padding, as bool [batch, time]."""
+        """Mark the steps that are not padding, as bool [batch, time]."""
         assert self._lengths is not None
         time = self._node("Squeeze", self._node("Shape", self._sequences, start=1, end=2))
         steps = self._node("Range", np.int64(0), time, np.int64(1))
@@ -31,7 +31,7 @@ class ReadoutWriter:
         return self._node("Where", self._real_column, tensor, np.float32(filler))
 
     def features(self, reduced: list[tuple[str, Reduction]]) -> str:
-        """The head's input: a row for each sequence, or for each step if nothing is reduced."""
+        """Write the head's input: a row for each sequence, or for each step if none is reduced."""
         return self._joined([self._reduce(tensor, reduction) for tensor, reduction in reduced])
 
     def by_step(self, rows: str) -> str:
@@ -57,7 +57,7 @@ class ReadoutWriter:
         return node("GatherND", tensor, last, batch_dims=1)
 
     def _mean(self, tensor: str) -> str:
-        """In float64: over a long flat stretch, a float32 sum drifts by more than 1e-4."""
+        """Average in float64: over a long flat stretch, a float32 sum drifts by more than 1e-4."""
         node = self._node
         precise = node("Cast", self.masked(tensor, 0), to=DOUBLE)
         if self._lengths is None:

@@ -1,4 +1,4 @@
-"""What the interpreter knows of an ONNX tensor: which signal it holds, and along which axes."""
+"""Describes an ONNX tensor to the interpreter: which signal it holds, and along which axes."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -15,11 +15,11 @@ ANY_LENGTH = 1_000_003
 
 
 class Refusal(Exception):
-    """Why the node being read can't be part of a causal program."""
+    """Says why the node being read can't be part of a causal program."""
 
 
 class WrongAxis(Refusal):
-    """The node would be fine on the channel axis, and works along another."""
+    """Refuses a node that would be fine on the channel axis, and works along another."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Tensor:
 
     @property
     def has_steps(self) -> bool:
-        """False once it has been reduced over time."""
+        """Say whether it still has a time axis, and has not been reduced over it."""
         return "time" in self.axes or "row" in self.axes
 
     def size(self, axis: Axis) -> int:
@@ -46,14 +46,14 @@ class Tensor:
         return sizes.get(axis, self.signal.width)
 
     def without_rows(self) -> "Tensor":
-        """The same values, with batch and time as axes of their own."""
+        """Give the same values, with batch and time as axes of their own."""
         parted: dict[Axis, tuple[Axis, ...]] = {"row": ("batch", "time")}
         return replace(
             self, axes=tuple(at for axis in self.axes for at in parted.get(axis, [axis]))
         )
 
     def aligned(self) -> Signal:
-        """The signal, for a per-step operation, which would not leave padded zeros as zeros."""
+        """Give the signal for a per-step operation, which must not meet padded zeros."""
         if self.lead:
             raise Refusal("its input is padded along time, and so is not aligned with the sequence")
         return self.signal
@@ -66,7 +66,7 @@ class Tensor:
             raise WrongAxis(f"it {action} along the {self.axes[axis]} axis")
 
     def holding(self, signal: Signal, axis: int) -> "Tensor":
-        """Another signal, with its channels along `axis`."""
+        """Give a tensor like this that holds another signal, with its channels along `axis`."""
         return self.with_axis(axis, channel_axis(signal.width), signal)
 
     def with_axis(self, axis: int, name: Axis, signal: Signal) -> "Tensor":

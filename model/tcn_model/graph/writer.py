@@ -1,4 +1,4 @@
-"""A small builder for ONNX graphs."""
+"""Builds ONNX graphs, node by node."""
 
 from collections.abc import Sequence
 from itertools import count

@@ -18,7 +18,7 @@ from tcn_model.graph.program import (
     in_order,
 )
 from tcn_model.graph.writer import FLOAT, GraphWriter, Shape
-from tcn_model.plans.batch_trunks import EveryStep
+from tcn_model.plans.batch_plans import EveryStep
 from tcn_model.plans.layouts import Lines, Rows
 from tcn_model.spec import ChannelStatistics
 

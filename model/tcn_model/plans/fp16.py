@@ -10,7 +10,7 @@ _MOVING = {"Gather", "MaxPool", "Pad", "Slice", "Squeeze", "Transpose", "Unsquee
 
 
 def halved(plan: onnx.ModelProto) -> onnx.ModelProto:
-    """The input's scaling, the sums over time, the head and any delicate operator stay float32."""
+    """Convolve in float16. Scaling, sums over time, the head and delicate operators stay as is."""
     nodes: list[onnx.NodeProto] = []
     halves: set[str] = set()
     casts: set[str] = set()

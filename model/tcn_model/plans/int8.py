@@ -1,10 +1,10 @@
-"""Trunks that hold an int8 model's bytes as uint8, and convolve them in integers."""
+"""Writes trunks that hold an int8 model's bytes as uint8, and convolve them in integers."""
 
 import numpy as np
 
 from tcn_model.arrays import Floats
 from tcn_model.graph.program import Bytes, Convolution, Elementwise, Program, Signal
-from tcn_model.plans.batch_trunks import EveryStep, LastStep
+from tcn_model.plans.batch_plans import EveryStep, LastStep
 from tcn_model.plans.layouts import Lines, Planes, Rows, Taps, Value
 from tcn_model.plans.lowering import widened
 
@@ -12,7 +12,7 @@ _ONE = np.float32(1)
 
 
 class IntegerTrunk(EveryStep):
-    """ONNX Runtime joins two DequantizeLinear, an Add and a QuantizeLinear into one integer sum."""
+    """Convolves bytes by QLinearConv, and leaves it to ONNX Runtime to fuse their sums."""
 
     layout: Lines
 

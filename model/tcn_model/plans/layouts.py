@@ -1,4 +1,4 @@
-"""The ways in which a graph holds its signals, and how each one convolves."""
+"""Defines the ways in which a graph holds its signals, and how each one convolves."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -28,7 +28,7 @@ class Taps(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """[..., time, channels], convolved by matrix products.
+    """Holds signals as [..., time, channels], and convolves them by matrix products.
 
     This is CUDA's layout: cuDNN's Conv plans again, for some 100 ms, at each change of shape.
     """
@@ -47,11 +47,11 @@ class Rows:
         return constant
 
     def stored_width(self, width: int) -> int:
-        """The channels that a convolution writes, for a signal of this width."""
+        """Count the channels that a convolution writes, for a signal of this width."""
         return width
 
     def input_width(self, width: int) -> int:
-        """The channels that a convolution reads, of a tensor that holds this many."""
+        """Count the channels that a convolution reads, of a tensor that holds this many."""
         return width
 
     def every(self, stride: int, value: Value) -> Value:
@@ -74,7 +74,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class Lines(Rows):
-    """[batch, channels, time], convolved plainly. This is how a model file holds its trunk."""
+    """Holds signals as [batch, channels, time] for a plain Conv, as a model file's trunk does."""
 
     channel_axis: ClassVar[int] = 1
     time_axis: ClassVar[int] = 2
@@ -92,13 +92,13 @@ class Lines(Rows):
         return self.writer.node("Conv", source, filters, bias, **settings)
 
     def as_convolution(self, weight: Array, taps: Taps) -> tuple[Array, dict[str, Any]]:
-        """The weights and attributes of a Conv or a QLinearConv."""
+        """Give the weights and attributes of a Conv or a QLinearConv."""
         return weight, {"dilations": [taps.dilation], "strides": [taps.stride], "pads": taps.pads}
 
 
 @dataclass(frozen=True)
 class Planes(Lines):
-    """[batch, channels, 1, time], convolved as images.
+    """Holds signals as [batch, channels, 1, time], and convolves them as images.
 
     This is the CPU's layout: ONNX Runtime has its blocked (NCHWc) kernels only for 2-D
     convolutions whose channels come in whole groups.
@@ -137,5 +137,5 @@ class Planes(Lines):
 
 
 def as_matrix(weight: Floats) -> Floats:
-    """[out, in, kernel] as [kernel * in, out], to multiply taps that stand side by side."""
+    """Turn [out, in, kernel] into [kernel * in, out], to multiply taps that stand side by side."""
     return np.ascontiguousarray(weight.transpose(2, 1, 0).reshape(-1, len(weight)))

@@ -38,7 +38,7 @@ class Lowering(ABC):
         return list(map(self.layout.to_rows, self.write_outputs(steps)))
 
     def write_outputs(self, steps: str) -> list[str]:
-        """The same, with the tensors returned still in the layout."""
+        """Write the trunk, and leave the tensors returned in the layout."""
         source = self.program.input
         name = steps if source.tokens else self.layout.from_rows(steps)
         self.values[source] = Value(name, source.width)
@@ -53,7 +53,7 @@ class Lowering(ABC):
     def convolve(self, layer: Convolution) -> Value: ...
 
     def read(self, source: Signal, user: Signal | None) -> Value:
-        """`source` at the steps that `user` is computed for; None stands for the readout."""
+        """Give `source` at the steps that `user` is computed for; None stands for the readout."""
         return self.values[source]
 
     def once(self, write: Callable[..., T], *arguments: Hashable) -> T:
@@ -100,7 +100,7 @@ class Lowering(ABC):
         return Value(name, signal.width)
 
     def _bytes(self, signal: Bytes) -> Value:
-        """In float32, which holds every sum of an int8 layer exactly."""
+        """Round to bytes in float32, which holds every sum of an int8 layer exactly."""
         name, width = self.read(signal.sources[0], signal)
         if signal.gain is not None:
             # With the gain second, ONNX Runtime would fold it into the weights, and round them.

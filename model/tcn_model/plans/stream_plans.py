@@ -1,7 +1,13 @@
-"""Plans for streams. Each reads and updates the states in place, and has one output, `result`.
+"""Writes the plans for streams.
 
 A layer's ring holds `(kernel - 1) * dilation` past steps, but a new step reads only `kernel - 1`
-of them. These plans gather just those rows, for many streams at once.
+of them. The step and chunk plans gather just those rows, for many streams at once, update the
+states in place, and have one output, `result`.
+
+The solo plans are for a stream that has the model to itself, and goes through blocks of single
+steps. They move no rows: each layer's past is an input, and its new row an output. A *far* layer
+reads nothing from within the block, so its past's share is worked out ahead, for all the block's
+steps at once, and a step reads only the weights of its newest tap.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +30,7 @@ from tcn_model.spec import Reduction
 def write_step_plan(
     parts: ModelParts, layout: StreamLayout, by_layer: bool = False
 ) -> onnx.ModelProto:
-    """One new step for each stream, from `steps`, `slots` and `offsets`, to its answer.
+    """Write the plan that answers one step of each stream, from `steps`, `slots` and `offsets`.
 
     A lone step is nearly all overhead, so this plan works out for itself where its rows lie.
     Gathering them `by_layer` takes more nodes, and copies less.
@@ -33,7 +39,7 @@ def write_step_plan(
 
 
 def write_chunk_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto:
-    """`n` new steps for each of `S` streams, as `n * S` rows, oldest step first.
+    """Write the plan for `n` steps of each of `S` streams, as `n * S` rows, oldest step first.
 
     A layer with dilation `d` takes `(kernel - 1) * min(d, n)` past steps. With the new rows after
     those, each tap stands `min(d, n)` steps from the next, so one plan serves every chunk size.
@@ -43,7 +49,7 @@ def write_chunk_plan(parts: ModelParts, layout: StreamLayout) -> onnx.ModelProto
 
 
 def write_clearing_plan(layout: StreamLayout) -> onnx.ModelProto:
-    """Makes `slots` ready for new streams."""
+    """Write the plan that makes `slots` ready for new streams."""
     writer = GraphWriter()
     node = writer.node
     slots = writer.input("slots", INT64, ["streams", 1, 1])
@@ -56,7 +62,7 @@ def write_clearing_plan(layout: StreamLayout) -> onnx.ModelProto:
 
 
 def taps_name(layer: Convolution) -> str:
-    """The chunk plan's input that lists, for each new row, the rows that it reads."""
+    """Name the chunk plan's input that lists, for each new row, the rows that it reads."""
     return f"taps_{layer.kernel}_{layer.dilation}"
 
 
@@ -77,7 +83,7 @@ class _StreamLowering(Lowering):
             _declare(self.writer, state)
 
     def multiply(self, rows: str, layer: Convolution) -> Value:
-        """`rows` is [rows, kernel * source width], oldest tap first."""
+        """Apply a layer to `rows`, which is [rows, kernel * source width], oldest tap first."""
         return Value(self.node("Gemm", rows, as_matrix(layer.weight), layer.bias), layer.width)
 
     def new_rows(self, bank: Bank) -> list[str]:
@@ -149,7 +155,7 @@ class _OneStep(_StreamLowering):
         return Value(self.node("Gemm", new, weight[-width:], from_past), layer.width)
 
     def _locate(self) -> str:
-        """Each bank's rows to read, then each one's rows to write, as [streams, rows, 1]."""
+        """Find each bank's rows to read, then each one's rows to write, as [streams, rows, 1]."""
         node = self.node
         step, start, size, slot_rows = (column[:, None] for column in self._places)
         in_ring = node("Mod", node("Add", self._offsets, step + size), size)
@@ -161,7 +167,7 @@ class _OneStep(_StreamLowering):
 
 
 class _SeveralSteps(_StreamLowering):
-    """runtime/chunk_places.py makes its inputs."""
+    """Writes the chunk plan, which is told by its inputs which rows to read and write."""
 
     def finish(self) -> onnx.ModelProto:
         node, writer = self.node, self.writer
@@ -210,3 +216,54 @@ class _SeveralSteps(_StreamLowering):
         if reduction == "max":
             return node("ReduceMax", steps, [0], keepdims=0)
         return node("Gather", steps, np.int64(-1))
+
+
+def write_solo_plan(parts: ModelParts, layers: list[Convolution], block: int) -> onnx.ModelProto:
+    """Write the plan that takes a step and then each layer's past rows, or a far one's share.
+
+    Its outputs are the answer and then each layer's new row.
+    """
+    writer = GraphWriter()
+    element, shape = input_type(parts.program)
+    step = writer.input("step", element, [1, *shape[2:]])
+    trunk = _Solo(parts, writer, layers, block)
+    features = writer.joined(trunk.write(step))
+    writer.output("result", *writer.include(parts.head, features, "head"))
+    for layer in layers:
+        writer.expose(trunk.values[layer.sources[0]].name)
+    return writer.finish()
+
+
+def write_ahead_plan(far: list[Convolution], block: int) -> onnx.ModelProto:
+    """Write the plan that turns far layers' past rows into their shares, for a whole block."""
+    writer = GraphWriter()
+    for index, layer in enumerate(far):
+        past = writer.input(f"past_{index}", FLOAT, [block, past_width(layer)])
+        writer.expose(_share(writer, layer, past))
+    return writer.finish()
+
+
+def past_width(layer: Convolution) -> int:
+    return (layer.kernel - 1) * layer.sources[0].width
+
+
+def _share(writer: GraphWriter, layer: Convolution, past: str) -> str:
+    return writer.node("Gemm", past, as_matrix(layer.weight[:, :, :-1]), layer.bias)
+
+
+class _Solo(Lowering):
+    def __init__(
+        self, parts: ModelParts, writer: GraphWriter, layers: list[Convolution], block: int
+    ) -> None:
+        super().__init__(parts.program, Rows(writer))
+        self._shares: dict[Convolution, str] = {}
+        for index, layer in enumerate(layers):
+            is_far = layer.dilation >= block
+            width = layer.width if is_far else past_width(layer)
+            past = writer.input(f"past_{index}", FLOAT, [1, width])
+            self._shares[layer] = past if is_far else _share(writer, layer, past)
+
+    def convolve(self, layer: Convolution) -> Value:
+        new, newest_tap = self.values[layer.sources[0]].name, as_matrix(layer.weight[:, :, -1:])
+        share = self._shares.get(layer, layer.bias[None])
+        return Value(self.node("Gemm", new, newest_tap, share), layer.width)

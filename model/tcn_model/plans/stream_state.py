@@ -1,4 +1,4 @@
-"""What the stream plans remember of each stream, and where that lies.
+"""Lays out what the stream plans remember of each stream.
 
 Each state is one [slots * rows, width] array, of which a stream has one slot's rows.
 """
@@ -76,7 +76,7 @@ class StreamLayout:
         self.slot_bytes = max(1, sum(sizes))
 
     def places(self, steps: int) -> tuple[Places, list[list[int]]]:
-        """What a chunk reads, for each layer of each bank, and then writes, for each ring.
+        """List what a chunk reads, for each layer of each bank, and then writes, for each ring.
 
         With it come the parts' lengths: a list for each bank's reads, then for each one's writes.
         """

@@ -11,7 +11,7 @@ from tcn_model.graph.model_file import input_type
 from tcn_model.graph.program import Program, Signal, in_order
 from tcn_model.graph.writer import GraphWriter
 from tcn_model.inputs import overflow_error
-from tcn_model.plans.batch_trunks import EveryStep
+from tcn_model.plans.batch_plans import EveryStep
 from tcn_model.plans.layouts import Planes
 
 MOST_STEPS = 200_000

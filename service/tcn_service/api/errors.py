@@ -10,7 +10,7 @@ from starlette.routing import Match
 
 from tcn_model import DataError, InputError
 from tcn_service.api.routing import encode
-from tcn_service.api.v2.paths import is_in_protocol
+from tcn_service.api.v2.protocol import is_in_protocol
 from tcn_service.problems import Overloaded, Problem
 from tcn_service.scheduler import Abandoned
 

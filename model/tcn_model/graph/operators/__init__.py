@@ -1,4 +1,4 @@
-"""What each ONNX operator does to a signal.
+"""Reads an ONNX node as what it does to a signal, by a table of readers.
 
 A reader takes a node's inputs in order, and its attributes by name. So a setting that moved from
 attribute to input between opsets, such as `axes`, arrives as the same parameter.
@@ -10,47 +10,40 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
-from tcn_model.graph.operators import (
-    axes,
-    convolutions,
-    per_step,
-    quantized,
-    reductions,
-    selections,
-)
+from tcn_model.graph.operators import axes, convolutions, per_step
 from tcn_model.graph.tensors import Refusal, Stack, Tensor
 
 READERS: dict[str, Callable[..., Tensor | Stack | list[Tensor]]] = {
-    "AveragePool": partial(reductions.pool, "mean"),
+    "AveragePool": partial(axes.pool, "mean"),
     "BatchNormalization": per_step.batch_norm,
     "Cast": per_step.cast,
     "Celu": per_step.celu,
-    "Concat": selections.concat,
+    "Concat": axes.concat,
     "Conv": convolutions.conv,
-    "DequantizeLinear": quantized.dequantize,
+    "DequantizeLinear": convolutions.dequantize,
     "Dropout": lambda x, *_, **__: x,
     "Flatten": axes.flatten,
-    "Gather": selections.gather,
+    "Gather": axes.gather,
     "Gemm": per_step.gemm,
-    "GlobalAveragePool": partial(reductions.pool, "mean"),
-    "GlobalMaxPool": partial(reductions.pool, "max"),
+    "GlobalAveragePool": partial(axes.pool, "mean"),
+    "GlobalMaxPool": partial(axes.pool, "max"),
     "GroupNormalization": per_step.norm_over_time,
     "Identity": lambda x: x,
     "InstanceNormalization": per_step.norm_over_time,
     "LayerNormalization": per_step.layer_norm,
     "LogSoftmax": partial(per_step.softmax, "LogSoftmax"),
     "MatMul": per_step.matmul,
-    "MaxPool": partial(reductions.pool, "max"),
+    "MaxPool": partial(axes.pool, "max"),
     "Pad": convolutions.pad,
-    "QLinearConv": quantized.conv,
-    "QuantizeLinear": quantized.quantize,
-    "ReduceMax": partial(reductions.reduce, "max"),
-    "ReduceMean": partial(reductions.reduce, "mean"),
-    "ReduceSum": partial(reductions.reduce, "sum"),
+    "QLinearConv": convolutions.integer_conv,
+    "QuantizeLinear": convolutions.quantize,
+    "ReduceMax": partial(axes.reduce, "max"),
+    "ReduceMean": partial(axes.reduce, "mean"),
+    "ReduceSum": partial(axes.reduce, "sum"),
     "Reshape": axes.reshape,
-    "Slice": selections.slice_,
+    "Slice": axes.slice_,
     "Softmax": partial(per_step.softmax, "Softmax"),
-    "Split": selections.split,
+    "Split": axes.split,
     "Squeeze": axes.squeeze,
     "Transpose": axes.transpose,
     "Unsqueeze": axes.unsqueeze,

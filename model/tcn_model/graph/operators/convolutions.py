@@ -1,13 +1,21 @@
-"""Convolutions and their padding: the only operators that may look at other steps."""
+"""Reads convolutions and their padding, which alone may look at other steps, in float32 or int8.
+
+An int8 trunk must have the form that `tcn quantize` writes. Its bytes stand for whole numbers, at
+a scale of 1, so any plan can compute them exactly.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tcn_model.arrays import Array
-from tcn_model.graph.program import Convolution
+from tcn_model.graph.operators.per_step import elementwise
+from tcn_model.graph.program import Bytes, Convolution
 from tcn_model.graph.tensors import Refusal, Tensor
+
+_FOREIGN = "it was quantized by another tool; import the float32 model, and run `tcn quantize`"
 
 
 def conv(
@@ -22,7 +30,7 @@ def conv(
     auto_pad: bytes = b"NOTSET",
     **_: object,
 ) -> Tensor:
-    """TensorFlow convolves images of height 1, so the time axis may have unit axes beside it."""
+    """Read a causal convolution. Time may have unit axes beside it, as in TensorFlow's exports."""
     x.require_channels(1, "mixes values")
     if any(stride != 1 for stride in strides):
         raise Refusal(f"expected a convolution with stride 1, got {max(strides)}")
@@ -51,7 +59,7 @@ def conv(
 
 
 def _ungrouped(weight: Array, groups: int) -> Array:
-    """The same layer with every channel connected, by zeros where the groups differ."""
+    """Connect every channel of a grouped layer, by zeros where the groups differ."""
     if groups == 1:
         return weight
     by_group = weight.reshape(groups, -1, *weight.shape[1:])
@@ -77,3 +85,45 @@ def pad(
     if min(x.lead, x.overhang) < 0:
         raise Refusal("it cuts real steps along the time axis")
     return x
+
+
+def quantize(x: Tensor, scale: Array, zero_point: Array | None = None, **_: object) -> Tensor:
+    return replace(x, signal=Bytes(x.signal.width, (x.aligned(),), _whole(scale, zero_point)))
+
+
+def dequantize(x: Tensor, scale: Array, zero_point: Array | None = None, **_: object) -> Tensor:
+    _require_bytes(x, zero_point)
+    if scale.size > 1:
+        raise Refusal(_FOREIGN)
+    return elementwise("Mul", x, scale)
+
+
+def integer_conv(
+    x: Tensor,
+    x_scale: Array,
+    x_zero_point: Array,
+    weight: Array,
+    gain: Array,
+    weight_zero_point: Array,
+    y_scale: Array,
+    y_zero_point: Array,
+    bias: Array | None = None,
+    **settings: Any,
+) -> Tensor:
+    _require_bytes(x, x_zero_point)
+    if x_scale != 1 or weight_zero_point.any() or gain.shape != (len(weight),):
+        raise Refusal(_FOREIGN)
+    sums = conv(x, weight, bias, **settings)
+    rounded = Bytes(len(weight), (sums.signal,), _whole(y_scale, y_zero_point), gain)
+    return replace(sums, signal=rounded)
+
+
+def _whole(scale: Array, zero_point: Array | None) -> int:
+    if np.any(scale != 1) or zero_point is None or zero_point.dtype != np.uint8 or zero_point.ndim:
+        raise Refusal(_FOREIGN)
+    return int(zero_point)
+
+
+def _require_bytes(x: Tensor, zero_point: Array | None) -> None:
+    if not isinstance(x.signal, Bytes) or np.any(zero_point != x.signal.zero_point):
+        raise Refusal(_FOREIGN)

@@ -1,4 +1,4 @@
-"""Operators that work on each step alone."""
+"""Reads the operators that work on each step alone."""
 
 from dataclasses import replace
 from typing import NoReturn
@@ -60,7 +60,7 @@ def elementwise(
 
 
 def _broadcast(tensors: list[Tensor], constants: list[Array]) -> tuple[Axis, ...]:
-    """The result's axes. Only channels may be broadcast: one value may stand for all of them."""
+    """Find the result's axes. Only channels may be broadcast, one value standing for all."""
     rank = max([len(tensor.axes) for tensor in tensors] + [held.ndim for held in constants])
     axes: list[Axis] = []
     for at in range(-rank, 0):
@@ -85,7 +85,7 @@ def _per_channel(constant: Array) -> Array:
 
 
 def cast(x: Tensor, *, to: int, **_: object) -> Tensor:
-    """Plans compute in float32, even where the source widened its last values to float64."""
+    """Read a cast. Plans stay in float32, even where the source widened its values to float64."""
     target = helper.make_attribute("to", TensorProto.FLOAT if to == TensorProto.DOUBLE else to)
     return elementwise("Cast", x, attributes=(target,))
 
@@ -97,7 +97,7 @@ def celu(x: Tensor, *, alpha: float = 1) -> Tensor:
 
 
 def mix(x: Tensor, axis: int, weight: Array, bias: Array | float = 0) -> Tensor:
-    """A linear layer across the channels, with `weight` as [outputs, inputs]."""
+    """Read a linear layer across the channels, with `weight` as [outputs, inputs]."""
     x.require_channels(axis, "mixes values")
     if weight.shape[1:] != (x.signal.width,):
         raise Refusal(f"expected a matrix for {x.signal.width} channels, got {weight.T.shape}")

@@ -12,8 +12,7 @@ from tcn_service.api.admission.access import HEALTH_PATHS, NOBODY
 from tcn_service.api.admission.visit import visit_of
 from tcn_service.api.errors import MEDIA_TYPE
 from tcn_service.api.routing import DATA_FILE_TYPES, encode, json_response, service_of
-from tcn_service.api.v2.framing import BINARY_TYPE, JSON_LENGTH
-from tcn_service.api.v2.paths import is_in_protocol
+from tcn_service.api.v2.protocol import BINARY_TYPE, JSON_LENGTH, is_in_protocol
 from tcn_service.api.v2.schemas import ProtocolError
 from tcn_service.api.wire.schemas import ProblemDetails
 

@@ -1,1 +1,1 @@
-"""The Open Inference Protocol, as Triton's and KServe's clients speak it. It only translates."""
+"""Translates the Open Inference Protocol, as Triton's and KServe's clients speak it."""

@@ -15,10 +15,17 @@ from tcn_service.api.routing import (
     streams_of,
 )
 from tcn_service.api.v2 import streams
-from tcn_service.api.v2.framing import InferRoute, frame
 from tcn_service.api.v2.inputs import read_batch
 from tcn_service.api.v2.outputs import write_output, write_warnings
-from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, TAG, Version, find_model
+from tcn_service.api.v2.protocol import (
+    MODEL,
+    MODEL_VERSION,
+    TAG,
+    InferRoute,
+    Version,
+    find_model,
+    frame,
+)
 from tcn_service.api.v2.schemas import InferReply, InferRequest
 from tcn_service.predictor import classify
 from tcn_service.problems import NotFound

@@ -1,4 +1,4 @@
-"""Health, and what is being served, in the protocol's words."""
+"""Answers the protocol's routes for health, and for what is being served."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from tcn_model import Model
 from tcn_model.spec import ModelSpec
 from tcn_service.api.routes.status import require_ready
 from tcn_service.api.routing import ModelName, make_router, service_of
-from tcn_service.api.v2.paths import MODEL, MODEL_VERSION, ROOT, TAG, Version, find_model
+from tcn_service.api.v2.protocol import MODEL, MODEL_VERSION, ROOT, TAG, Version, find_model
 from tcn_service.api.v2.schemas import (
     ConfigParameter,
     IndexEntry,

@@ -1,11 +1,13 @@
-"""The model's answers as the output tensor that a request asks for."""
+"""Writes a model's answers as the output tensor that a request asks for."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from tcn_model import InputWarning, Model
 from tcn_model.arrays import Array, Floats
+from tcn_service.api.v2.inputs import STRING_LENGTH
 from tcn_service.api.v2.schemas import InferRequest, OutputParameters
-from tcn_service.api.v2.tensors import pack_strings
 from tcn_service.replies import Reply
 
 _AS_IT_IS = OutputParameters()
@@ -14,7 +16,7 @@ _AS_IT_IS = OutputParameters()
 def write_output(
     model: Model, body: InferRequest, answers: list[Floats], time: int
 ) -> tuple[Reply, bytes | None]:
-    """The tensor's JSON, and its bytes if it is binary."""
+    """Write the output tensor's JSON, and its bytes if it is binary."""
     wanted = (body.outputs[0].parameters if body.outputs else None) or _AS_IT_IS
     binary = wanted.binary_data
     if binary is None:
@@ -27,12 +29,16 @@ def write_output(
     output: Reply = {"name": "probabilities", "datatype": datatype, "shape": tensor.shape}
     if not binary:
         return output | {"data": flat.tolist() if wanted.classification else flat}, None
-    content = pack_strings(flat) if wanted.classification else np.asarray(flat, "<f4").tobytes()
+    content = _pack_strings(flat) if wanted.classification else np.asarray(flat, "<f4").tobytes()
     return output | {"parameters": {"binary_data_size": len(content)}}, content
 
 
+def _pack_strings(strings: Iterable[str]) -> bytes:
+    return b"".join([STRING_LENGTH.pack(len(one)) + one for one in map(str.encode, strings)])
+
+
 def _best(classes: tuple[str, ...], values: Floats, count: int) -> Array:
-    """[..., classes] to [..., count] strings in Triton's form, best first."""
+    """Turn [..., classes] into [..., count] strings in Triton's form, best first."""
     indices = np.argsort(-values, kind="stable")[..., :count]
     best = np.take_along_axis(values, indices, axis=-1)
     pairs = zip(best.ravel().tolist(), indices.ravel().tolist(), strict=True)
@@ -41,7 +47,7 @@ def _best(classes: tuple[str, ...], values: Floats, count: int) -> Array:
 
 
 def _padded(answers: list[Array], time: int) -> Array:
-    """[batch, time, ...], with zeros or empty strings past each sequence's end."""
+    """Stack answers as [batch, time, ...], with zeros or empty strings past each one's end."""
     dtype, width = answers[0].dtype, answers[0].shape[1]
     padded = np.full((len(answers), time, width), "" if dtype.hasobject else 0, dtype)
     for row, values in zip(padded, answers, strict=True):
@@ -50,7 +56,7 @@ def _padded(answers: list[Array], time: int) -> Array:
 
 
 def write_warnings(by_sequence: dict[int, list[InputWarning]]) -> str:
-    """A line for each, since the protocol's parameters can't hold a list."""
+    """Write a line for each warning, since the protocol's parameters can't hold a list."""
     return "\n".join(
         f"sequences[{index}]: {warning.cause}: {warning.detail}"
         for index, warnings in by_sequence.items()

@@ -1,4 +1,4 @@
-"""The protocol's bodies, as OpenAPI shows them."""
+"""Defines the protocol's bodies, as OpenAPI shows them."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -36,7 +36,7 @@ SequenceId = Annotated[
 
 
 class Extensible(BaseModel):
-    """The protocol lets a client add fields. Those that would change the answer are refused."""
+    """Lets a client add fields, as the protocol does, but refuses any that would matter."""
 
     model_config = ConfigDict(strict=True, extra="allow")
 

@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose
 import tcn_model
 from tcn_model import ProviderError
 from tcn_model.engine import provider as providers
-from tcn_model.engine.cuda.device_thread import confine
-from tcn_model.engine.cuda.graphs import CudaGraph
+from tcn_model.engine.cuda import CudaGraph
+from tcn_model.engine.device_thread import confine
 from tcn_model.engine.provider import CPU, Cuda, choose_provider
 from tcn_model.engine.selfcheck import run_plain
 from tcn_model.graph.model_file import cut, serialize

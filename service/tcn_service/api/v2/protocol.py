@@ -1,14 +1,27 @@
-"""A body is JSON, then any binary tensors, and the whole may be compressed."""
+"""Lays the protocol on HTTP: where its routes are, and how its bodies are framed.
 
-from fastapi import Request, Response
+A body is JSON, then any binary tensors, and the whole may be compressed.
+"""
+
+from typing import Annotated
+
+from fastapi import Path, Request, Response
 from pydantic import BaseModel
 
-from tcn_service.api.routing import DirectRoute, by_size, encode, header
+from tcn_model import Model
+from tcn_service.api.routing import DirectRoute, by_size, encode, header, service_of
 from tcn_service.api.v2.schemas import InferRequest
 from tcn_service.api.wire import json_body
 from tcn_service.api.wire.compression import compress, preferred_coding
-from tcn_service.problems import Problem
+from tcn_service.problems import NotFound, Problem
 from tcn_service.replies import Reply
+
+TAG = "Open Inference Protocol"
+ROOT = "/v2"
+MODEL = ROOT + "/models/{name}"
+MODEL_VERSION = MODEL + "/versions/{version}"
+
+Version = Annotated[str, Path(description="The digest that the model's metadata lists.")]
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BINARY_TYPE = "application/octet-stream"
@@ -16,8 +29,22 @@ _JSON_LENGTH_KEY = JSON_LENGTH.lower().encode()
 _WORTH_COMPRESSING = 1000  # bytes; fewer fit in one packet as they are
 
 
+def is_in_protocol(path: str) -> bool:
+    return f"{path}/".startswith(f"{ROOT}/")
+
+
+def find_model(request: Request, name: str, version: str | None) -> Model:
+    model = service_of(request).registry.get(name)
+    if version not in (None, model.version):
+        raise NotFound(
+            f"model {name!r} has no version {version!r:.80}; leave the version out, or ask for "
+            f"{model.version!r}, the digest of its file"
+        )
+    return model
+
+
 class InferRoute(DirectRoute):
-    """Its endpoint gets a body in which each binary input's `data` is a view of its bytes."""
+    """Reads a framed body, in which each binary input's `data` becomes a view of its bytes."""
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
         length = _json_length(header(request, _JSON_LENGTH_KEY).strip(), len(content))

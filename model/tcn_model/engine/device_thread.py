@@ -1,4 +1,4 @@
-"""The one thread that touches the GPU.
+"""Runs all that touches the GPU on one thread.
 
 ONNX Runtime keeps a CUDA graph for the thread that captured it, and a capture fails if any other
 thread allocates or frees device memory meanwhile. So whatever holds such memory is made, used and
@@ -18,7 +18,7 @@ Jobs = SimpleQueue[tuple[Callable[[], Any], Outcomes]]
 
 
 def confine(make: Callable[[], T]) -> T:
-    """A stand-in for what `make` returns, whose methods run on the device's thread."""
+    """Call `make` on the device's thread, and give a proxy whose methods run there too."""
     return cast(T, _Confined(_call(make)))
 
 

@@ -1,1 +1,0 @@
-"""Runs plans on a GPU."""
