@@ -44,7 +44,7 @@ benchmark-peers: .venv/.dev
 
 # An environment with the lowest version of each dependency that pyproject.toml allows.
 .lowest/.train: pyproject.toml | .lowest/bin/python
-	.lowest/bin/pip install --quiet --constraint constraints.txt pytest uv
+	.lowest/bin/pip install --quiet --constraint constraints.txt httpx pytest uv
 	.lowest/bin/uv pip compile $< --extra train --resolution lowest-direct --only-binary :all: \
 		--python .lowest/bin/python >.lowest/constraints.txt
 	PATH="$(CURDIR)/.lowest/bin:$$PATH" deploy/install-torch .lowest/constraints.txt

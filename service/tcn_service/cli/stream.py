@@ -1,4 +1,4 @@
-"""`tcn stream`."""
+"""The `tcn stream` command and its options."""
 
 import io
 import sys
@@ -65,9 +65,9 @@ def stream(
     """
     # Imported late, so that the other commands don't wait for them.
     from tcn_model.data.live.rows import LiveReader
+    from tcn_service.cli.relay import Relay
     from tcn_service.client import Client
-    from tcn_service.client.relay import Relay
-    from tcn_service.client.tracking import StreamOptions
+    from tcn_service.client.record import StreamOptions
 
     if model.endswith(".onnx"):
         raise BadParameter(

@@ -9,7 +9,7 @@ from tcn_service.api.wire.schemas import (
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.asynchronous import AsyncClient, AsyncStream
 from tcn_service.client.blocking import Client, Stream
-from tcn_service.client.errors import Refused, Unreachable
+from tcn_service.client.connection import Refused, Unreachable
 
 __all__ = [
     "AsyncClient",

@@ -1,16 +1,20 @@
 """The client for asyncio."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
-import httpx
+import pycurl
 
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client import batches
 from tcn_service.client.batches import AnyPrediction, PredictOptions
-from tcn_service.client.calls import Call, Outcome, Result, Server
-from tcn_service.client.tracking import StreamOptions, TrackedStream
+from tcn_service.client.connection import Call, Connection, Result
+from tcn_service.client.record import StreamOptions
+from tcn_service.client.streams import TrackedStream
+
+_MOST_CONNECTIONS = 100  # further calls wait for one of these
 
 
 class AsyncClient:
@@ -19,8 +23,9 @@ class AsyncClient:
     def __init__(
         self, url: str, key: str | None = None, *, timeout: float = 60, retry_for: float = 30
     ) -> None:
-        self._server = Server(url, key, timeout, retry_for)
-        self._http = httpx.AsyncClient()
+        self._server = Connection(url, key, timeout, retry_for)
+        self._http = pycurl.AsyncCurlMulti()
+        self._http.setopt(pycurl.M_MAX_HOST_CONNECTIONS, _MOST_CONNECTIONS)
 
     async def models(self) -> list[ModelInfo]:
         return await _carry_out(self._http, batches.list_models(self._server))
@@ -36,12 +41,18 @@ class AsyncClient:
         )
 
     def stream(
-        self, model: str, id: str | None = None, **options: Unpack[StreamOptions]
+        self,
+        model: str,
+        id: str | None = None,
+        *,
+        channels: Sequence[str] | None = None,
+        **options: Unpack[StreamOptions],
     ) -> "AsyncStream":
-        return AsyncStream(self._http, self._server, model, id, options)
+        return AsyncStream(self._http, self._server, model, id, channels, options)
 
     async def close(self) -> None:
         await self._http.aclose()
+        self._server.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,7 +64,7 @@ class AsyncClient:
 class AsyncStream(TrackedStream):
     """`Stream`, with calls that are awaited. Pushes are taken in the order of their start."""
 
-    def __init__(self, http: httpx.AsyncClient, *details: Any) -> None:
+    def __init__(self, http: pycurl.AsyncCurlMulti, *details: Any) -> None:
         super().__init__(*details)
         self._http = http
         self._turn = asyncio.Lock()
@@ -75,18 +86,18 @@ class AsyncStream(TrackedStream):
         await self.close()
 
 
-async def _carry_out(http: httpx.AsyncClient, call: Call[Result]) -> Result:
-    outcome: Outcome | None = None
+async def _carry_out(http: pycurl.AsyncCurlMulti, call: Call[Result]) -> Result:
+    error: pycurl.error | None = None
     while True:
         try:
-            wanted, outcome = call.send(outcome), None
+            wanted, error = call.send(error), None
         except StopIteration as finished:
             result: Result = finished.value
             return result
-        if isinstance(wanted, httpx.Request):
+        if isinstance(wanted, pycurl.Curl):
             try:
-                outcome = await http.send(wanted)
-            except httpx.TransportError as error:
-                outcome = error
+                await http.perform(wanted)
+            except pycurl.error as failure:
+                error = failure
         else:
             await asyncio.sleep(wanted)

@@ -2,51 +2,61 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
-import httpx
+import pycurl
 
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client import batches
 from tcn_service.client.batches import AnyPrediction, PredictOptions
-from tcn_service.client.calls import Call, Outcome, Result, Server
-from tcn_service.client.tracking import StreamOptions, TrackedStream
+from tcn_service.client.connection import Call, Connection, Result
+from tcn_service.client.record import StreamOptions
+from tcn_service.client.streams import TrackedStream
 
 
 class Client:
-    """Threads may share one.
+    """Calls one server. Threads may share a client.
 
-    Each attempt waits `timeout` seconds for the server. After a lost connection, a timeout or an
+    Each attempt may take `timeout` seconds. After a lost connection, a timeout or an
     overloaded server, a call is tried again for `retry_for` seconds.
     """
 
     def __init__(
         self, url: str, key: str | None = None, *, timeout: float = 60, retry_for: float = 30
     ) -> None:
-        self._server = Server(url, key, timeout, retry_for)
-        self._http = httpx.Client()
+        self._server = Connection(url, key, timeout, retry_for)
 
     def models(self) -> list[ModelInfo]:
-        return _carry_out(self._http, batches.list_models(self._server))
+        return _carry_out(batches.list_models(self._server))
 
     def model(self, name: str) -> ModelInfo:
-        return _carry_out(self._http, batches.describe_model(self._server, name))
+        return _carry_out(batches.describe_model(self._server, name))
 
     def predict(
         self, model: str, sequences: Any, **options: Unpack[PredictOptions]
     ) -> list[AnyPrediction]:
         """Classify a list of sequences, a [batch, time, channels] array, a data frame or a Path."""
-        return _carry_out(self._http, batches.predict(self._server, model, sequences, options))
+        return _carry_out(batches.predict(self._server, model, sequences, options))
 
     def stream(
-        self, model: str, id: str | None = None, **options: Unpack[StreamOptions]
+        self,
+        model: str,
+        id: str | None = None,
+        *,
+        channels: Sequence[str] | None = None,
+        **options: Unpack[StreamOptions],
     ) -> "Stream":
-        """A new stream or, with the `id` of one that is open, that one."""
-        return Stream(self._http, self._server, model, id, options)
+        """Make a new stream or, with the `id` of one that is open, go on with that one.
+
+        `channels` names the values in each step that you push. By default they are those of the
+        version that the stream opens on.
+        """
+        return Stream(self._server, model, id, channels, options)
 
     def close(self) -> None:
-        self._http.close()
+        self._server.close()
 
     def __enter__(self) -> Self:
         return self
@@ -56,43 +66,42 @@ class Client:
 
 
 class Stream(TrackedStream):
-    """It opens at `with` or at its first push, and resumes by itself if the server loses it."""
+    """A stream that opens at `with` or at its first push, and resumes if the server loses it."""
 
-    def __init__(self, http: httpx.Client, *details: Any) -> None:
+    def __init__(self, *details: Any) -> None:
         super().__init__(*details)
-        self._http = http
         self._turn = threading.Lock()
 
     def push(self, steps: Any, *, lost: int = 0, every: int | None = None) -> StreamAnswer:
         """Append steps, after `lost` that never came. If it raises, none were taken."""
         with self._turn:
-            return _carry_out(self._http, self._push(steps, lost, every))
+            return _carry_out(self._push(steps, lost, every))
 
     def close(self) -> None:
         with self._turn:
-            _carry_out(self._http, self._close())
+            _carry_out(self._close())
 
     def __enter__(self) -> Self:
         with self._turn:
-            _carry_out(self._http, self._open())
+            _carry_out(self._open())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-def _carry_out(http: httpx.Client, call: Call[Result]) -> Result:
-    outcome: Outcome | None = None
+def _carry_out(call: Call[Result]) -> Result:
+    error: pycurl.error | None = None
     while True:
         try:
-            wanted, outcome = call.send(outcome), None
+            wanted, error = call.send(error), None
         except StopIteration as finished:
             result: Result = finished.value
             return result
-        if isinstance(wanted, httpx.Request):
+        if isinstance(wanted, pycurl.Curl):
             try:
-                outcome = http.send(wanted)
-            except httpx.TransportError as error:
-                outcome = error
+                wanted.perform()
+            except pycurl.error as failure:
+                error = failure
         else:
             time.sleep(wanted)

@@ -225,4 +225,5 @@ class Streams:
 
 
 def _status(stream: str, model: Model, state: StreamState, values: bytes) -> Reply:
-    return standing(stream, model, state, values) | events_so_far(state) | terms(state)
+    channels = {"channels": model.spec.channels}
+    return standing(stream, model, state, values) | events_so_far(state) | terms(state) | channels

@@ -1,6 +1,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -27,24 +28,41 @@ class FaultyRelay(BaseHTTPRequestHandler):
         if fault == "too many":
             reply = httpx.Response(429)
         elif fault != "bad gateway":
-            headers = {"Content-Type": self.headers["Content-Type"]}
-            reply = self.server.real.request(self.command, self.path, content=body, headers=headers)
-        if fault != "lose the reply":
+            headers = {"Content-Type": self.headers.get("Content-Type", "")}
+            path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()  # as a proxy, too
+            reply = self.server.real.request(self.command, path, content=body, headers=headers)
+        if fault == "hold the reply":
+            self.server.holding.set()
+            self.rfile.read(1)  # until the client goes away
+        elif fault != "lose the reply":
             self.send_response_only(reply.status_code)
             self.send_header("Content-Type", reply.headers.get("Content-Type", ""))
+            if fault == "too many":
+                self.send_header("Retry-After", "1")
+            self.send_header("Content-Length", len(reply.content))
             self.end_headers()
             self.wfile.write(reply.content)
 
     do_GET = do_PUT = do_POST = do_DELETE = relay
 
 
+class RelayServer(ThreadingHTTPServer):
+    tls = None
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.tls:
+            connection = self.tls.wrap_socket(connection, server_side=True)
+        return connection, address
+
+
 @pytest.fixture
 def network(server):
     with (
-        ThreadingHTTPServer(("127.0.0.1", 0), FaultyRelay) as relay,
+        RelayServer(("127.0.0.1", 0), FaultyRelay) as relay,
         httpx.Client(base_url=server.url, timeout=60) as relay.real,
     ):
-        relay.faults, relay.seen = repeat(None), []
+        relay.faults, relay.seen, relay.holding = repeat(None), [], threading.Event()
         relay.url = f"http://127.0.0.1:{relay.server_port}"
         threading.Thread(target=relay.serve_forever, args=[0.01]).start()
         yield relay

@@ -72,6 +72,15 @@ def test_each_id_has_a_stream_of_its_own(server, case_named):
         assert_rows(own, case, steps[name], 5)
 
 
+def test_a_run_never_adds_to_what_a_failed_run_left(server, client, case_named):
+    case = case_named("pooled")
+    steps = case.signal(np.random.default_rng(2), 6)
+    client.stream("pooled", "left-open").push(steps[:4])
+    rows = rows_of(stream(server, "pooled", as_lines(steps), "--name", "left-open"))
+    assert [int(row["offset"]) for row in rows] == [1, 2, 3, 4, 5, 6]
+    assert_rows(rows, case, steps, 6)
+
+
 def test_tokens_come_a_line_each(server, case_named):
     case = case_named("last-tokens")
     steps = case.signal(np.random.default_rng(3), 8)

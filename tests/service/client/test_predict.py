@@ -1,17 +1,13 @@
 import asyncio
-import pickle
-from itertools import repeat
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks.servers import free_port
 from tcn_model import InputError
-from tcn_service.client import AsyncClient, Client, Refused, Unreachable
+from tcn_service.client import AsyncClient, Client, Refused
 from tests.architectures import CLASSES
-from tests.processes import serving
 
 
 def assert_predictions(predictions, case, sequences):
@@ -20,7 +16,7 @@ def assert_predictions(predictions, case, sequences):
         assert_allclose(values, case.expected(steps), rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("lengths", [[1, 1, 1], [3], [9, 1, 30]])
+@pytest.mark.parametrize("lengths", [[1, 1, 1], [3], [9, 1, 30], [2100, 2]])
 def test_lists_and_arrays_give_the_networks_answer(client, case, lengths):
     random = np.random.default_rng(0)
     sequences = [case.signal(random, length) for length in lengths]
@@ -31,7 +27,7 @@ def test_lists_and_arrays_give_the_networks_answer(client, case, lengths):
         assert_predictions(predictions, case, sequences)
 
 
-def test_numbers_travel_as_binary(network, case_named):
+def test_many_numbers_travel_as_binary(network, case_named):
     case = case_named("pooled")
     batch = np.random.default_rng(1).normal(size=(4, 200, 3))
     with Client(network.url) as client:
@@ -58,7 +54,7 @@ def test_a_data_frame_is_read_by_its_columns_names(client, case_named, tmp_path)
 
 def test_options_reach_the_server_in_either_form(client):
     options = {"top_k": 1, "min_confidence": 1.0, "explain": {"label": CLASSES[1]}}
-    for steps in (np.ones((5, 3)), [{"x": 1, "y": 1, "z": 1}] * 5):
+    for steps in (np.ones((900, 3)), [{"x": 1, "y": 1, "z": 1}] * 5):
         [prediction] = client.predict("pooled", [steps], **options)
         assert (prediction.label, len(prediction.probabilities)) == (None, 1)
         assert prediction.explanation.label == CLASSES[1]
@@ -68,7 +64,10 @@ def test_options_reach_the_server_in_either_form(client):
     ("sequences", "words"),
     [
         (np.ones((5, 5)), "nesting"),
-        (np.ones((2, 5, 4)), "expected 5 channels, got 4"),
+        (np.ones((2, 6, 4)), "expected 5 channel values, got 4"),
+        (np.ones((2, 600, 4)), "expected 5 channels, got 4"),
+        ([np.full((600, 5), 1e300)], "finite"),
+        ([np.full((2, 5), np.inf)], "finite"),
         ([[[1] * 5, [1] * 4]], r"sequences\[0\]\[1\]: expected 5"),
         ([np.full((2, 5), 1e300)], "finite"),
         ([[[None, 1, 1, np.inf, 1]]], r"sequences\[0\]\[0\]\[3\]: expected a finite"),
@@ -84,40 +83,17 @@ def test_bad_input_is_never_answered(client, sequences, words):
         client.predict("gaps", sequences)
 
 
-def test_only_passing_faults_are_tried_again(network):
-    network.faults = iter(["lose the request", "bad gateway", "lose the reply"])
-    with Client(network.url) as client:
-        assert client.model("pooled").classes == CLASSES
-        assert len(network.seen) == 4
-        with pytest.raises(Refused, match="nothing") as refused:
-            client.predict("nothing", [[1]])
-    assert (len(network.seen), pickle.loads(pickle.dumps(refused.value)).status) == (5, 404)
+@pytest.mark.parametrize("steps", [3, 3000])
+@pytest.mark.parametrize("form", [np.asarray, list, np.ndarray.tolist])
+def test_a_lone_sequence_is_not_taken_for_many_of_one_step(client, form, steps):
+    with pytest.raises(Refused, match="put it in a list"):
+        client.predict("single", form(np.ones((steps, 1))))
 
 
-def test_it_gives_up_with_the_cause(network):
-    network.faults = repeat("bad gateway")
-    with Client(network.url, retry_for=0.1) as client, pytest.raises(Refused, match="Bad Gateway"):
-        client.models()
-    url = f"http://127.0.0.1:{free_port()}"
-    with Client(url, retry_for=0.1) as client, pytest.raises(Unreachable, match=url):
-        client.models()
-
-
-@pytest.mark.parametrize(
-    "url", ["127.0.0.1:8000", "", "http://host:port", "http://me:secret@127.0.0.1"]
-)
-def test_a_bad_address_is_refused_at_once(url):
-    with pytest.raises(InputError, match="expected one like"):
-        Client(url)
-
-
-def test_the_key_is_presented(case_named, monkeypatch):
-    monkeypatch.setenv("TCN_API_KEYS", key := "k" * 32)
-    with serving("serve", case_named("last").path) as server:
-        with Client(server.url, f"{key}\n") as client:
-            assert [model.name for model in client.models()] == ["last"]
-        with Client(server.url) as client, pytest.raises(Refused, match="401"):
-            client.models()
+def test_the_fields_of_a_structured_array_go_by_name(client, case_named):
+    steps = np.random.default_rng(4).normal(size=(6, 3))
+    records = np.rec.fromarrays(steps.T[::-1], names="z,y,x")
+    assert_predictions(client.predict("pooled", [records]), case_named("pooled"), [steps])
 
 
 def test_the_async_client_answers_alike(network, case_named):

@@ -1,12 +1,15 @@
 import asyncio
 import shutil
+import signal
 from itertools import chain, pairwise, repeat
+from uuid import uuid4
 
 import httpx
 import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.cluster import Replica
 from benchmarks.servers import Service
 from tcn_model import InputError
 from tcn_service.client import AsyncClient, Client, Refused, Unreachable
@@ -130,6 +133,89 @@ def test_a_chunk_that_was_stored_before_a_lasting_refusal_is_taken_back(network,
             stream.push(np.ones((7, 3)))
         network.faults = repeat(None)
         assert_batch_answer(stream.push(steps[10:]), case, steps)
+
+
+def fail_after_storing(network, client, id_, steps):
+    """Ten steps are taken; five more are stored with no reply, and the stream can't be closed."""
+    with client.stream("pooled", id_) as stream:
+        stream.push(steps[:10])
+        network.faults = iter(["lose the reply", "lose the request"])
+        with pytest.raises(Unreachable):
+            stream.push(steps[10:15])
+
+
+@pytest.mark.parametrize("resent", ["the same", "others", "others, after a hole", "after a loss"])
+def test_a_push_that_raised_took_nothing_for_a_new_client_too(network, server, case_named, resent):
+    case, id_ = case_named("pooled"), uuid4().hex
+    steps = case.signal(np.random.default_rng(4), 18)
+    with Client(network.url, retry_for=0) as client:
+        fail_after_storing(network, client, id_, steps)
+    if resent.startswith("others"):
+        steps[10:] += 1
+    lost = 5 * resent.endswith("hole")
+    with Client(network.url) as client:
+        stream = client.stream("pooled", id_)
+        if resent == "after a loss":
+            lose(server, "pooled", stream)
+        with stream:
+            assert stream.offset == 10
+            answer = stream.push(steps[15:] if lost else steps[10:15], lost=lost)
+    assert (answer.start, answer.offset) == ((15, 18) if lost else (0, 15))
+    assert_batch_answer(answer, case, steps)
+
+
+def test_a_doubt_gives_way_once_another_writer_has_gone_on(network, client, case_named):
+    case, id_ = case_named("pooled"), uuid4().hex
+    steps = case.signal(np.random.default_rng(4), 20)
+    with Client(network.url, retry_for=0) as failing:
+        fail_after_storing(network, failing, id_, steps)
+        with_no_doubt = client.stream("pooled", id_).__enter__()  # as in a restarted process
+        with_no_doubt.push(steps[with_no_doubt.offset : 17])
+        with failing.stream("pooled", id_) as stream:
+            answer = stream.push(steps[17:])
+    assert answer.offset == 20
+    assert_batch_answer(answer, case, steps)
+
+
+def test_a_cancelled_push_took_nothing_for_the_next_stream(network, case_named):
+    case, id_ = case_named("pooled"), uuid4().hex
+    steps = case.signal(np.random.default_rng(4), 15)
+
+    async def play():
+        async with AsyncClient(network.url) as client:
+            await (first := client.stream("pooled", id_)).push(steps[:10])
+            network.faults = iter(["hold the reply"])
+            push = asyncio.create_task(first.push(steps[10:]))
+            assert await asyncio.to_thread(network.holding.wait, 60)
+            push.cancel()
+            await asyncio.wait([push])
+            async with client.stream("pooled", id_) as second:
+                return await second.push(steps[10:])
+
+    answer = asyncio.run(play())
+    assert answer.offset == 15
+    assert_batch_answer(answer, case, steps)
+
+
+def test_a_frozen_store_never_doubles_a_chunk_in_a_reconnect_loop(
+    empty_store, case_named, tmp_path
+):
+    case = case_named("pooled")
+    steps = case.signal(np.random.default_rng(4), 15)
+    with (
+        Replica(tmp_path, case.path, empty_store) as server,
+        Client(server.ready().url, timeout=5, retry_for=0) as client,
+    ):
+        with client.stream("pooled", "pump-1") as stream:
+            stream.push(steps[:10])
+            empty_store.process.send_signal(signal.SIGSTOP)
+            with pytest.raises((Refused, Unreachable)):
+                stream.push(steps[10:])
+        empty_store.process.send_signal(signal.SIGCONT)
+        with Client(server.url) as again, again.stream("pooled", "pump-1") as stream:
+            answer = stream.push(steps[10:])
+    assert answer.offset == 15
+    assert_batch_answer(answer, case, steps)
 
 
 def test_steps_that_the_store_lost_never_join_a_hole(client, server, case_named):

@@ -25,6 +25,7 @@ class Layout:
     id: Sequence[int] = ()
     time: Sequence[int] = ()
     notes: Sequence[str] = ()
+    own_names: Sequence[str] | None = None  # of channels that were taken by position
 
 
 def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide: Guide) -> Layout:
@@ -53,6 +54,7 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
     time = required(chosen.time) or [
         at for at, name in spare if key(name) in map(key, known.time) or as_time(name) >= Fit.LIKELY
     ]
+    by_position = not channels and not guide.overrules_names
     channels = channels or [
         at
         for at, name in spare
@@ -70,7 +72,8 @@ def find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide:
         f"Each value of {names[at]!r} gets a stream of its own; if it shouldn't, use --ignore."
         for at in (() if chosen.id else ids)
     ]
-    return Layout(names, channels, ids, time, notes)
+    own_names = [names[at] for at in channels] if by_position else None
+    return Layout(names, channels, ids, time, notes, own_names)
 
 
 def require_width(names: Sequence[str], line: int, cells: list[str]) -> None:

@@ -29,6 +29,7 @@ class Arrival:
     id: str | None
     steps: Array | list[str]
     times: list[str] | None
+    channels: Sequence[str] | None = None  # the header's names, where the model has no real ones
 
 
 class LiveReader:
@@ -106,7 +107,9 @@ class LiveReader:
         for id_, members in by_id.items():
             times = [_joined(rows[at][1], layout.time, " ") for at in members]
             if values is not None:
-                yield Arrival(id_, values[members], times if layout.time else None)
+                yield Arrival(
+                    id_, values[members], times if layout.time else None, layout.own_names
+                )
                 continue
             texts = [self._tokens(rows[at][1][layout.channels[0]]) for at in members]
             times = [time for time, tokens in zip(times, texts, strict=True) for _ in tokens]

@@ -145,6 +145,7 @@ class StreamStatus(_Standing):
     recent_events_since: int | None = Field(
         None, description="`recent_events` has every event whose `offset` is above this."
     )
+    channels: tuple[str, ...] | None = Field(description="Those of the stream's own version.")
     window: int
     hop: int
     event_options: EventsOption = Field(None, description="The `events` that it was opened with.")

@@ -16,7 +16,7 @@ from tcn_model.errors import TCNError
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.blocking import Client, Stream
-from tcn_service.client.tracking import StreamOptions
+from tcn_service.client.record import StreamOptions
 from tcn_service.limits import MOST_PROBABILITIES, MOST_RECOMPUTED_STEPS
 
 _MOST_STEPS = 1000  # in one push, so that a backlog doesn't hold up other people's streams
@@ -25,6 +25,8 @@ Point = tuple[int, Sequence[str] | None, Sequence[float]]  # offset, label and p
 
 
 class Relay:
+    """Gives each id a stream of its own, which `closing` closes."""
+
     def __init__(
         self,
         client: Client,
@@ -69,8 +71,13 @@ class Relay:
         name = self._name
         if name and arrival.id is not None:
             name += f"-{quote(arrival.id, safe='')}"
-        stream = self._client.stream(self._model.name, name, **self._options)
-        self._closing.enter_context(stream)
+        if name:  # a run that failed may have left it open, with steps that will now come again
+            with self._client.stream(self._model.name, name):
+                pass
+        channels = arrival.channels or self._model.channels
+        stream = self._client.stream(self._model.name, name, channels=channels, **self._options)
+        if self._closing.enter_context(stream).offset:
+            raise TCNError(f"stream {name!r} is still open from an earlier run; try again")
         if not self._streams and not self._as_json:
             answers = sheet.answer_columns(self._model.classes, bool(self._model.thresholds))
             columns = sheet.EVENT_COLUMNS if self._prints_events else ["offset", *answers]
@@ -95,7 +102,7 @@ class Relay:
             yield offset, {"offset": offset, **verdict, "probabilities": probabilities}
 
     def _points(self, answer: StreamAnswer) -> Iterable[Point]:
-        """There are none if events were asked for in their place."""
+        """List the answers in a trace. There are none if events were asked for in their place."""
         if not (trace := answer.trace):
             return ()
         if tuple(trace.probabilities) != self._model.classes:
@@ -104,7 +111,7 @@ class Relay:
         return zip(trace.offsets, trace.labels, values, strict=True)
 
     def _warn(self, id_: str | None, answer: StreamAnswer) -> None:
-        """Each cause once, for as long as it lasts."""
+        """Print each warning once, for as long as its cause lasts."""
         causes = {(warning.cause, warning.channel): warning for warning in answer.warnings}
         whose = "" if id_ is None else f" of {id_!r}"
         for cause, warning in causes.items():
