@@ -7,6 +7,8 @@ never waits for a much longer one. A lane times its runs, and refuses what would
 
 import asyncio
 import math
+import os
+import sys
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +20,6 @@ from typing import Any, TypeVar
 
 from tcn_service.problems import QueueFull
 from tcn_service.telemetry.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
-from tcn_service.threads import background_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -180,3 +181,10 @@ class _Lane:
 def _fail(job: _Job, error: Exception) -> None:
     if not job.done.cancelled():
         job.done.set_exception(error)
+
+
+def background_threads(count: int) -> ThreadPoolExecutor:
+    """Make threads for long work. They let the event loop go first, so that streams don't wait."""
+    if sys.platform != "linux":  # where a priority is the whole process's
+        return ThreadPoolExecutor(count)
+    return ThreadPoolExecutor(count, initializer=os.nice, initargs=(10,))

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from tcn_model.engine.cores import usable_cores
+from tcn_service.budget import Budget
 from tcn_service.models.memory import fit_caches, memory_in_use
 from tcn_service.models.registry import Registry
 from tcn_service.models.versions import Versions
@@ -29,6 +30,8 @@ class Service:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self.registry = registry
         self.settings = settings
+        self.budget = Budget(settings.max_pending_bytes)
+        self.is_stopping = False
         self.scheduler = Scheduler(settings.max_queue_seconds, settings.threads or usable_cores())
         limits = StoreLimits(settings.stream_ttl, settings.max_streams, settings.max_stream_bytes)
         self._store: StreamStore = (

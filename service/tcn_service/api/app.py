@@ -16,12 +16,11 @@ from tcn_service.api.errors import handle_errors
 from tcn_service.api.routes import fleet, playground, predict, reading, sockets, status, streams
 from tcn_service.api.routes.docs_page import docs_page
 from tcn_service.api.routes.openapi import description
-from tcn_service.api.shortcut import Shortcut
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.protocol import JSON_LENGTH
 from tcn_service.api.wire.unpacking import Unpacker
 from tcn_service.service import Service
-from tcn_service.vitals import Vitals
+from tcn_service.telemetry.exposition import Exposition
 
 _DESCRIPTION = """
 Classifies sequences, whole or as live streams. A sequence is a list of steps, and a step is a list
@@ -34,12 +33,12 @@ Clients written for Triton or KServe use the Open Inference Protocol, under `/v2
 """
 
 
-def create_app(service: Service, vitals: Vitals) -> ASGIApp:
+def create_app(service: Service, exposition: Exposition) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
         async with service.running():
             unpacker = Unpacker(service.settings.max_body_bytes)
-            yield {"service": service, "vitals": vitals, "unpacker": unpacker}
+            yield {"service": service, "exposition": exposition, "unpacker": unpacker}
 
     app = FastAPIOffline(
         title="tcn-service",
@@ -63,7 +62,7 @@ def create_app(service: Service, vitals: Vitals) -> ASGIApp:
     app.router.routes[:0] = [*api, *sockets.routes, *pages]
     handle_errors(app)
 
-    gate = Gate(Shortcut(app, api), service.settings, vitals.budget)
+    gate = Gate(app, api, service.settings, service.budget)
     if not service.settings.allow_origin:
         return gate
     return CORSMiddleware(

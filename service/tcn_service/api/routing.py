@@ -1,8 +1,9 @@
-"""Routes that FastAPI documents, and that skip its work on each request."""
+"""What routes are made of: a request's context, body and reply, and the direct route."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Annotated, Any, TypeVar, get_args
 
 import orjson
@@ -14,22 +15,22 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope
 
 from tcn_model.answers.options import Options
-from tcn_service.api.admission.shedding import Shedder
-from tcn_service.api.admission.visit import VISIT, visit_of
+from tcn_service.api.admission.access import NOBODY, Headers
 from tcn_service.api.wire import json_body
 from tcn_service.api.wire.compression import MOST_EXPANSION, inflate
 from tcn_service.api.wire.schemas import PredictOptions
-from tcn_service.limits import body_too_large
+from tcn_service.budget import SMALL, Budget, Claim
+from tcn_service.limits import MOST_PROBABILITIES, MOST_STEPS, body_too_large, require_at_most
 from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
+from tcn_service.scheduler import background_threads
 from tcn_service.service import Service
 from tcn_service.streams.service import Streams
-from tcn_service.threads import background_threads
-from tcn_service.vitals import Vitals
 
 Result = TypeVar("Result")
 
 ModelName = Annotated[str, Path(description="The model file's name, without `.onnx`.")]
 
+CONTEXT = "tcn.context"  # in a scope
 _JSON = "application/json"
 _JSON_HEADER = b"content-type", _JSON.encode()
 # Which format a file has is told from its content.
@@ -46,13 +47,28 @@ DATA_FILE_TYPES = (
 _NO_OPTIONS = PredictOptions()
 _WORTH_A_THREAD = 2**18  # bytes
 _THREADS = background_threads(3)  # few, since each may unpack a body to many times its size
+_BYTES_A_PROBABILITY = 30
+_WORTH_SHEDDING = 4096  # bytes; a smaller body costs little more to parse than to refuse
+_SHEDDING_SECONDS = 0.1
+
+
+class Context(Claim):
+    """Holds what is known of one request or socket while it lasts, and its part of the budget."""
+
+    __slots__ = ("body_size", "headers", "owner")
+
+    def __init__(self, headers: Headers, budget: Budget) -> None:
+        Claim.__init__(self, budget)
+        self.headers = headers
+        self.owner = NOBODY
+        self.body_size = 0  # once it has been read and inflated
 
 
 class DirectRoute(APIRoute):
     """Calls its endpoint with `request`, the path's parameters and a JSON `body`, and no more.
 
     FastAPI's dependencies, exit stacks and JSON parsing would take longer than most predictions,
-    so `Shortcut` calls `answer` in their place.
+    so the gate calls `answer` in their place.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -60,21 +76,27 @@ class DirectRoute(APIRoute):
         annotation = self.endpoint.__annotations__["body"]
         self._schema, *alternatives = get_args(annotation) or [annotation]
         self._is_optional = bool(alternatives)
-        self._shedder = Shedder()
+        self._refusals: dict[tuple[str, int], tuple[float, str]] = {}  # until when, and why
 
     async def answer(self, scope: Scope, receive: Receive) -> Response:
-        request, body = Request(scope, receive), None
-        parameters = scope["path_params"]
-        name = parameters["name"]
-        promised = int(scope[VISIT].headers.get(b"content-length", 0))
-        self._shedder.check(name, promised)
-        content = await _read_body(request, promised)
+        """Read the body and call the endpoint, unless a full queue has just refused one like it.
+
+        A job's cost is known only once its body is parsed. Under overload, parsing bodies only to
+        refuse them would take all of the event loop, and even health checks would wait.
+        """
+        request, body, parameters = Request(scope, receive), None, scope["path_params"]
+        promised = int(scope[CONTEXT].headers.get(b"content-length", 0))
+        alike = parameters["name"], promised.bit_length()
+        if alike in self._refusals and monotonic() < self._refusals[alike][0]:
+            raise QueueFull(self._refusals[alike][1])
+        content = await _read_body(scope, receive, promised)
         if content or not self._is_optional:
             body = await self.read(request, content, self._schema)
         try:
             response: Response = await self.endpoint(request=request, body=body, **parameters)
         except QueueFull as refusal:
-            self._shedder.note(name, promised, refusal)
+            if promised > _WORTH_SHEDDING:
+                self._refusals[alike] = monotonic() + _SHEDDING_SECONDS, str(refusal)
             raise
         return response
 
@@ -89,15 +111,16 @@ class DataFile:
 
 
 class DataFileRoute(DirectRoute):
-    """Its endpoint gets a `DataFile` in place of JSON, when the content type is a file's."""
+    """Gives its endpoint a `DataFile` in place of JSON, when the content type is a file's."""
 
     async def read(self, request: Request, content: bytes, schema: type[BaseModel]) -> object:
-        if _media_type(request) in DATA_FILE_TYPES:
+        media_type = header(request, b"content-type").partition(";")[0].strip().lower()
+        if media_type in DATA_FILE_TYPES:
             return DataFile(content, _read_query(request))
-        if content and content[:1] not in b"{[ \t\r\n\xef" and _media_type(request) != _JSON:
+        if content and content[:1] not in b"{[ \t\r\n\xef" and media_type != _JSON:
             raise UnsupportedMediaType(
                 "expected JSON, or a data file under a Content-Type such as text/csv or "
-                f"application/x-npy, got other content as {_media_type(request)!r:.80}"
+                f"application/x-npy, got other content as {media_type!r:.80}"
             )
         if request.scope["query_string"] and (
             misplaced := [name for name in request.query_params if name in Options.model_fields]
@@ -114,7 +137,7 @@ def _read_query(request: Request) -> PredictOptions:
 
 
 def _as_json(text: str) -> object:
-    """Or else the text itself, for the error to quote. Python's clients write `True`."""
+    """Parse a query's value, or leave it for the error to quote. Python's clients write `True`."""
     try:
         return orjson.loads(text.lower() if text.isalpha() else text)
     except ValueError:
@@ -122,7 +145,7 @@ def _as_json(text: str) -> object:
 
 
 def make_router(tag: str, route_class: type[APIRoute] = APIRoute) -> APIRouter:
-    """Its operations take their endpoints' names, which generated clients then use."""
+    """Make a router whose operations take their endpoints' names, as generated clients then do."""
     return APIRouter(
         tags=[tag], route_class=route_class, generate_unique_id_function=lambda route: route.name
     )
@@ -134,44 +157,55 @@ def service_of(connection: HTTPConnection) -> Service:
 
 
 def streams_of(connection: HTTPConnection) -> Streams:
-    """The caller's own."""
-    return service_of(connection).streams.of(connection.scope[VISIT].owner)
+    """Give the streams that belong to the caller."""
+    return service_of(connection).streams.of(connection.scope[CONTEXT].owner)
 
 
-def vitals_of(connection: HTTPConnection) -> Vitals:
-    vitals: Vitals = connection.scope["state"]["vitals"]
-    return vitals
+def context_of(connection: HTTPConnection) -> Context:
+    context: Context = connection.scope[CONTEXT]
+    return context
 
 
-async def _read_body(request: Request, promised: int) -> bytes:
-    """Room is claimed as bytes arrive, so a client can't hold any with a promise alone."""
-    visit, limit = visit_of(request), service_of(request).settings.max_body_bytes
+def make_room(connection: HTTPConnection, steps: int, probabilities: int) -> int:
+    """Refuse work that is past a limit, or whose reply has no room now; give the reply's size."""
+    require_at_most(MOST_STEPS, steps, "steps")
+    require_at_most(MOST_PROBABILITIES, probabilities, "probabilities in the reply")
+    size = probabilities * _BYTES_A_PROBABILITY
+    connection.scope[CONTEXT].grow(size)
+    return size
+
+
+async def _read_body(scope: Scope, receive: Receive, promised: int) -> bytes:
+    """Read and inflate a body. Room is claimed as bytes arrive, so a promise alone holds none."""
+    context: Context = scope[CONTEXT]
+    limit = scope["state"]["service"].settings.max_body_bytes
     if promised > limit:
         raise body_too_large(limit)
-    visit.require_room(promised)
+    if promised > SMALL:  # worth refusing before it is sent
+        context.require_room(promised)
     parts, size, has_more = [], 0, True
     while has_more:
-        message = await request.receive()
+        message = await receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         size += len(message["body"])
         if size > limit:
             raise body_too_large(limit)
-        visit.grow(size)
+        context.grow(size)
         parts.append(message["body"])
         has_more = message["more_body"]
     content = b"".join(parts)
-    if b"content-encoding" in visit.headers:
-        coding = header(request, b"content-encoding").strip().lower()
-        content = await by_size(size * MOST_EXPANSION, inflate, content, coding, limit)
-        visit.grow(len(content))
-    visit.body_size = len(content)
+    if coding := context.headers.get(b"content-encoding"):
+        name = coding.decode("latin-1").lower()
+        content = await by_size(size * MOST_EXPANSION, inflate, content, name, limit)
+        context.grow(len(content))
+    context.body_size = len(content)
     return content
 
 
 def body_size(request: Request) -> int:
-    """The size of the body that a direct route has read."""
-    size: int = request.scope[VISIT].body_size
+    """Give the size of the body that a direct route has read."""
+    size: int = request.scope[CONTEXT].body_size
     return size
 
 
@@ -196,11 +230,7 @@ def json_response(reply: object, status: int = 200) -> Response:
     return _JsonResponse(encode(reply), status)
 
 
-def _media_type(request: Request) -> str:
-    return header(request, b"content-type").partition(";")[0].strip().lower()
-
-
 def header(request: Request, name: bytes) -> str:
-    """Quicker than `request.headers`, which raises and catches an error when one is absent."""
-    value: bytes = request.scope[VISIT].headers.get(name, b"")
+    """Give a header's value, or "", more quickly than `request.headers` does."""
+    value: bytes = request.scope[CONTEXT].headers.get(name, b"")
     return value.decode("latin-1")

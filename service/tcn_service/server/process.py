@@ -15,7 +15,6 @@ from typing import Any
 import uvicorn
 
 from tcn_service.api.app import create_app
-from tcn_service.budget import Budget
 from tcn_service.models.memory import return_freed_memory
 from tcn_service.server.connections.http import HttpConnection
 from tcn_service.server.connections.pace import Paced
@@ -23,11 +22,10 @@ from tcn_service.server.connections.sockets import SocketConnection
 from tcn_service.service import Service
 from tcn_service.telemetry import logs, metrics
 from tcn_service.telemetry.exposition import Exposition
-from tcn_service.threads import shorten_turns
-from tcn_service.vitals import Vitals
 
 SHUTDOWN_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes first
+_LONGEST_TURN = 0.0005  # seconds that the loop may wait for the GIL; Python's default is 0.005
 _TICKS_A_SECOND = 10  # uvicorn's
 
 _log = logging.getLogger(__name__)
@@ -36,11 +34,11 @@ _log = logging.getLogger(__name__)
 def run(service: Service, listener: socket.socket, metrics_folder: Path | None = None) -> None:
     """Serve until SIGINT or SIGTERM, and then finish the requests that were accepted."""
     settings = service.settings
-    vitals = Vitals(Budget(settings.max_pending_bytes), Exposition(metrics_folder))
-    http: Any = partial(HttpConnection, settings=settings, budget=vitals.budget)
-    ws: Any = partial(SocketConnection, settings=settings, budget=vitals.budget)
+    exposition = Exposition(metrics_folder)
+    http: Any = partial(HttpConnection, settings=settings, budget=service.budget)
+    ws: Any = partial(SocketConnection, settings=settings, budget=service.budget)
     config = uvicorn.Config(
-        create_app(service, vitals),
+        create_app(service, exposition),
         http=http,
         ws=ws,
         log_config=None,
@@ -57,16 +55,16 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
     )
     logs.configure(settings.access_log)
     _allow_many_connections()
-    shorten_turns()
+    sys.setswitchinterval(_LONGEST_TURN)
     metrics.WORKERS.set(1)
     return_freed_memory()
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
-    _Server(config, vitals).run([listener])
+    _Server(config, service, exposition).run([listener])
 
 
 def _allow_many_connections() -> None:
-    """Each is an open file, and a process usually starts with leave for only 1,024."""
+    """Raise the limit on open files, which is usually only 1,024 at first."""
     if sys.platform == "linux":
         import resource
 
@@ -75,12 +73,12 @@ def _allow_many_connections() -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, vitals: Vitals) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, exposition: Exposition) -> None:
         super().__init__(config)
-        self._vitals = vitals
+        self._service, self._exposition = service, exposition
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._vitals.is_stopping = True
+        self._service.is_stopping = True
         if sig == signal.SIGINT:  # someone at a terminal, and no load balancer to wait for
             self.config.timeout_lame_duck = 0
         super().handle_exit(sig, frame)
@@ -93,7 +91,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _log.info("stopping")
         await super().shutdown(sockets)
-        self._vitals.exposition.publish()
+        self._exposition.publish()
 
     def _look_around(self) -> None:
         now, connections = time.monotonic(), self.server_state.connections
@@ -101,7 +99,7 @@ class _Server(uvicorn.Server):
             if isinstance(connection, Paced):
                 connection.check_pace(now)
         metrics.CONNECTIONS.set(len(connections))
-        metrics.PENDING_BYTES.set(self._vitals.budget.held)
-        self._vitals.exposition.publish()
+        metrics.PENDING_BYTES.set(self._service.budget.held)
+        self._exposition.publish()
         if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
             self.handle_exit(signal.SIGTERM, None)

@@ -5,9 +5,9 @@ import copy
 from collections.abc import Awaitable, Callable, Sequence
 
 from tcn_model import InputError, Model
+from tcn_model.inputs import require_finite
 from tcn_service.models.registry import Registry
 from tcn_service.models.versions import Versions
-from tcn_service.predictor import classify
 from tcn_service.problems import Overloaded, Problem
 from tcn_service.replies import Reply
 from tcn_service.scheduler import Scheduler
@@ -219,8 +219,11 @@ class Streams:
         """The answer at the current offset, even after a resume or between hops."""
         if state.last.answer or not len(state.history):
             return state.last.answer
-        window = state.history.steps()
-        [values] = await classify(self._scheduler, model, [window], lambda _: "history")
+        windows, engine = [state.history.steps()], model.engine
+        [values] = await self._scheduler.submit(
+            engine.classify, windows, engine.classify_cost(windows)
+        )
+        require_finite([values], lambda _: "history")
         return values.ravel()[-len(model.classes) :].tobytes()
 
 

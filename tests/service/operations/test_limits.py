@@ -8,7 +8,7 @@ import resource
 import sys
 import time
 import zlib
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from http.client import HTTPResponse
 from pathlib import Path
@@ -173,20 +173,13 @@ def test_endless_headers_are_cut_short(server):
         assert link.recv(999).startswith(b"HTTP/1.1 431")
 
 
-@contextmanager
-def sending_slowly(server, sent):
-    """A request that has sent this much of its body, and holds it."""
-    with client_of(server) as client, plain_socket(server) as link:
-        before = metric(client, "tcn_pending_bytes")
-        link.sendall(head(PREDICT, 2 * sent) + PADDED.ljust(sent)[:sent])
-        eventually(lambda: metric(client, "tcn_pending_bytes") >= before + min(sent, MIB))
-        yield link
-
-
 def test_large_requests_share_a_budget_that_leaves_room_for_small_ones(patient):
     with client_of(patient) as client:
         client.put(f"{STREAMS}/crowded")
-        with sending_slowly(patient, 3 * MIB), plain_socket(patient) as link:
+        eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
+        with plain_socket(patient) as earlier, plain_socket(patient) as link:
+            earlier.sendall(head(PREDICT, 4 * MIB) + PADDED * 3)
+            eventually(lambda: metric(client, "tcn_pending_bytes") >= MIB)
             link.sendall(head(PREDICT, 3 * MIB).rstrip() + b"\r\nexpect: 100-continue\r\n\r\n")
             assert link.recv(99).startswith(b"HTTP/1.1 100")  # so it came first
             # A promise holds nothing, and one request never holds all.
@@ -272,7 +265,10 @@ def test_a_frame_past_the_limit_closes_its_socket(server, client):
 
 
 def test_a_connection_that_stays_idle_is_closed_in_the_end(light_models):
-    impatient = "from tcn_service import cli, server; server._KEEP_ALIVE_SECONDS = 0.1; cli.main()"
+    impatient = (
+        "from tcn_service import __main__, server; import tcn_service.server.process; "
+        "server.process._KEEP_ALIVE_SECONDS = 0.1; __main__.main()"
+    )
     with (
         serving("-c", impatient, "serve", light_models, program=sys.executable) as server,
         plain_socket(server) as link,

@@ -132,7 +132,7 @@ def test_a_fault_is_logged_with_its_place_and_without_its_message(caplog):
         raise ValueError(scope["path"])
 
     scope = {"type": "http", "path": "/private", "headers": [], "state": {}, "client": None}
-    asyncio.run(Gate(faulty, Settings(), Budget(1))(scope, None, None))
+    asyncio.run(Gate(faulty, [], Settings(), Budget(1))(scope, None, None))
     [record] = [one for one in caplog.records if one.levelno == logging.ERROR]
     line = json.loads(logs.JsonLines().format(record))
     assert "in faulty" in line["error"]

@@ -6,15 +6,19 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import pytest
+from fastapi import Request, Response
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks import overload
-from tcn_service.api.admission import shedding
+from tcn_service.api import routing
+from tcn_service.api.wire.schemas import Sequences
+from tcn_service.budget import Budget
 from tcn_service.problems import QueueFull
+from tcn_service.settings import Settings
 from tests.processes import serving
 from tests.service.checks import assert_problem
 from tests.service.operations.calls import (
@@ -41,16 +45,30 @@ def test_ten_times_the_load_under_a_memory_cap_is_refused_and_it_recovers(heavy_
 
 
 def test_a_full_queue_refuses_like_bodies_unread_and_no_others(monkeypatch):
-    clock = Mock(return_value=100)
-    monkeypatch.setattr(shedding, "monotonic", clock)
-    shedder = shedding.Shedder()
-    shedder.note("a", 100_000, QueueFull("full"))
-    with pytest.raises(QueueFull, match="full"):
-        shedder.check("a", 110_000)
-    for name, size in [("b", 100_000), ("a", 10_000), ("a", 1_000_000)]:
-        shedder.check(name, size)
+    async def full(request: Request, name: str, body: Sequences) -> Response:
+        raise QueueFull("full")
+
+    def is_read(name, size):
+        body = {"type": "http.request", "body": b'{"sequences": []}', "more_body": False}
+        receive = AsyncMock(return_value=body)
+        scope = {
+            "type": "http",
+            "path_params": {"name": name},
+            "state": {"service": Mock(settings=Settings())},
+            routing.CONTEXT: routing.Context({b"content-length": b"%d" % size}, Budget(10**9)),
+        }
+        with pytest.raises(QueueFull, match="full"):
+            asyncio.run(route.answer(scope, receive))
+        return receive.called
+
+    route, clock = routing.DirectRoute("/{name}", full), Mock(return_value=100)
+    monkeypatch.setattr(routing, "monotonic", clock)
+    assert is_read("a", 100_000)
+    assert not is_read("a", 110_000)
+    for name, size in [("b", 100_000), ("a", 10_000), ("a", 1_000_000), ("a", 99), ("a", 99)]:
+        assert is_read(name, size)
     clock.return_value += 1
-    shedder.check("a", 100_000)
+    assert is_read("a", 100_000)
 
 
 def test_requests_whose_clients_left_are_dropped_before_they_run(heavy_model):

@@ -1,22 +1,22 @@
-"""The one layer around every route: it admits a request, names it, counts it and logs it.
+"""The one layer around every route: it admits, names, routes, counts and logs each request.
 
 It runs thousands of times a second, so it is plain ASGI and makes few objects.
 """
 
 import re
 import secrets
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from http import HTTPStatus
 from itertools import count
 from time import perf_counter
 
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tcn_service.api.admission.access import HEALTH_PATHS, NOBODY, Access
-from tcn_service.api.admission.visit import VISIT, Visit
-from tcn_service.api.errors import CLIENT_CLOSED_REQUEST, refusal
+from tcn_service.api.errors import CLIENT_CLOSED_REQUEST, EXPECTED, response_to
+from tcn_service.api.routing import CONTEXT, Context, DirectRoute
 from tcn_service.budget import Budget
-from tcn_service.problems import Problem
 from tcn_service.settings import Settings
 from tcn_service.telemetry import logs
 from tcn_service.telemetry.metrics import LATENCY, REQUESTS
@@ -30,8 +30,17 @@ _FIRST_REFUSAL = HTTPStatus.BAD_REQUEST.value
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, settings: Settings, budget: Budget) -> None:
+    """Answers with a direct route if one matches, past FastAPI's middleware, or else with `app`."""
+
+    def __init__(
+        self, app: ASGIApp, routes: Iterable[BaseRoute], settings: Settings, budget: Budget
+    ) -> None:
         self._app = app
+        self._direct: dict[str | None, list[DirectRoute]] = {}  # by method
+        for route in routes:
+            if isinstance(route, DirectRoute):
+                for method in route.methods or ():
+                    self._direct.setdefault(method, []).append(route)
         self._settings = settings
         self._budget = budget
         self._access = Access(settings)
@@ -45,7 +54,7 @@ class Gate:
         id_ = headers.get(REQUEST_ID)
         if id_ is None or not _SAFE_ID(id_):
             id_ = next(self._new_ids)
-        visit = scope[VISIT] = Visit(headers, self._budget)
+        context = scope[CONTEXT] = Context(headers, self._budget)
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -54,19 +63,26 @@ class Gate:
                 message["headers"] = [*message["headers"], (REQUEST_ID, id_)]
             return send(message)
 
-        app = self._app
+        path, app = scope["path"], self._app
         try:
-            visit.owner = self._access.owner_of(scope, headers)
-            if REFUSAL in scope["state"] and scope["path"] not in HEALTH_PATHS:
+            context.owner = self._access.owner_of(scope, headers)
+            if REFUSAL in scope["state"] and path not in HEALTH_PATHS:
                 raise scope["state"][REFUSAL]
-        except Problem as problem:
-            app = refusal(scope["path"], problem)
+            for route in self._direct.get(scope.get("method"), ()):
+                if match := route.path_regex.match(path):
+                    scope["route"], scope["path_params"] = route, match.groupdict()
+                    app = await route.answer(scope, receive)
+                    break
+        except EXPECTED as error:
+            app = response_to(path, error)
+        except Exception as error:
+            app, fault = response_to(path, error), error
         try:
             await app(scope, receive, send_with_id)
         except Exception as error:  # the application has answered with a 500
             fault = error
         finally:
-            visit.release()
+            context.release()
         return self._record(scope, id_, status, perf_counter() - started, fault)
 
     def _record(
@@ -94,7 +110,7 @@ class Gate:
         }
         if model:
             fields["model"] = model
-        if (owner := scope[VISIT].owner) != NOBODY:
+        if (owner := scope[CONTEXT].owner) != NOBODY:
             fields["key_id"] = owner
         if fault:
             logs.requests.error("failed", exc_info=fault, extra={"fields": fields})

@@ -10,10 +10,9 @@ from starlette.websockets import WebSocket
 from websockets.frames import CloseCode
 
 from tcn_model import InputError, Model
-from tcn_service.api.admission.visit import visit_of
 from tcn_service.api.errors import as_problem
 from tcn_service.api.routes.streams import append_alone
-from tcn_service.api.routing import by_size, encode, streams_of
+from tcn_service.api.routing import by_size, context_of, encode, streams_of
 from tcn_service.api.wire import json_body
 from tcn_service.api.wire.stream_schemas import AppendRequest
 from tcn_service.problems import Problem
@@ -91,7 +90,7 @@ class Conversation:
         if (text := frame.get("text")) is None:
             size, chunk = len(frame["bytes"]), self._read(frame["bytes"], False)
         else:
-            visit_of(self._socket).grow(size := len(text))
+            context_of(self._socket).grow(size := len(text))
             chunk = await by_size(size, self._read, text, True)
         gathered = self._streams.gather(self._name, chunk)
         self._sends_single_steps = gathered is not None
@@ -101,7 +100,7 @@ class Conversation:
         self._reply = reply
         if not self._line.send_at_once(encode(reply)):
             await self._socket.send_text(encode(reply).decode())
-        visit_of(self._socket).release()
+        context_of(self._socket).release()
 
     def _take(self, content: bytes, is_text: bool) -> bool:
         """Anything out of the ordinary is left to `_append`, which also words refusals."""

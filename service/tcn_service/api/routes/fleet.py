@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 
-from tcn_service.api.admission.visit import make_room
 from tcn_service.api.routes.streams import STREAM, STREAMS, StreamName, read_opening
 from tcn_service.api.routing import (
     DirectRoute,
@@ -14,6 +13,7 @@ from tcn_service.api.routing import (
     body_size,
     by_size,
     json_response,
+    make_room,
     make_router,
     streams_of,
 )

@@ -9,9 +9,8 @@ from fastapi import Request, Response
 from tcn_model import Model
 from tcn_model.engine.probes import plausible_steps
 from tcn_service.api.admission.access import HEALTH_PATHS, NOBODY
-from tcn_service.api.admission.visit import visit_of
 from tcn_service.api.errors import MEDIA_TYPE
-from tcn_service.api.routing import DATA_FILE_TYPES, encode, json_response, service_of
+from tcn_service.api.routing import DATA_FILE_TYPES, context_of, encode, json_response, service_of
 from tcn_service.api.v2.protocol import BINARY_TYPE, JSON_LENGTH, is_in_protocol
 from tcn_service.api.v2.schemas import ProtocolError
 from tcn_service.api.wire.schemas import ProblemDetails
@@ -28,7 +27,7 @@ async def description(request: Request) -> Response:
     """Anyone may read it, but it names the models only to a caller who may use them."""
     service = service_of(request)
     needs_key = bool(service.settings.api_keys)
-    is_stranger = needs_key and visit_of(request).owner == NOBODY
+    is_stranger = needs_key and context_of(request).owner == NOBODY
     document = orjson.loads(encode(request.app.openapi()))  # a copy
     _complete(document, {} if is_stranger else dict(service.registry))
     if needs_key:

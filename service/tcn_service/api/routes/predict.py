@@ -1,13 +1,17 @@
-"""The batch route."""
+"""The batch route: whole sequences' answers, events, explanations and warnings."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from fastapi import Request, Response
 
-from tcn_model import Model
-from tcn_model.arrays import Floats
-from tcn_service.api.admission.visit import make_room
-from tcn_service.api.input_checks import check_input
+from tcn_model import InputWarning, Model
+from tcn_model.arrays import Floats, Steps
+from tcn_model.explaining.explanation import Explanation, Question
+from tcn_model.inputs import require_finite
+from tcn_model.streams.event_search import EventSearch
+from tcn_model.streams.events import Event
 from tcn_service.api.routes.reading import read_batch
 from tcn_service.api.routing import (
     DataFile,
@@ -15,19 +19,23 @@ from tcn_service.api.routing import (
     ModelName,
     by_size,
     json_response,
+    make_room,
     make_router,
     service_of,
 )
 from tcn_service.api.wire.schemas import PredictOptions, PredictReply, PredictRequest
 from tcn_service.api.wire.uploads import Batch
-from tcn_service.limits import MOST_EXPLAINED, require_at_most
-from tcn_service.predictor import classify, explain, find_events, require_searchable
+from tcn_service.limits import MOST_BATCH_EVENTS, MOST_EXPLAINED, MOST_STEPS, require_at_most
+from tcn_service.problems import TooLarge
 from tcn_service.replies import Reply, answer, answer_by_step
-from tcn_service.telemetry.tally import count_batch, count_events
+from tcn_service.scheduler import INLINE_COST, IsAbandoned, Scheduler
+from tcn_service.telemetry.tally import count_batch, count_events, count_warnings
 
 router = make_router("Batches", DataFileRoute)
 
 _Extras = defaultdict[int, Reply]  # for some of the answers, their fields beside the verdict
+# In multiply-adds that take as long: the detector, at its worst, for a probability and a sequence.
+_PROBABILITY_COST, _SEQUENCE_COST = 20_000, 10**6
 
 
 @router.post("/v1/models/{name}/predict", response_model=PredictReply)
@@ -46,7 +54,7 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     count, steps = len(sequences), sum(map(len, sequences))
     rows = steps if model.spec.readout == "per_step" else count
     if search := model.choose_event_search(options):
-        require_searchable(search, sequences)
+        _require_searchable(search, sequences)
         rows = max(rows, search.points(sequences))
     if options.explain:
         require_at_most(MOST_EXPLAINED, count, "sequences to explain")
@@ -56,10 +64,10 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     extras: _Extras = defaultdict(dict)
     if options.explain:
         questions = model.explainer.questions(sequences, answers, options.focus, batch.locate)
-        for index, why in enumerate(await explain(scheduler, model, questions, is_abandoned)):
+        for index, why in enumerate(await _explain(scheduler, model, questions, is_abandoned)):
             extras[index]["explanation"] = why.to_wire()
     if search:
-        found = await find_events(scheduler, search, sequences, answers, is_abandoned)
+        found = await _find_events(scheduler, search, sequences, answers, is_abandoned)
         for index, events in enumerate(found):
             extras[index]["events"] = events
             count_events(name, events)
@@ -88,3 +96,82 @@ def _respond(
     if batch.warnings:
         reply["warnings"] = batch.warnings
     return json_response(reply)
+
+
+async def check_input(
+    name: str, model: Model, sequences: list[Steps], sample_rate: float | None = None
+) -> dict[int, list[InputWarning]]:
+    """Give the warnings of each sequence that has any, and count them in the metrics."""
+    values = sum(map(len, sequences)) * len(model.spec.channels or ())
+    found = await by_size(values, model.checks.of_sequences, sequences, sample_rate)
+    if not any(found):
+        return {}
+    warned = {index: warnings for index, warnings in enumerate(found) if warnings}
+    for warnings in warned.values():
+        count_warnings(name, warnings)
+    return warned
+
+
+async def classify(
+    scheduler: Scheduler,
+    model: Model,
+    sequences: list[Steps],
+    locate: Callable[[int], str],
+    is_abandoned: IsAbandoned | None = None,
+) -> list[Floats]:
+    engine = model.engine
+    cost = engine.classify_cost(sequences)
+    answers = await scheduler.submit(engine.classify, sequences, cost, is_abandoned)
+    require_finite(answers, locate)
+    return answers
+
+
+def _require_searchable(search: EventSearch, sequences: list[Steps]) -> None:
+    if (steps := search.replayed_steps(sequences)) > MOST_STEPS:
+        raise TooLarge(
+            f"events: expected to run at most {MOST_STEPS:,} steps, and these need {steps:,}; "
+            "send less at once, or raise `hop`"
+        )
+
+
+async def _find_events(
+    scheduler: Scheduler,
+    search: EventSearch,
+    sequences: list[Steps],
+    answers: list[Floats],
+    is_abandoned: IsAbandoned,
+) -> list[list[Event]]:
+    cost = search.replayed_steps(sequences) * search.engine.classify_cost([sequences[0][:1]])
+    cost += search.points(sequences) * len(search.detector.rules) * _PROBABILITY_COST
+    cost += len(sequences) * _SEQUENCE_COST
+    job = partial(_search, search, sequences, answers)
+    [found] = await scheduler.submit(detect, [job], cost, is_abandoned)
+    return found
+
+
+def detect(jobs: Sequence[Callable[[], list[list[Event]]]]) -> list[list[list[Event]]]:
+    """Run searches for events, one after another, since they share nothing."""
+    return [job() for job in jobs]
+
+
+def _search(
+    search: EventSearch, sequences: list[Steps], answers: list[Floats]
+) -> list[list[Event]]:
+    found, count = [], 0
+    for steps, values in zip(sequences, answers, strict=True):
+        found.append(search.find(steps, values, MOST_BATCH_EVENTS))
+        count += len(found[-1])
+        require_at_most(MOST_BATCH_EVENTS, count, "events in the reply")
+    return found
+
+
+async def _explain(
+    scheduler: Scheduler, model: Model, questions: list[Question], is_abandoned: IsAbandoned
+) -> list[Explanation]:
+    steps = sum(one.runs * len(one.steps) for one in questions)
+    require_at_most(MOST_STEPS, steps, "steps in all the runs that explain the answers")
+    cost = sum(one.runs * model.engine.classify_cost([one.steps]) for one in questions)
+    # Never on the event loop, since a model's first explanation also loads a plan.
+    return await scheduler.submit(
+        model.explainer.explain, questions, cost + INLINE_COST, is_abandoned
+    )

@@ -6,13 +6,13 @@ from numpy.lib.format import MAGIC_PREFIX
 from pydantic import BaseModel, Field
 
 from tcn_model import Model
-from tcn_service.api.admission.visit import visit_of
 from tcn_service.api.routing import (
     DataFile,
     DataFileRoute,
     ModelName,
     body_size,
     by_size,
+    context_of,
     json_response,
     make_router,
     service_of,
@@ -48,14 +48,14 @@ async def read_sequences(request: Request, name: ModelName, body: Sequences) -> 
     values = sum(steps.size for steps in batch.sequences)
     require_at_most(MOST_VALUES_READ, values, "values in the reply")
     size = values * _BYTES_A_VALUE
-    visit_of(request).grow(size)
+    context_of(request).grow(size)
     return await by_size(size, _respond, model, batch)
 
 
 async def read_batch(request: Request, model: Model, body: Sequences | DataFile) -> Batch:
     if isinstance(body, DataFile):
         batch = await _read_file(request, model, body.content)
-        visit_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
+        context_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
     else:
         batch = Batch(
             await by_size(body_size(request), model.reader.read_sequences, body.sequences)

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from tcn_model import Model
-from tcn_service.api.routing import ModelName, make_router, service_of, vitals_of
+from tcn_service.api.routing import ModelName, make_router, service_of
 from tcn_service.api.wire.schemas import Health, ModelInfo, ModelList
 from tcn_service.problems import Overloaded
 
@@ -40,11 +40,11 @@ async def readiness(request: Request) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """For Prometheus: the totals of all this server's workers."""
-    return Response(vitals_of(request).exposition.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(request.state.exposition.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def require_ready(request: Request) -> None:
-    if vitals_of(request).is_stopping:
+    if service_of(request).is_stopping:
         raise Overloaded("this server is stopping; send new work to another")
     if not service_of(request).registry:
         raise Overloaded("this server has no model; its log says why each file isn't served")

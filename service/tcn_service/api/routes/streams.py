@@ -10,13 +10,14 @@ from fastapi import Path, Query, Request, Response
 from starlette.requests import HTTPConnection
 
 from tcn_model import Model
-from tcn_service.api.admission.visit import make_room, visit_of
 from tcn_service.api.routing import (
     DirectRoute,
     ModelName,
     body_size,
     by_size,
+    context_of,
     json_response,
+    make_room,
     make_router,
     streams_of,
 )
@@ -106,7 +107,7 @@ async def read_stream(
 ) -> Response:
     """The stream's latest answer, and when it will expire."""
     response = json_response(await streams_of(request).describe(name, stream, history))
-    visit_of(request).grow(len(response.body))
+    context_of(request).grow(len(response.body))
     return response
 
 
@@ -121,7 +122,7 @@ async def close_stream(request: Request, name: ModelName, stream: StreamName) ->
 
 async def append_alone(connection: HTTPConnection, name: str, chunk: Chunk, size: int) -> Reply:
     """Read a chunk that came in this many bytes, and append it."""
-    visit_of(connection).grow(size)
+    context_of(connection).grow(size)
     chunk.steps = await by_size(size, chunk.model.reader.read, chunk.sent)
     _make_room_for(connection, [chunk])
     return await streams_of(connection).append(name, chunk)

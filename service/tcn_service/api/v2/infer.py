@@ -4,12 +4,12 @@ from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
-from tcn_service.api.admission.visit import make_room
-from tcn_service.api.input_checks import check_input
+from tcn_service.api.routes.predict import check_input, classify
 from tcn_service.api.routing import (
     ModelName,
     body_size,
     by_size,
+    make_room,
     make_router,
     service_of,
     streams_of,
@@ -27,7 +27,6 @@ from tcn_service.api.v2.protocol import (
     frame,
 )
 from tcn_service.api.v2.schemas import InferReply, InferRequest
-from tcn_service.predictor import classify
 from tcn_service.problems import NotFound
 from tcn_service.replies import Reply
 from tcn_service.telemetry.tally import count_batch

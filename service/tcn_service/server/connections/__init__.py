@@ -1,4 +1,4 @@
-"""uvicorn's protocols, with less work for each request, and limits on what a connection holds.
+"""The protocols that uvicorn serves with, and the limits on what a connection may hold.
 
-They extend classes that uvicorn doesn't promise to keep, so test each upgrade of it.
+They use parts of uvicorn that it doesn't promise to keep, so test each upgrade of it.
 """
