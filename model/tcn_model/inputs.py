@@ -21,6 +21,8 @@ _MOST_FOR_BLAS = 10_000  # for more values OpenBLAS wakes its threads, which the
 
 
 class InputReader:
+    """Checks sequences and chunks against one model's channels or vocabulary."""
+
     def __init__(self, description: Description) -> None:
         self._channels = description.channels or ()
         self._gaps = description.gaps
@@ -62,7 +64,7 @@ class InputReader:
         return [self.read(steps, f"{place}[{index}]") for index, steps in enumerate(sequences)]
 
     def read(self, steps: Any, place: str = "steps") -> Steps:
-        """One sequence or chunk. `place` is what the user calls it."""
+        """Read one sequence or chunk. `place` is what the user calls it."""
         if self._is_ready(steps, axes=2):
             return steps  # type: ignore[no-any-return]
         steps = _as_plain_array(steps)
@@ -92,7 +94,7 @@ class InputReader:
         return values.astype(np.float32, copy=False)
 
     def to_wire(self, steps: Steps) -> Array | list[str]:
-        """Steps in a form that `read` takes back."""
+        """Give steps in a form that `read` takes back."""
         return [self._vocabulary[id_] for id_ in steps] if self._vocabulary else steps
 
     def _is_ready(self, values: Any, axes: int) -> bool:
@@ -190,7 +192,7 @@ class InputReader:
 
 
 def overflowed(answers: Sequence[Floats]) -> list[int]:
-    """Which of the answers are not finite."""
+    """Find the answers that are not finite."""
     if not answers or _within(
         LARGEST_VALUE, np.concatenate(answers) if len(answers) > 1 else answers[0]
     ):
@@ -211,7 +213,7 @@ def overflow_error(place: str) -> InputError:
 
 
 def _within(limit: float, values: Array) -> bool:
-    """One quick call that passes nearly all good values, and no NaN, infinity or huge one."""
+    """Check quickly, in a way that passes nearly all good values, and no NaN or huge one."""
     if values.size <= _FEW_VALUES:
         return math.hypot(*values.ravel().tolist()) <= limit
     if values.size > _MOST_FOR_BLAS:
@@ -220,7 +222,7 @@ def _within(limit: float, values: Array) -> bool:
 
 
 def _as_plain_array(value: Any) -> Any:
-    """Tensors and data frames as arrays, with a masked value as a gap; anything else as it is."""
+    """Turn a tensor into an array, named fields into dicts, and a masked value into a gap."""
     if isinstance(value, np.ndarray) and value.dtype.names and value.ndim:  # fields go by name
         if value.ndim > 1:
             return list(value)

@@ -9,11 +9,11 @@ from tcn_model import DataError
 from tcn_model.data.files import read_content
 from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
+from tests.data.formats.test_delimited import SPELLINGS
+from tests.data.labels.test_next_token import FILES as TEXTS
+from tests.data.labels.test_sets import BY_SEQUENCE, BY_STEP
 from tests.data.samples import CHANNELS, FORMATS, as_npy, padded
-from tests.data.test_groups import FILES as GROUPED
-from tests.data.test_label_sets import BY_SEQUENCE, BY_STEP
-from tests.data.test_next_token import FILES as TEXTS
-from tests.data.test_spellings import SPELLINGS
+from tests.data.tables.test_groups import FILES as GROUPED
 
 SEEDS = FORMATS | {
     "npy": as_npy(padded()),

@@ -9,8 +9,8 @@ import pytest
 
 import tcn_model
 from tcn_model.data.dataset import one_for_each_place
-from tcn_model.data.joining import shuffled_and_joined
 from tcn_model.data.labels import Labels
+from tcn_model.data.sampling import shuffled_and_joined
 from tcn_model.scoring.evaluation import evaluate
 from tcn_model.scoring.stream_evaluation import evaluate_stream
 from tcn_model.spec import Description, EventRule

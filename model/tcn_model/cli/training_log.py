@@ -14,7 +14,7 @@ from tcn_model.arrays import Floats, Steps
 from tcn_model.cli.evaluate import tell_events
 from tcn_model.cli.terminal import messages, results
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.joining import Joined, shuffled_and_joined
+from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.model import load
 from tcn_model.report.page import Trial, write_report
 from tcn_model.scoring.evaluation import evaluate

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tcn_model.arrays import Array, Steps
-from tcn_model.data.labels import Labels
+from tcn_model.data.labels.classes import Labels
 from tcn_model.data.names import are_unnamed, find_channels, match_channels, numbered_channels
 from tcn_model.errors import DataError
 from tcn_model.spec import Description, Reading
@@ -14,6 +14,8 @@ from tcn_model.spec import Description, Reading
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
+    """The sequences of one or more files, with their labels and how they were read."""
+
     name: str
     sequences: list[Steps]  # NaN is a gap
     ids: list[str]
@@ -41,7 +43,7 @@ class Dataset:
         return Labels(labels.names, np.repeat(labels.codes, self.lengths(), axis=0), per_step=True)
 
     def pieces(self, spans: Sequence[tuple[int, int, int]]) -> "Dataset":
-        """The dataset of these stretches, each a sequence's index, a start and an end."""
+        """Make a dataset of these stretches, each a sequence's index, a start and an end."""
         lengths = self.lengths()
         owners, starts, ends = np.array(spans, np.int64).reshape(-1, 3).T
         if not ((starts >= 0) & (starts < ends) & (ends <= np.take(lengths, owners))).all():
@@ -66,7 +68,7 @@ class Dataset:
         return [len(steps) for steps in self.sequences]
 
     def bounds(self) -> Array:
-        """With the sequences end to end: the step at which each starts, and then the end."""
+        """Give the step at which each sequence starts, if laid end to end, and then the end."""
         return np.cumsum([0, *self.lengths()])
 
     def locate_end_to_end(self, step: int) -> str:
@@ -78,7 +80,7 @@ class Dataset:
         return sum(int(np.isnan(steps).sum()) for steps in self.sequences)
 
     def as_input_of(self, model: Description) -> list[Steps]:
-        """The sequences in the model's channel order or token ids, if it can take them."""
+        """Give the sequences in the model's channel order or token ids, if it can take them."""
         if model.vocabulary:
             return self.with_token_ids({token: id_ for id_, token in enumerate(model.vocabulary)})
         matched = self.matched_to(model.channels or ())
@@ -113,7 +115,7 @@ class Dataset:
         return replace(self, sequences=sequences, channels=channels, reading=reading)
 
     def with_token_ids(self, id_of: Mapping[str, int]) -> list[Steps]:
-        """A token that has no id gets 0."""
+        """Recode the sequences with these ids. A token that has none gets 0."""
         if self.vocabulary is None:
             raise DataError(f"{self.name}: expected tokens, got numbers; see --tokens")
         recode = np.array([id_of.get(token, 0) for token in self.vocabulary], np.int64)
@@ -123,7 +125,7 @@ class Dataset:
 def one_for_each_place(
     name: str, sequences: list[Steps], places: list[str], labels: list[str] | None
 ) -> Dataset:
-    """A dataset from a format that has no names for its sequences or channels."""
+    """Make a dataset from a format that has no names for its sequences or channels."""
     if not sequences:
         raise DataError(f"{name}: it holds no sequences")
     width = sequences[0].shape[1]

@@ -10,20 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.formats import read_source
+from tcn_model.data.formats.detection import read_source
 from tcn_model.data.guide import Guide
-from tcn_model.data.labelling import settle_labels
-from tcn_model.data.labels import Labels, in_natural_order
-from tcn_model.data.next_token import label_with_next_tokens
-from tcn_model.data.rates import shared_rate
+from tcn_model.data.labels.assignment import label_with_next_tokens, settle_labels
+from tcn_model.data.labels.classes import Labels, in_natural_order
 from tcn_model.data.source import Source
+from tcn_model.data.time.ordering import shared_rate
 from tcn_model.errors import DataError
 
 _CLUTTER = re.compile(r"\.|__macosx|thumbs\.db|desktop\.ini|readme|licenses?\b", re.IGNORECASE)
 
 
 def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
-    """Whatever had to be found out about the first file also holds for the others."""
+    """Read files and folders as one dataset. What is found in the first holds for the rest."""
     guide = guide or Guide()
     try:
         parts = list(_read_each(paths, guide))
@@ -58,7 +57,7 @@ def _read_each(paths: Sequence[Path], guide: Guide) -> Iterator[Dataset]:
 
 
 def _without_constants(dataset: Dataset) -> Dataset:
-    """A number that is the same throughout each file, such as its class, shows only across them."""
+    """Drop channels that only number their file, which shows only once all files are read."""
     if dataset.vocabulary is not None or min(dataset.lengths()) < 3:
         return dataset
     firsts = np.array([steps[0] for steps in dataset.sequences])
@@ -92,7 +91,7 @@ def _share_unseen(dataset: Dataset, seen: set[str]) -> float:
 
 
 def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
-    """Each file, with the label that its folder gives it."""
+    """List each file, with the label that its folder gives it."""
     if not path.is_dir():
         yield path, None
         return
@@ -156,7 +155,7 @@ def _joined(parts: list[Dataset]) -> Dataset:
 
 
 def _with_joined_groups(joined: Dataset, parts: list[Dataset]) -> Dataset:
-    """A group is the same in every file that names it."""
+    """Give the joined dataset its parts' groups. One name is one group in every file."""
     grouped = [Labels(one.group_names, one.groups) for one in parts if one.groups is not None]
     if len(grouped) == len(parts):
         groups = Labels.joined(grouped)

@@ -10,6 +10,8 @@ from tcn_model.spec import DateOrder, DecimalMark, Description, Reading
 
 @dataclass(frozen=True, kw_only=True)
 class Guide:
+    """The options that a user chose, and what a model or an earlier file says to expect."""
+
     chosen: Reading = field(default_factory=Reading)  # by the user: these columns must be there
     known: Reading = field(default_factory=Reading)  # from a model, or from the first of several
     width: int | None = None  # the number of channels expected; 0 for tokens
@@ -61,7 +63,7 @@ class Guide:
         return bool(self.chosen.channels) or ignores_one
 
     def channels_named_in(self, find: Callable[[str], str | None]) -> tuple[str, ...]:
-        """The expected channels, if a header uses any of their names. It must then have all."""
+        """Give the expected channels, if a header uses any of their names, and so needs all."""
         expected = self.known.channels or numbered_channels(self.width or 0)
         return expected if any(map(find, expected)) and not self.overrules_names else ()
 
@@ -101,5 +103,5 @@ class Guide:
 
 
 def split_names(options: Iterable[str]) -> tuple[str, ...]:
-    """An option may be repeated, or list its names with commas, quoted as in CSV."""
+    """Split a repeated option's values into names, which may have commas between them as in CSV."""
     return tuple(name.strip() for names in csv.reader(options) for name in names)

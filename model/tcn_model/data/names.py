@@ -49,7 +49,7 @@ class Fit(IntEnum):
 
 
 def key(name: str) -> str:
-    """The same for any case or spacing of a name."""
+    """Reduce a name to what is the same in any case or spacing."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)|(?<=[^\W\d])\.(?=\w)", "", plain)
 
@@ -59,7 +59,7 @@ def by_key(names: Iterable[str]) -> dict[str, str]:
 
 
 def finder(names: Iterable[str]) -> Callable[[str], str | None]:
-    """Finds one of these as it is spelled, since `v` is not `V`; or else in any case or spacing."""
+    """Make a search of these names: as spelled, since `v` is not `V`, or else by their keys."""
     exact = {name: name for name in names}
     loose = by_key(exact)
     return lambda name: exact[name] if name in exact else loose.get(key(name))
@@ -108,7 +108,7 @@ def find_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> li
 
 
 def as_label(name: str) -> Fit:
-    """`label` is certain, `fault_type` likely, and `predicted` possibly another label."""
+    """Rate a name as a label's: `label` is certain, `fault_type` likely, `predicted` possible."""
     words = _words(name)
     if words & _OTHER_LABELS or key(name) in _OTHER_LABELS:
         return Fit.POSSIBLE
@@ -121,7 +121,7 @@ def as_label(name: str) -> Fit:
 
 
 def as_id(name: str) -> Fit:
-    """A name that means "the sequence" is certain, `subject` likely, and `event_id` possible."""
+    """Rate a name as an id's: `series_id` is certain, `subject` likely, `event_id` possible."""
     words = _words(name)
     if key(name) == "id" or (words & _SEQUENCES and words <= _SEQUENCES | _ID_FILLERS):
         return Fit.CERTAIN
@@ -131,7 +131,7 @@ def as_id(name: str) -> Fit:
 
 
 def as_time(name: str) -> Fit:
-    """`time_ms` is certain. `t` and `response_time` are only possible: they may be measured."""
+    """Rate a name as a time's: `time_ms` is certain; `t` may be measured, so is only possible."""
     words = _words(name)
     if words & _TIMES:
         return Fit.CERTAIN if words <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
@@ -140,7 +140,7 @@ def as_time(name: str) -> Fit:
 
 
 def seconds_in_unit(name: str) -> float | None:
-    """`time_ms` states its unit. `time` and `timestamp` may count anything."""
+    """Find the unit that a name such as `time_ms` states. A plain `time` may count anything."""
     units = {_SECONDS_IN[word] for word in _words(name) & _SECONDS_IN.keys()}
     return units.pop() if len(units) == 1 else None
 
@@ -159,13 +159,13 @@ def names_a_role(name: str) -> bool:
 
 
 def may_be_a_channel(name: str) -> bool:
-    """For when there are too few rows to judge a column by what it holds."""
+    """Judge a column by its name alone, for when there are too few rows to judge what it holds."""
     has_a_role = max(as_id(name), as_time(name)) >= Fit.LIKELY or as_label(name)
     return not (has_a_role or is_row_number(name))
 
 
 def stem_and_number(name: str) -> tuple[str, float] | None:
-    """A wide table's column as its channel and its step."""
+    """Split the name of a wide table's column into its channel and its step."""
     found = next(filter(None, (pattern.fullmatch(name[-200:]) for pattern in _STEP_NAMES)), None)
     if found is None:
         return None

@@ -16,7 +16,7 @@ GZIP = b"\x1f\x8b"
 
 @dataclass(frozen=True)
 class Source:
-    """It opens as one of Arrow's own streams.
+    """A file's name and bytes, which open as one of Arrow's own streams.
 
     Arrow reads ahead in threads that can outlive a read, and one that touches a Python file while
     the interpreter is exiting aborts the process.
@@ -61,7 +61,7 @@ class Source:
             yield from text
 
     def placed_lines(self, comments: tuple[str, ...] = ()) -> Generator[tuple[str, str]]:
-        """Each line that has content, stripped, after its place."""
+        """Yield each line that has content, stripped, after its place."""
         with closing(self.lines()) as lines:
             for number, line in enumerate(map(str.strip, lines), 1):
                 if line and not line.startswith(comments):

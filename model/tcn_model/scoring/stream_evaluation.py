@@ -8,8 +8,8 @@ import numpy as np
 
 from tcn_model.arrays import Array, Indices
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.joining import shuffled_and_joined
 from tcn_model.data.labels import Labels
+from tcn_model.data.sampling import shuffled_and_joined
 from tcn_model.model import Model
 from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.scoring.event_scores import Delay, EventLog, EventScores, are_equal, stretches

@@ -18,7 +18,7 @@ from tcn_service.api.routes.docs_page import docs_page
 from tcn_service.api.routes.openapi import description
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.protocol import JSON_LENGTH
-from tcn_service.api.wire.unpacking import Unpacker
+from tcn_service.api.wire.uploads import Unpacker
 from tcn_service.service import Service
 from tcn_service.telemetry.exposition import Exposition
 

@@ -1,4 +1,4 @@
-"""Arriving lines as steps. Every row before a bad one is delivered, and then the bad one raises."""
+"""Reads arriving lines as steps. Every row before a bad one is delivered, and then that raises."""
 
 import io
 import re
@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from tcn_model.arrays import Array
+from tcn_model.data.formats.dialect import Row, is_number
+from tcn_model.data.formats.text import split_text
 from tcn_model.data.guide import Guide
-from tcn_model.data.live.formats import Format, find_format
-from tcn_model.data.live.layout import Layout, find_layout, require_width
-from tcn_model.data.live.lines import Line, arriving_lines, fault
-from tcn_model.data.tables.cells import BadCell, read_values, shown_mark
-from tcn_model.data.tables.header import Row
-from tcn_model.data.tokens import split_text
+from tcn_model.data.live.lines import Format, Line, arriving_lines, fault, find_format
+from tcn_model.data.names import Fit, as_id, as_time, finder, key, may_be_a_channel
+from tcn_model.data.time.parsing import DATE
+from tcn_model.data.values import BadCell, is_missing, read_values, shown_mark
 
 _EMPTY_ROW = re.compile(r"[\s;|,]*")  # as spreadsheets leave between blocks
 
@@ -32,8 +32,20 @@ class Arrival:
     channels: Sequence[str] | None = None  # the header's names, where the model has no real ones
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Which cells of a row are its channels, its id and its time."""
+
+    names: Sequence[str]
+    channels: Sequence[int]  # in the model's order; or the one column of tokens
+    id: Sequence[int] = ()
+    time: Sequence[int] = ()
+    notes: Sequence[str] = ()
+    own_names: Sequence[str] | None = None  # of channels that were taken by position
+
+
 class LiveReader:
-    """`tell` hears what it has decided that a user might not expect."""
+    """Reads rows from a pipe. `tell` hears what it has decided that a user might not expect."""
 
     def __init__(
         self, guide: Guide, gaps: bool, columns: Sequence[str], tell: Callable[[str], object]
@@ -76,14 +88,14 @@ class LiveReader:
         if "\ufffd" in text:
             raise fault(number, f"it is not {self._guide.encoding} text; choose with --encoding")
         if self._layout is None:
-            self._layout = find_layout(self._columns or form.names, number, cells, self._guide)
+            self._layout = _find_layout(self._columns or form.names, number, cells, self._guide)
             for note in (*form.notes, *self._layout.notes):
                 self._tell(note)
-        require_width(self._layout.names, number, cells)
+        _require_width(self._layout.names, number, cells)
         return number, cells
 
     def _is_comment(self, text: str, cells: list[str], form: Format) -> bool:
-        """A row may start with `#` too, as `#N/A` and the id `#7` do."""
+        """Whether a line is a comment. A row may start with `#` too, as `#N/A` and `#7` do."""
         if self._guide.expects_tokens or not text.startswith("#"):
             return False
         return text.startswith("# ") or len(cells) != form.width
@@ -132,3 +144,80 @@ class LiveReader:
 
 def _joined(cells: list[str], columns: Sequence[int], between: str) -> str:
     return between.join(cells[at].strip() for at in columns)
+
+
+def _find_layout(names: Sequence[str] | None, line: int, cells: list[str], guide: Guide) -> Layout:
+    """Find the layout from the header, if there is one, and the first row of data."""
+    if names is None:
+        return _by_position(line, cells, guide)
+    _require_width(names, line, cells)
+    find = finder(names)
+
+    def required(wanted: Sequence[str]) -> list[int]:
+        if missing := [name for name in wanted if find(name) is None]:
+            raise fault(line, f"the column {missing[0]!r} is missing; got {', '.join(names):.200}")
+        return [position[find(name)] for name in wanted]
+
+    position: dict[str | None, int] = {name: at for at, name in enumerate(names)}
+    chosen, known = guide.chosen, guide.known
+    if guide.expects_tokens:
+        channels = required([chosen.tokens or known.tokens or names[-1]])
+    else:
+        channels = required(chosen.channels or known.channels or guide.channels_named_in(find))
+    taken = {*channels, *required(chosen.ignore)}
+    spare = [(at, name) for at, name in enumerate(names) if at not in taken]
+    ids = required(chosen.id) or [
+        at for at, name in spare if key(name) in map(key, known.id) or as_id(name) >= Fit.LIKELY
+    ]
+    time = required(chosen.time) or [
+        at for at, name in spare if key(name) in map(key, known.time) or as_time(name) >= Fit.LIKELY
+    ]
+    by_position = not channels and not guide.overrules_names
+    channels = channels or [
+        at
+        for at, name in spare
+        if at not in (*ids, *time)
+        and (is_number(cells[at]) or is_missing(cells[at]))
+        and may_be_a_channel(name)
+    ]
+    if not guide.expects_tokens and len(channels) != guide.width:
+        raise fault(
+            line,
+            f"expected {guide.width} channels, got {len(channels)} "
+            f"({', '.join(names[at] for at in channels):.200}); name them with --channels",
+        )
+    notes = [
+        f"Each value of {names[at]!r} gets a stream of its own; if it shouldn't, use --ignore."
+        for at in (() if chosen.id else ids)
+    ]
+    own_names = [names[at] for at in channels] if by_position else None
+    return Layout(names, channels, ids, time, notes, own_names)
+
+
+def _require_width(names: Sequence[str], line: int, cells: list[str]) -> None:
+    if len(cells) != len(names):
+        raise fault(line, f"expected {len(names)} columns, got {len(cells)}")
+
+
+def _by_position(line: int, cells: list[str], guide: Guide) -> Layout:
+    """Lay out a row with no header: the channels in order, and perhaps an unmistakable time."""
+    if guide.expects_tokens:
+        return Layout(["text"], [0])
+    time = [at for at, cell in enumerate(cells) if _is_time(cell.strip())]
+    channels = [at for at in range(len(cells)) if at not in time]
+    if len(channels) - 1 == guide.width and not cells[-1].strip():  # it ends with a separator
+        channels.pop()
+    chosen = guide.chosen
+    if len(channels) != guide.width or chosen.channels or chosen.id or chosen.time:
+        raise fault(
+            line,
+            f"no header says which of these {len(cells)} columns are the model's {guide.width} "
+            "channels; name the columns with --columns, or include the header with `tail -n +1 -f`",
+        )
+    if {*guide.picked} == {str(at + 1) for at in channels}:  # training took them in another order
+        channels = [int(number) - 1 for number in guide.picked]
+    return Layout([f"column {at + 1}" for at in range(len(cells))], channels, time=time)
+
+
+def _is_time(cell: str) -> bool:
+    return bool(DATE.fullmatch(cell)) or (":" in cell and cell[:1].isdigit())

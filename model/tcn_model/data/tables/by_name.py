@@ -1,27 +1,34 @@
-"""Gives columns the roles that are stated for them, or that their names suggest."""
+"""Gives columns the roles that are stated for them, or that their names or places suggest."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from tcn_model.data import names
 from tcn_model.data.guide import Guide, split_names
+from tcn_model.data.labels.classes import class_name
 from tcn_model.data.names import Fit
-from tcn_model.data.tables.columns import Column, Columns, the_only
 from tcn_model.data.tables.roles import Roles
-from tcn_model.data.tables.time_columns import take_time
+from tcn_model.data.tables.table import Column, Columns, the_only
+from tcn_model.data.time.parsing import read_times
+from tcn_model.data.values import BadCell, shown_mark
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
 ANOTHER_LABEL, ANOTHER_ID = "another label", "another id"
+_OFTEN_MEASURED = {"T", "position", "Position"}
+_MOST_COLUMNS_BESIDE_TEXT = 3
+_MOST_CLASSES_OF_ONE = 60  # past this many rows, a column that never repeats is no label
 
 
 def take_stated(roles: Roles, guide: Guide) -> None:
-    """What the user chose must be there. Of what a model knows, only its channels must be."""
+    """Take the stated columns. All that the user chose must be there, and a model's channels."""
     columns, chosen, known = roles.columns, guide.chosen, guide.known
     can_match = columns.table.has_header or known.shape != "wide" or _is_laid_out_as(columns, known)
 
     def present(remembered: Iterable[str | None]) -> list[str]:
-        """All of them, or none."""
+        """Find all of these columns, or none."""
         found = [columns.find(name) for name in remembered if name and can_match]
         return [name for name in found if name] if all(found) else []
 
@@ -64,6 +71,7 @@ def take_stated(roles: Roles, guide: Guide) -> None:
 
 
 def take_named(roles: Roles, guide: Guide) -> None:
+    """Take the columns whose names suggest a label, an id, a time or row numbers."""
     for column in roles.free():
         if names.is_row_number(column.name) and _could_number_rows(column):
             roles.set_aside[column.name] = "row numbers" if any(column.cells) else ""
@@ -80,18 +88,21 @@ def take_named(roles: Roles, guide: Guide) -> None:
         roles.id = [best] if best else list(ids)[:1]
     roles.set_aside |= dict.fromkeys(_fitting(roles, names.as_id), ANOTHER_ID)
     take_group_as_id(roles, guide)
-    take_time(roles)
+    _take_time(roles)
 
 
 def take_group_as_id(roles: Roles, guide: Guide) -> None:
-    """Where nothing else tells sequences apart, a change of group does."""
+    """Let a change of group tell sequences apart, where nothing else does."""
     has_ids = roles.id or guide.in_class_folder or roles.columns.table.records is not None
     if roles.group and not has_ids:
         roles.id, roles.id_is_group = [roles.group], True
 
 
 def _channels_by_name(columns: Columns, guide: Guide) -> tuple[str, ...]:
-    """A record's nested lists, and a wide table's steps, may only look like numbered channels."""
+    """Give the expected channels, if the header uses their names.
+
+    A record's nested lists, and a wide table's steps, may only look like numbered channels.
+    """
     is_wide = "wide" in (guide.chosen.shape, guide.known.shape)
     if not guide.known.channels and (is_wide or columns.table.records is not None):
         return ()
@@ -99,7 +110,7 @@ def _channels_by_name(columns: Columns, guide: Guide) -> tuple[str, ...]:
 
 
 def _chosen_labels(columns: Columns, guide: Guide) -> list[str]:
-    """Commas divide an option into names, unless a column has that very name."""
+    """List the columns of --label. Commas divide it, unless a column has that very name."""
     options = guide.chosen_labels
     return [
         name for one in options for name in ([one] if columns.find(one) else split_names([one]))
@@ -114,14 +125,14 @@ def _is_laid_out_as(columns: Columns, known: Reading) -> bool:
 
 
 def _could_number_rows(column: Column) -> bool:
-    """`NO` may be a gas and `index` a finger; and pandas leaves a real id unnamed too."""
+    """Whether a column holds row numbers, as its name suggests: `NO` may be a gas."""
     if not any(column.cells) or column.kind == "text":
         return not any(column.cells) or column.is_unique
     return column.kind == "number" and column.is_discrete and (column.is_unique or column.counts_up)
 
 
 def _fitting(roles: Roles, fit_of: Callable[[str], Fit]) -> dict[str, Fit]:
-    """The free columns that are named for a role, and hold what it needs."""
+    """Find the free columns that are named for a role, and hold what it needs."""
     fits = {column: fit_of(column.name) for column in roles.free()}
     return {
         column.name: fit
@@ -133,7 +144,7 @@ def _fitting(roles: Roles, fit_of: Callable[[str], Fit]) -> dict[str, Fit]:
 
 
 def _could_hold(column: Column, fit: Fit, is_label: bool) -> bool:
-    """Fractions are measurements, unless they are a target or a score, or ids such as 1.2."""
+    """Whether a column's values suit a role. Fractions do only as a target, or as ids like 1.2."""
     if column.is_discrete or is_label:
         return column.is_discrete or fit != Fit.LIKELY
     return fit == Fit.CERTAIN and column.comes_in_runs and not column.is_varied
@@ -147,3 +158,92 @@ def _is_the_sequence_itself(column: Column) -> bool:
 def _the_best(fits: dict[str, Fit], least: Fit, option: str, roles: Roles) -> str | None:
     best = [name for name, fit in fits.items() if fit == max(least, *fits.values())]
     return the_only(best, option, roles.columns.table.name)
+
+
+def _take_time(roles: Roles) -> None:
+    """Take the finest time to order rows by, and keep the others from becoming channels."""
+    free = [column for column in roles.free() if column.name not in roles.columns.table.constants]
+    dates, clocks = ([one for one in free if one.kind == kind] for kind in ("date", "clock"))
+    certain = [*dates, *clocks, *(one for one in free if names.as_time(one.name) == Fit.CERTAIN)]
+    counters = [one for one in free if names.as_time(one.name) and _counts_time(one, roles)]
+    by_key = {names.key(one.name): one for one in free if one.is_discrete and one.kind == "number"}
+    calendar = [by_key[part] for part in names.CALENDAR if part in by_key]
+
+    if roles.time:
+        chosen = []
+    elif len(dates) == len(clocks) == 1 and ":" not in dates[0].cells[0]:
+        chosen = dates + clocks
+    elif certain:
+        chosen = [max(certain, key=lambda column: column.distinct)]
+    else:
+        chosen = calendar if len(calendar) > 1 else counters[:1]
+    roles.time += [column.name for column in chosen]
+    others = certain + counters + (calendar if len(calendar) > 1 else [])
+    roles.set_aside |= {one.name: "another time" for one in others if one not in chosen}
+
+
+def _counts_time(column: Column, roles: Roles) -> bool:
+    """Whether every sequence has evenly spaced values, or all of them move the same way."""
+    try:
+        values = next(iter(read_times(column.sample, shown_mark(column.sample)).values()))
+    except BadCell:
+        return False
+    if column.counts_up:  # though it may start again, where an id is still to be found
+        return True
+    sequences = [values[rows] for rows in roles.sample_sequences() if len(rows) > 1]
+    if not sequences:
+        return False
+    spacing = np.concatenate([np.diff(np.sort(times)) for times in sequences])
+    if len(spacing) > 1 and spacing[0] > 0 and np.allclose(spacing, spacing[0]):
+        return True
+    moves = np.concatenate([np.diff(times) for times in sequences])
+    one_way = (moves >= 0).all() or (moves <= 0).all()
+    return bool(one_way and moves.astype(bool).mean() > 0.5) and column.name not in _OFTEN_MEASURED
+
+
+def take_ends(roles: Roles, guide: Guide) -> None:
+    """Find the label of a table with no header: first, as in the UCR archive, or last."""
+    free = roles.free()
+    texts = [column for column in free if column.kind == "text" and column.is_varied]
+    is_text = 0 < len(texts) <= len(free) <= _MOST_COLUMNS_BESIDE_TEXT
+    if is_text and roles.tokens is None and all(column.is_discrete for column in free):
+        roles.tokens = max(texts, key=lambda column: sum(map(len, column.cells))).name
+    if roles.label is not None or guide.in_class_folder or guide.chosen.channels:
+        return
+    if roles.tokens is None:
+        roles.label = _find_label_end(roles, guide)
+    elif others := roles.free():
+        roles.label = min(others, key=lambda column: column.distinct).name
+
+
+def _find_label_end(roles: Roles, guide: Guide) -> str | None:
+    free, rows = roles.free(), roles.columns.rows
+    if len(free) <= 1 or len(free) == guide.width:
+        return None
+    first, last = free[0], free[-1]
+    ends = [column for column in (first, last) if column.is_discrete]
+    ends = [one for one in ends if not (one.is_unique and rows > _MOST_CLASSES_OF_ONE)]
+    if guide.classes:
+        known = [one for one in ends if one.kind == "text" or _holds_only(one, guide.classes)]
+        has_one_more = len(free) == (len(guide.known.steps) or guide.width or 0) + 1
+        is_needed = guide.with_labels and len(free) != len(guide.known.steps)
+        ends = known or (ends if has_one_more or is_needed else [])
+    if (
+        first in ends
+        and first.name == "1"
+        and (roles.columns.table.label_first or guide.known.label == "1")
+    ):
+        return first.name
+
+    ends = [column for column in ends if column.kind == "text"] or ends
+    ends = [column for column in ends if not column.is_varied] or ends
+    if len(ends) > 1 and not guide.known.label:
+        raise DataError(
+            f"{roles.columns.table.name}: it has no header, and the label could be at either end; "
+            f"choose with --label {first.name} or --label {last.name}, or name the --channels"
+        )
+    return ends[-1].name if ends else None
+
+
+def _holds_only(column: Column, classes: tuple[str, ...]) -> bool:
+    return {class_name(cell) for cell in column.cells} <= set(classes)

@@ -6,7 +6,7 @@ A network would learn from any of these, score well on its own data, and fail in
 import numpy as np
 
 from tcn_model.arrays import Array, Floats
-from tcn_model.data.labels import Labels
+from tcn_model.data.labels.classes import Labels
 from tcn_model.data.tables.roles import Roles
 from tcn_model.errors import DataError
 
@@ -16,7 +16,7 @@ _EPOCH_SECONDS = 1e9
 
 
 def without_leaks(steps: Floats, bounds: Array, labels: Labels | None, roles: Roles) -> Floats:
-    """`bounds` are the rows at which sequences start, and then the end."""
+    """Drop such channels. `bounds` are the rows at which sequences start, and then the end."""
     reasons = {}
     for index, name in enumerate(roles.channels):
         if reason := _reason(steps[:, index], bounds, labels, roles):
@@ -67,7 +67,7 @@ def _pattern(values: Floats, starts: Array, codes: Array | None, has_time: bool)
 
 
 def _refuse_flags_beside_the_label(steps: Floats, roles: Roles) -> None:
-    """Labels stand together at the end of a table, so a 0/1 column there may be another."""
+    """Stop at a 0/1 column beside the label at the table's end, which may be another label."""
     position = {column.name: at for at, column in enumerate(roles.columns.all())}
     flags = [
         name

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from tcn_model.arrays import Array, Floats
-from tcn_model.data.labels import class_name
-from tcn_model.data.tables.cells import BadCell, as_text, read_values
+from tcn_model.data.labels.classes import class_name
 from tcn_model.data.tables.table import Table
-from tcn_model.data.tables.times import DATE_ORDERS, Readings, read_times
+from tcn_model.data.time.parsing import DATE_ORDERS, Readings, read_times
+from tcn_model.data.values import BadCell, as_text, read_values
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
@@ -59,7 +59,7 @@ def load(
     times: Sequence[str] = (),
     mark: DecimalMark | None = None,
 ) -> Loaded:
-    """Several `times` add up, as a date and a time of day do."""
+    """Load these columns in one pass. Several `times` add up, as a date and a clock do."""
 
     def convert(block: pa.RecordBatch, first_row: int) -> _Block:
         def column(
@@ -97,7 +97,7 @@ def load(
 
 
 def combined(columns: Sequence[Array]) -> Array:
-    """One code, counted from 0 in sorted order, for each combination of the columns' values."""
+    """Give each combination of the columns' values one code, counted from 0 in sorted order."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         ranks = np.unique(column, return_inverse=True)[1]
@@ -110,7 +110,7 @@ def combined(columns: Sequence[Array]) -> Array:
 def _convert_blocks(
     table: Table, columns: list[str], convert: Callable[[pa.RecordBatch, int], _Block]
 ) -> Iterator[_Block]:
-    """Converts each block while the next is being parsed."""
+    """Convert each block while the next is being parsed."""
     pending: deque[Future[_Block]] = deque()
     row = 0
     with ThreadPoolExecutor(2) as pool, closing(table.blocks(columns)) as blocks:

@@ -1,5 +1,6 @@
-"""Tables with a row for each step: many sequences told apart by an id, or one recording."""
+"""Reads a table with a row for each step: many sequences told apart by an id, or one recording."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +10,23 @@ from tcn_model.arrays import Array, Steps
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.rates import steady_rate
-from tcn_model.data.tables.columns import listed
+from tcn_model.data.labels.classes import UNLABELLED, Labels
 from tcn_model.data.tables.leaks import without_leaks
-from tcn_model.data.tables.loading import Loaded, combined, load
-from tcn_model.data.tables.ordering import put_in_order, refuse_merged_sequences, time_warnings
-from tcn_model.data.tables.owners import find_owners
+from tcn_model.data.tables.loading import Coded, Loaded, combined, load
 from tcn_model.data.tables.roles import Roles
-from tcn_model.data.tables.table import Table
-from tcn_model.data.tables.times import DATE_ORDERS
+from tcn_model.data.tables.table import Table, listed
+from tcn_model.data.time.ordering import past_midnight, steady_rate, time_order, time_warnings
+from tcn_model.data.time.parsing import DATE_ORDERS
+from tcn_model.errors import DataError
+
+_SHORTEST_TURN = 3  # rows on average; groups that change more often are logging at the same time
 
 
 def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     loaded = _load(table, roles, guide)
     labels = roles.labels(loaded, per_step=True, guide=guide)
-    owners, groups = find_owners(roles, loaded, labels, guide)
-    times, order = put_in_order(table, roles, loaded, owners.codes, guide)
+    owners, groups = _find_owners(roles, loaded, labels, guide)
+    times, order = _put_in_order(table, roles, loaded, owners.codes, guide)
     bounds = np.concatenate([[0], np.cumsum(np.bincount(owners.codes))])
 
     def locate(row: int) -> str:
@@ -46,7 +48,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         moves = np.diff(times if order is None else times[order])
         moves[bounds[1:-1] - 1] = np.nan  # from one sequence to the next
         if order is not None:
-            refuse_merged_sequences(moves, order, owners.codes, roles, guide)
+            _refuse_merged_sequences(moves, order, owners.codes, roles, guide)
         roles.warnings += time_warnings(moves, locate)
         if unit := _seconds_in_unit(roles):
             rate = steady_rate(moves * unit)
@@ -103,8 +105,40 @@ def _times_add_up(roles: Roles) -> bool:
     return len(roles.time) < 2 or kinds == {"date", "clock"}
 
 
+def _put_in_order(
+    table: Table, roles: Roles, loaded: Loaded, owners: Array, guide: Guide
+) -> tuple[Array | None, Array | None]:
+    """Give each row's time, and the order of rows, which is None if they have it already."""
+    if loaded.times is None:
+        grouped = (owners[1:] >= owners[:-1]).all()
+        return None, None if grouped else np.argsort(owners, kind="stable")
+    readings = loaded.times
+    if [roles.columns[name].kind for name in roles.time] == ["clock"]:
+        readings = dict.fromkeys(readings, past_midnight(next(iter(readings.values())), owners))
+    return time_order(readings, owners, guide.dates, f"{table.name}, column {roles.time[0]!r}")
+
+
+def _refuse_merged_sequences(
+    moves: Array, order: Array, owners: Array, roles: Roles, guide: Guide
+) -> None:
+    """Stop where times repeat far apart, as other sequences do. A coarse clock's are adjacent."""
+    repeats = np.flatnonzero(moves == 0)
+    if len(repeats) <= len(order) / 4:
+        return
+    turn = np.argsort(np.argsort(owners, kind="stable"))[order]  # in the file, within its sequence
+    far_apart = np.count_nonzero(turn[repeats + 1] - turn[repeats] > 1)
+    if far_apart > len(order) / 4 and guide.chosen.shape != "continuous":
+        lost = [name for name in guide.known.id if name not in roles.id]
+        cause = f"the id column {listed(lost)} is missing, and " if lost else ""
+        raise DataError(
+            f"{roles.columns.table.name}: {cause}{listed(roles.time)} starts again within what "
+            "would be one sequence; name the columns that tell sequences apart with --id, or say "
+            "--shape continuous"
+        )
+
+
 def _seconds_in_unit(roles: Roles) -> float | None:
-    """Dates, clocks and durations are read as seconds. A number needs a name that tells."""
+    """Find the time's unit. Dates, clocks and durations are seconds; a number's name must tell."""
     if not _times_add_up(roles):
         return None
     column = roles.columns[roles.time[0]]
@@ -122,3 +156,81 @@ def _ends_before_padding(steps: Steps, bounds: Array) -> Array:
         if len(real):
             ends[index] = bounds[index] + real[-1] + 1
     return ends
+
+
+def _find_owners(
+    roles: Roles, loaded: Loaded, labels: Labels | None, guide: Guide
+) -> tuple[Coded, Coded | None]:
+    """Find each row's sequence, with the sequences' ids; and each sequence's group."""
+    owners = _by_id(roles, loaded)
+    if roles.group is None:
+        return owners, None
+    groups = roles.groups(loaded, guide)
+    if roles.id_is_group or _are_recordings(owners, groups, labels, guide):
+        owners = _divided(Coded([""], 0 * owners.codes) if roles.id_is_group else owners, groups)
+    if guide.has_model:
+        return owners, None
+
+    of_sequences = groups.codes[np.unique(owners.codes, return_index=True)[1]]
+    for row in np.flatnonzero(of_sequences[owners.codes] != groups.codes)[:1]:
+        owner = owners.codes[row]
+        first, second = groups.texts[of_sequences[owner]], groups.texts[groups.codes[row]]
+        raise DataError(
+            f"{roles.columns.table.locate(row)}: expected one {roles.group!r} for each sequence, "
+            f"and {owners.texts[owner]!r:.60} has {first!r:.40} and {second!r:.40}; correct it, or "
+            f"if ids start again in each group, say --id {','.join([roles.group, *roles.id])}"
+        )
+    return owners, Coded(groups.texts, of_sequences)
+
+
+def _by_id(roles: Roles, loaded: Loaded) -> Coded:
+    table = roles.columns.table
+    columns = [loaded.texts[name].merged() for name in roles.id]
+    codes = table.records
+    if codes is None:
+        for name, column in zip(roles.id, columns, strict=True):
+            column.require_filled(table, name, "group" if roles.id_is_group else "id")
+        rows = len(loaded.values)
+        if len(columns) < 2:
+            return columns[0] if columns else Coded(["0"], np.zeros(rows, np.int32))
+        codes = combined([column.codes for column in columns])
+    _, first_rows = np.unique(codes, return_index=True)
+    ids = ["/".join(one.texts[one.codes[row]] for one in columns) for row in first_rows]
+    return Coded([id_ or str(index) for index, id_ in enumerate(ids)], codes)
+
+
+def _are_recordings(owners: Coded, groups: Coded, labels: Labels | None, guide: Guide) -> bool:
+    """Whether labels belong to steps: as stated, or since they change in half the sequences."""
+    shape = guide.chosen.shape or guide.known.shape
+    if shape or labels is None:
+        return shape == "continuous"
+    is_labelled = labels.codes != UNLABELLED
+    if not is_labelled.any():
+        return False
+    keys = combined([owners.codes, groups.codes])[is_labelled]
+    firsts = np.unique(combined([keys, labels.codes[is_labelled]]), return_index=True)[1]
+    labels_in_each = np.bincount(keys[firsts])
+    return bool(2 * np.count_nonzero(labels_in_each > 1) >= len(labels_in_each))
+
+
+def _divided(owners: Coded, groups: Coded) -> Coded:
+    """Start a new sequence at each change of group, with the group in its id."""
+    order = np.argsort(owners.codes, kind="stable")
+    starts_owner = np.diff(owners.codes[order], prepend=-1) != 0
+    changes = (np.diff(groups.codes[order], prepend=-1) != 0) & ~starts_owner
+    codes: Array = np.empty(len(order), np.int64)
+    if _SHORTEST_TURN * changes.sum() > len(order):
+        codes = combined([owners.codes, groups.codes])
+    else:
+        codes[order] = np.cumsum(starts_owner | changes) - 1
+
+    first_rows = np.unique(codes, return_index=True)[1]
+    parts = np.bincount(owners.codes[first_rows])
+    ids, turns = [], Counter[str]()
+    for owner, group in zip(owners.codes[first_rows], groups.codes[first_rows], strict=True):
+        id_ = owners.texts[owner]
+        if parts[owner] > 1 or not id_:
+            id_ = f"{id_}/{groups.texts[group]}" if id_ else groups.texts[group]
+        turns[id_] += 1
+        ids.append(id_ if turns[id_] == 1 else f"{id_}/{turns[id_]}")
+    return Coded(ids, codes)

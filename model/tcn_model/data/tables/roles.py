@@ -1,22 +1,31 @@
-"""What each column of a table is for."""
+"""Holds what each column of a table is for, and reads the labels and groups that follow."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tcn_model.arrays import Array
 from tcn_model.data.guide import Guide
-from tcn_model.data.label_sets import spell_set
-from tcn_model.data.labels import Labels, class_name
+from tcn_model.data.labels.classes import UNLABELLED, Labels, class_name
+from tcn_model.data.labels.sets import sets_of_indicators, spell_set
 from tcn_model.data.names import are_unnamed, by_key, is_subject, key
-from tcn_model.data.tables.columns import Column, Columns, listed
-from tcn_model.data.tables.flags import read_flags
 from tcn_model.data.tables.loading import Coded, Loaded, combined
+from tcn_model.data.tables.table import Column, Columns, Table, listed
+from tcn_model.data.values import MISSING
+from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark, Reading
+
+_MEANINGS = (
+    dict.fromkeys(("0", "false", "no", "f", "n"), 0)
+    | dict.fromkeys(("1", "true", "yes", "t", "y"), 1)
+    | dict.fromkeys(MISSING, UNLABELLED)
+)
 
 
 @dataclass
 class Roles:
+    """The role of each column, which detection fills in step by step."""
+
     columns: Columns
     id: list[str] = field(default_factory=list)
     time: list[str] = field(default_factory=list)
@@ -48,7 +57,7 @@ class Roles:
         self.channels = [name for columns in steps.values() for name in columns]
 
     def sample_sequences(self) -> list[Array]:
-        """The sample's rows by sequence. While no id repeats, they count as one."""
+        """Group the sample's rows by sequence. While no id repeats, they count as one."""
         ids = self.columns.table.records
         if ids is not None:
             ids = ids[: self.columns.rows]
@@ -72,7 +81,7 @@ class Roles:
         if self.flags:
             spelling = by_key(guide.known.label_columns)
             classes = {name: spelling.get(key(name), name) for name in self.flags}
-            return read_flags(self.columns.table, loaded, classes, per_step)
+            return _read_flags(self.columns.table, loaded, classes, per_step)
         empty = spell_set(()) if guide.label_separator else ""
         column = loaded.texts[self.label].merged(
             lambda text: "" if _is_unknown(text) else text.strip() or empty
@@ -80,7 +89,7 @@ class Roles:
         return Labels(tuple(column.texts), column.codes, per_step)
 
     def groups(self, loaded: Loaded, guide: Guide) -> Coded:
-        """Each row's group. A model needs none, so there they may be missing."""
+        """Read each row's group. A model needs none, so there they may be missing."""
         assert self.group is not None
         groups = loaded.texts[self.group].merged(
             lambda text: "" if _is_unknown(text) else class_name(text)
@@ -131,5 +140,31 @@ class Roles:
 
 
 def _is_unknown(cell: str) -> bool:
-    """Words such as "none" and "NA" can be names, so only these stand for a missing one."""
+    """Whether a cell stands for a missing name. Words such as "none" and "NA" can be real ones."""
     return cell.strip().lower() in ("?", "nan")
+
+
+def _read_flags(table: Table, loaded: Loaded, classes: dict[str, str], per_step: bool) -> Labels:
+    """Read labels from a 0/1 column for each class. A row with no flag at all has no label."""
+    flags = np.column_stack([_read_column(table, name, loaded.texts[name]) for name in classes])
+    is_empty = flags == UNLABELLED
+    is_unlabelled = is_empty.all(axis=1)
+    for row, column in np.argwhere(is_empty & ~is_unlabelled[:, None])[:1]:
+        raise DataError(
+            f"{table.locate(row)}, column {list(classes)[column]!r}: the label is missing; "
+            "write 0 where a class does not hold"
+        )
+    labels = sets_of_indicators(list(classes.values()), flags == 1, per_step)
+    return replace(labels, codes=np.where(is_unlabelled, UNLABELLED, labels.codes))
+
+
+def _read_column(table: Table, name: str, column: Coded) -> Array:
+    meanings = [_MEANINGS.get(class_name(text).lower()) for text in column.texts]
+    if None in meanings:
+        code = meanings.index(None)
+        raise DataError(
+            f"{table.locate(int(np.argmax(column.codes == code)))}, column {name!r}: expected 0 "
+            "or 1, true or false, or yes or no, as in each of several --label columns, "
+            f"got {column.texts[code]!r:.40}"
+        )
+    return np.array(meanings, np.int8)[column.codes]

@@ -8,9 +8,9 @@ from math import ceil
 import numpy as np
 
 from tcn_model.data.dataset import Dataset
-from tcn_model.data.joining import Joined, shuffled_and_joined
 from tcn_model.data.labels import Labels, class_name
 from tcn_model.data.names import by_key, key
+from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.errors import TrainingError
 from tcn_model.spec import Description
 from tcn_model.training.data.examples import Examples, describe

@@ -18,8 +18,7 @@ from tcn_service.api.routing import (
     service_of,
 )
 from tcn_service.api.wire.schemas import Sequences, Steps
-from tcn_service.api.wire.unpacking import Unpacker, is_packed
-from tcn_service.api.wire.uploads import Batch, read_file
+from tcn_service.api.wire.uploads import Batch, Unpacker, is_packed, read_file
 from tcn_service.limits import MOST_SEQUENCES, MOST_VALUES_READ, require_at_most
 from tcn_service.problems import Problem
 

@@ -1,14 +1,38 @@
-"""Data files that come as request bodies."""
+"""Reads data files that come as request bodies.
 
+A packed one is read in a child process, which has a cap on its memory: a few hundred bytes of
+Parquet can describe gigabytes, which Arrow allocates before anyone can count them.
+"""
+
+import asyncio
+import logging
+import os
+import pickle
+import re
+import subprocess
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import IO
 
+from tcn_model import DataError, InputError
 from tcn_model.arrays import Steps
 from tcn_model.data.files import read_content
 from tcn_model.data.guide import Guide
+from tcn_model.data.source import GZIP, PARQUET
 from tcn_model.spec import ModelSpec
 
 BODY = "the body"
+_WORKING_BYTES = 2**28  # what the child may use for any file
+_EXPANSION = 12  # and this many times what a file may unpack to
+# Arrow's own allocator would reserve the whole cap at once, and each thread takes a stack.
+_CHILD_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1"}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,3 +54,81 @@ def read_file(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch:
         dataset.warnings,
         dataset.sample_rate,
     )
+
+
+def is_packed(content: bytes) -> bool:
+    return content.startswith((PARQUET, GZIP))
+
+
+class Unpacker:
+    """Reads packed files in a child process, which starts with the first and ends with this one."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._thread = ThreadPoolExecutor(1)
+        self._child: subprocess.Popen[bytes] | None = None
+
+    async def read(self, spec: ModelSpec, content: bytes) -> Batch:
+        return await asyncio.wrap_future(self._thread.submit(self._ask, spec, content))
+
+    def _ask(self, spec: ModelSpec, content: bytes) -> Batch:
+        if self._child is None or self._child.poll() is not None:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__} as it; it.answer_files()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,  # a crash could quote the file
+                env=os.environ | _CHILD_ENVIRONMENT,
+            )
+        assert self._child.stdin
+        assert self._child.stdout
+        try:
+            _send((spec, content, self._most_bytes), self._child.stdin)
+            result: Batch | str = pickle.load(self._child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self._child.kill()
+            self._child.communicate()
+            _log.warning("a packed file ended its reader, with code %s", self._child.returncode)
+            result = _too_much(self._most_bytes)
+        if isinstance(result, str):
+            raise DataError(result)
+        ids = result.ids or []
+        return replace(result, locate=lambda index: f"{BODY}, sequence {ids[index]!r:.80}")
+
+
+def answer_files() -> None:
+    """Answer each file that comes on standard input, until that closes."""
+    while True:
+        _send(_read_or_refuse(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+
+
+def _send(value: object, pipe: IO[bytes]) -> None:
+    pickle.dump(value, pipe)
+    pipe.flush()
+
+
+def _read_or_refuse(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch | str:
+    _cap_memory(_WORKING_BYTES + _EXPANSION * most_bytes)
+    try:
+        batch = read_file(spec, content, most_bytes)
+    except MemoryError:
+        return _too_much(most_bytes)
+    except (DataError, InputError) as error:
+        return _too_much(most_bytes) if isinstance(error.__context__, MemoryError) else str(error)
+    return replace(batch, locate=str)  # its own holds the whole file, and can't be pickled
+
+
+def _too_much(most_bytes: int) -> str:
+    return f"{BODY}: it unpacks to more than {most_bytes:,} bytes, or is damaged"
+
+
+@cache
+def _cap_memory(more: int) -> None:
+    """Cap this process's memory, once, at what it uses then and `more`."""
+    if sys.platform == "linux":
+        import resource
+
+        [used] = re.findall(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())
+        cap = int(used) * 1024 + more
+        with suppress(ValueError):  # it has a lower one already
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))

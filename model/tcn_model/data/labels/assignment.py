@@ -1,4 +1,4 @@
-"""Decides, once every file is read, whether labels belong to sequences or to steps."""
+"""Gives labels to sequences or to steps, once every file is read."""
 
 from dataclasses import replace
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.label_sets import LabelSets, has_sets, separator_advice
-from tcn_model.data.labels import A_QUANTITY, UNLABELLED, Labels
+from tcn_model.data.labels.classes import A_QUANTITY, UNLABELLED, Labels
+from tcn_model.data.labels.sets import LabelSets, has_sets, separator_advice
 from tcn_model.errors import DataError
 
 
 def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
+    """Tidy a dataset's labels, and give them to its sequences unless they change within them."""
     if dataset.labels is None or not guide.with_labels:
         return replace(dataset, labels=None)
     if guide.label_separator or has_sets(dataset.labels):
@@ -54,7 +55,7 @@ def _why_not_classes(labels: Labels) -> str | None:
 
 
 def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:
-    """A sequence's labels may be written on one of its rows alone."""
+    """Take an empty cell as no label at all, where another row of its sequence has the labels."""
     is_empty = np.array([not name for name in sets.names])[sets.codes]
     has_none = np.logical_and.reduceat(is_empty, dataset.bounds()[:-1]).repeat(dataset.lengths())
     return replace(sets, codes=np.where(is_empty & ~has_none, UNLABELLED, sets.codes))
@@ -104,7 +105,7 @@ def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> 
 
 
 def _refuse_restless_labels(dataset: Dataset, labels: Labels) -> None:
-    """In a recording a label lasts a while. One that doesn't suggests a row for each example."""
+    """Stop at labels that change on most rows, which suggests a row for each example."""
     changes = np.count_nonzero(np.diff(labels.codes))
     is_plain = dataset.reading.id or dataset.reading.time or dataset.vocabulary
     if not is_plain and changes > max(1, len(labels.codes) / 3):
@@ -112,3 +113,31 @@ def _refuse_restless_labels(dataset: Dataset, labels: Labels) -> None:
             f"{dataset.name}: the label changes from row to row, so each row could be a whole "
             "sequence, or one step; say which with --shape wide or --shape continuous"
         )
+
+
+def label_with_next_tokens(dataset: Dataset, with_labels: bool) -> Dataset:
+    """Label each token with the next. Without labels the last stays, to predict what follows."""
+    if dataset.vocabulary is None:
+        raise DataError(f"{dataset.name}: expected tokens, to predict the next, and got numbers")
+    vocabulary, reading = (
+        dataset.vocabulary,
+        dataset.reading.model_copy(update={"next_token": True}),
+    )
+    dataset = replace(dataset, labels=None, reading=reading)
+    if not with_labels:
+        return dataset
+
+    lengths = dataset.lengths()
+    spans = [(index, 0, length - 1) for index, length in enumerate(lengths) if length > 1]
+    if not spans:
+        raise DataError(f"{dataset.name}: expected sequences of two tokens or more, and found none")
+    notes = ["Each token's label is the next token."]
+    if len(spans) < len(lengths):
+        notes.append(f"Left out {len(lengths) - len(spans):,} sequences of only one token.")
+    following = np.concatenate([steps[1:] for steps in dataset.sequences]).astype(np.int32)
+    return replace(
+        dataset.pieces(spans),
+        ids=[dataset.ids[index] for index, _, _ in spans],
+        labels=Labels(vocabulary, following, per_step=True),
+        notes=(*dataset.notes, *notes),
+    )

@@ -1,13 +1,13 @@
-"""Parquet files, flat or with a list for each sequence."""
+"""Reads Parquet as a table, whether it is flat or has a list for each sequence."""
 
 from collections.abc import Generator, Iterator, Sequence
 
 import pyarrow as pa
 from pyarrow import parquet
 
+from tcn_model.data.formats.records import table_of_records
 from tcn_model.data.guide import Guide
 from tcn_model.data.source import Source
-from tcn_model.data.tables.records import table_of_records
 from tcn_model.data.tables.table import Table, distinct_names
 
 

@@ -20,7 +20,7 @@ _MOST_FRACTIONAL_CLASSES = 20
 
 @dataclass(frozen=True)
 class Labels:
-    """A row is a sequence; or with `per_step`, a step, with the sequences end to end."""
+    """The class of each sequence; or with `per_step`, of each step of them end to end."""
 
     names: tuple[str, ...]
     codes: Array  # [rows] into `names`; or where several classes can hold, bool [rows, names]
@@ -40,7 +40,7 @@ class Labels:
 
     @classmethod
     def answered(cls, model: Description, probabilities: Floats) -> "Labels":
-        """For each row, the likeliest class; or with thresholds, those that reach theirs."""
+        """Label each row with its likeliest class; or with thresholds, those that reach theirs."""
         if model.thresholds:
             return cls(model.classes, probabilities >= np.array(model.thresholds))
         return cls(model.classes, probabilities.argmax(axis=1))
@@ -50,11 +50,11 @@ class Labels:
         return self.codes.ndim == 2
 
     def indicators(self) -> Array:
-        """Which classes hold, as bool [rows, classes]."""
+        """Give which classes hold, as bool [rows, classes]."""
         return self.codes if self.multi_label else self.codes[:, None] == np.arange(len(self.names))
 
     def holdings(self) -> tuple[Array, Array]:
-        """The row and the class of every label that holds."""
+        """Give the row and the class of every label that holds."""
         if not self.multi_label:
             return np.arange(len(self.codes)), self.codes
         rows, classes = np.nonzero(self.codes)
@@ -107,7 +107,7 @@ class Labels:
 
 
 def class_name(label: str) -> str:
-    """`1`, `1.0` and ` 1` are one name, and so are the two ways to write an accent."""
+    """Spell a label in one way, so that `1`, `1.0` and ` 1` are one class."""
     label = unicodedata.normalize("NFC", label.strip()).replace("\u2212", "-")
     if _DECIMAL.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
         return str(int(number))
@@ -115,7 +115,7 @@ def class_name(label: str) -> str:
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted with numbers by value, so that `class2` comes before `class10`."""
+    """Sort with numbers by value, so that `class2` comes before `class10`."""
 
     def key(name: str) -> tuple[list[str | int], str]:
         parts = re.split(r"([0-9]{1,18})", name)
@@ -125,6 +125,6 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def _without_case(name: str) -> str:
-    """Words are the same in any case. Short codes, such as `Cm` and `CM`, are not."""
+    """Fold a word's case, but not that of a short code such as `Cm` or `CM`."""
     plain = unicodedata.normalize("NFKC", name)
     return plain.casefold().removesuffix(".") if _WORDS.fullmatch(plain) else name

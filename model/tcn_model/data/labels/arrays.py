@@ -1,4 +1,4 @@
-"""Labels and groups from NumPy arrays."""
+"""Reads labels and groups from NumPy arrays."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,9 +9,8 @@ import numpy as np
 from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.label_sets import sets_of_indicators, spell_set
-from tcn_model.data.labels import Labels, class_name
-from tcn_model.data.numpy_archives import as_texts
+from tcn_model.data.labels.classes import Labels, class_name
+from tcn_model.data.labels.sets import sets_of_indicators, spell_set
 from tcn_model.errors import DataError
 
 _MOST_PLAIN_CLASSES = 20
@@ -20,7 +19,7 @@ _MOST_PLAIN_CLASSES = 20
 def with_labels(
     dataset: Dataset, labels: Array, classes: Callable[[], Array] | None, padded: int, guide: Guide
 ) -> Dataset:
-    """`classes` loads names for a matrix's columns. `padded` is the stored length."""
+    """Add an array's labels. `classes` loads a matrix's names; `padded` is the stored length."""
     lengths, shape = dataset.lengths(), labels.shape
     is_matrix = _is_matrix(labels, lengths, padded, guide)
     if not is_matrix and labels.shape == (len(lengths), 1):
@@ -46,7 +45,7 @@ def with_labels(
 
 
 def with_groups(dataset: Dataset, groups: Array, guide: Guide) -> Dataset:
-    """With a group for each step, a change of group starts a new recording."""
+    """Add an array's groups. With one for each step, a change of group starts a new recording."""
     lengths = dataset.lengths()
     is_by_step = groups.size == sum(lengths) != len(lengths)
     if guide.has_model and not is_by_step:
@@ -99,13 +98,19 @@ def _from_matrix(
     return sets_of_indicators(names, holds, per_step)
 
 
+def as_texts(values: Array) -> list[str]:
+    """Read an array as texts. Bytes, as HDF5 gives them, are UTF-8."""
+    texts = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
+    return list(texts.ravel().tolist())
+
+
 def _coded(values: Array) -> tuple[list[str], Array]:
     distinct, codes = np.unique(values, return_inverse=True)
     return as_texts(distinct), codes.astype(np.int32)
 
 
 def _divided(dataset: Dataset, groups: Array) -> tuple[Dataset, Array]:
-    """The stretches of one group, and the group of each."""
+    """Cut the dataset into stretches of one group, and give the group of each."""
     starts = dataset.bounds()
     cuts = np.union1d(starts, np.flatnonzero(np.diff(groups)) + 1)
     owners = np.searchsorted(starts, cuts[:-1], side="right") - 1

@@ -1,4 +1,4 @@
-"""The `.ts` format of aeon and sktime: `@` tags, then a line for each sequence."""
+"""Reads the `.ts` format of aeon and sktime: `@` tags, then a line for each sequence."""
 
 import re
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ import pyarrow as pa
 from tcn_model.arrays import Floats
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import A_QUANTITY, class_name
+from tcn_model.data.labels.classes import A_QUANTITY, class_name
 from tcn_model.data.source import Source
-from tcn_model.data.tables.cells import BadCell
-from tcn_model.data.tables.times import read_times, time_order
-from tcn_model.data.values import read_numbers, require_dense, side_by_side
+from tcn_model.data.time.ordering import time_order
+from tcn_model.data.time.parsing import read_times
+from tcn_model.data.values import BadCell, read_numbers, require_dense, side_by_side
 from tcn_model.errors import DataError
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
@@ -69,7 +69,7 @@ def _is_on(tags: dict[str, list[str]], tag: str) -> bool:
 
 
 def _read_timed_channels(line: str, place: str, guide: Guide) -> list[Floats]:
-    """Channels of `(time,value)` pairs, each with a gap at the times that only others have."""
+    """Read channels of `(time,value)` pairs. Each has a gap at the times that only others have."""
     outlines = "".join(_PAIR.sub("(", line).split()).split(":")
     counts = [outline.count("(") for outline in outlines]
     pairs = _PAIR.findall(line)

@@ -1,4 +1,4 @@
-"""Times, however they are spelled, and the order that they put rows in."""
+"""Reads times, however they are spelled."""
 
 import re
 from contextlib import suppress
@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tcn_model.arrays import Array
-from tcn_model.data.tables.cells import BadCell, as_text, read_floats
-from tcn_model.errors import DataError
+from tcn_model.data.values import BadCell, as_text, read_floats
 from tcn_model.spec import DateOrder, DecimalMark
 
 # Seconds by each way that the cells can be read: `01/02/2024` has two.
@@ -42,34 +41,6 @@ def read_times(cells: pa.Array, mark: DecimalMark | None) -> Readings:
     for row in np.flatnonzero(~np.isfinite(next(iter(readings.values()))))[:1]:
         raise BadCell(row, f"expected a time, got {as_text(cells)[row].as_py()!r:.40}")
     return readings
-
-
-def time_order(
-    readings: Readings, sequences: Array, dates: str | None, place: str
-) -> tuple[Array, Array | None]:
-    """The times, and the order of rows by sequence and time; None if they have it already."""
-    if not readings:
-        raise DataError(f"{place}: some dates have the day first, and others the month")
-    candidates = [readings[dates]] if dates in readings else list(readings.values())
-    if candidates[0] is candidates[-1]:
-        return candidates[0], _order(sequences, candidates[0])
-    first, second = (np.lexsort((times, sequences)) for times in candidates)
-    if not np.array_equal(first, second):
-        raise DataError(
-            f"{place}: the dates may have the day or the month first, and that changes their "
-            "order; say which with --dates day-first or --dates month-first"
-        )
-    return min(candidates, key=lambda times: float(np.ptp(times))), first
-
-
-def _order(sequences: Array, times: Array) -> Array | None:
-    order = None
-    if (sequences[1:] < sequences[:-1]).any():
-        order = np.argsort(sequences, kind="stable")
-    grouped, timed = (sequences, times) if order is None else (sequences[order], times[order])
-    if ((timed[1:] < timed[:-1]) & (grouped[1:] == grouped[:-1])).any():
-        return np.lexsort((times, sequences))
-    return order
 
 
 def _read(cells: pa.Array, mark: DecimalMark | None) -> Readings:

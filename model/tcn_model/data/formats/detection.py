@@ -7,19 +7,22 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tcn_model.data.arff import read_arff
 from tcn_model.data.dataset import Dataset
+from tcn_model.data.formats.arff import read_arff
+from tcn_model.data.formats.delimited import DelimitedTable
+from tcn_model.data.formats.dialect import find_dialect
+from tcn_model.data.formats.numpy import read_numpy
+from tcn_model.data.formats.parquet import parquet_table
+from tcn_model.data.formats.records import json_table
+from tcn_model.data.formats.text import read_fasta, read_plain_text
+from tcn_model.data.formats.ts import read_ts
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import finder, numbered_channels
-from tcn_model.data.numpy_files import read_numpy
 from tcn_model.data.source import PARQUET, Source
-from tcn_model.data.tables import read_table
-from tcn_model.data.tables.delimited import DelimitedTable
-from tcn_model.data.tables.dialect import find_dialect
-from tcn_model.data.tables.json_files import json_table
-from tcn_model.data.tables.parquet import parquet_table
-from tcn_model.data.tokens import read_fasta, read_plain_text
-from tcn_model.data.ts import read_ts
+from tcn_model.data.tables.detection import find_roles
+from tcn_model.data.tables.long import read_long
+from tcn_model.data.tables.table import Table
+from tcn_model.data.tables.wide import read_wide
 from tcn_model.errors import DataError
 
 _JSON = re.compile(r'\{\s*("|\}|$)|\[\s*([\[{"\d\]-]|$)')
@@ -29,6 +32,7 @@ _TS_TAG = re.compile(
 
 
 def read_source(source: Source, guide: Guide) -> Dataset:
+    """Read one file of any format, and word any failure for the user."""
     if guide.next_token:  # its labels are made from the tokens, once all are read
         guide = replace(guide, with_labels=False)
     try:
@@ -52,7 +56,7 @@ def _read(source: Source, guide: Guide) -> Dataset:
     if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
         return _without_columns(read_numpy(source, guide), guide, "label", "shape", "group")
     if source.starts_with(PARQUET):
-        return read_table(parquet_table(source, guide), guide)
+        return _read_table(parquet_table(source, guide), guide)
 
     first = _first_line(source)
     if first.lower().startswith("@relation"):
@@ -62,15 +66,20 @@ def _read(source: Source, guide: Guide) -> Dataset:
     if first.startswith(">"):
         return _without_columns(read_fasta(source, guide), guide)
     if _JSON.match(first):
-        return read_table(json_table(source, guide), guide)
+        return _read_table(json_table(source, guide), guide)
     dialect = find_dialect(source, guide)
     if dialect is None:
         return _without_columns(read_plain_text(source, guide), guide)
-    return read_table(DelimitedTable(source, dialect), guide)
+    return _read_table(DelimitedTable(source, dialect), guide)
+
+
+def _read_table(table: Table, guide: Guide) -> Dataset:
+    roles = find_roles(table, guide)
+    return (read_wide if roles.wide else read_long)(table, roles, guide)
 
 
 def _first_line(source: Source) -> str:
-    """The first that is not a comment."""
+    """Find the first line that is not a comment."""
     with closing(source.placed_lines(comments=("//", "```"))) as lines:
         _, first = next(lines, ("", ""))
         if not first:
@@ -81,7 +90,7 @@ def _first_line(source: Source) -> str:
 
 
 def _without_columns(dataset: Dataset, guide: Guide, *honoured: str) -> Dataset:
-    """For formats that are not tables: choose channels, and name the options that did nothing."""
+    """Choose the channels of a format that is no table, and warn of options that did nothing."""
     chosen = guide.chosen
     if chosen.label_columns and guide.with_labels:
         raise DataError(f"{dataset.name}: expected one --label, since only tables take several")

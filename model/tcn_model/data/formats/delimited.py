@@ -1,4 +1,4 @@
-"""CSV and its relatives, parsed by Arrow with every cell as text."""
+"""Reads CSV and its relatives as a table. Arrow parses it, with every cell as text."""
 
 import csv
 import io
@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from tcn_model.data.formats.dialect import SPACES, Dialect, Row, split_rows
 from tcn_model.data.source import Source
-from tcn_model.data.tables.dialect import SPACES, Dialect, split_rows
-from tcn_model.data.tables.header import Row
 from tcn_model.data.tables.table import Table
 from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
@@ -26,6 +25,8 @@ _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECAS
 
 
 class DelimitedTable(Table):
+    """A text table, which Arrow parses. Python does so only to mend it or to count lines."""
+
     def __init__(self, source: Source, dialect: Dialect) -> None:
         self.name = source.name
         self.notes = dialect.notes
@@ -69,7 +70,7 @@ class DelimitedTable(Table):
         return f"{self.name}, line {line}" if line else f"{self.name}, row {row + 1}"
 
     def _rows(self, strict: bool = False) -> Generator[Row]:
-        """The rows of data as Python reads them, which is slower but counts lines."""
+        """Yield the rows of data as Python reads them, which is slower but counts lines."""
         skipped = self._dialect.skipped_lines
         with closing(self._source.lines()) as lines:
             below = islice(lines, skipped, None)
@@ -125,7 +126,7 @@ class DelimitedTable(Table):
                     )
 
     def _refuse_open_quote(self) -> None:
-        """Parsers take all the rows after an unclosed quote as the text of one cell."""
+        """Refuse an unclosed quote, after which parsers take all rows as the text of one cell."""
         line = self._dialect.skipped_lines
         try:
             for line, _ in self._rows(strict=True):  # noqa: B007

@@ -1,26 +1,144 @@
-"""Finds a text table's header among titles, comments and rows of units."""
+"""Finds how a text table is written: its separator, and its header among titles and units."""
 
+import csv
 import re
 from collections import Counter
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import class_name
+from tcn_model.data.labels.classes import class_name
 from tcn_model.data.names import as_id, as_time, is_row_number, key, names_a_role
-from tcn_model.data.tables.cells import LOOKS_NUMERIC, is_missing
+from tcn_model.data.source import Source
 from tcn_model.data.tables.table import distinct_names
-from tcn_model.data.tables.times import DATE
+from tcn_model.data.time.parsing import DATE
+from tcn_model.data.values import LOOKS_NUMERIC, is_missing
 from tcn_model.errors import DataError
 
+SPACES = " "
+_SEPARATORS = ["\t", ";", "|", ",", SPACES]  # where two fit as well, the earlier one
+_HEAD_LINES, _HEAD_CHARACTERS = 120, 2**17
+
+csv.field_size_limit(2**30)
 Row = tuple[int, list[str]]  # the line that it ends on, and its cells
 
 _TEXT_NAMES = {"text", "sentence", "message", "dna", "token", "tokens", "event"}
 _MOST_UNIT_ROWS = 2
 
 
-def find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
-    """The best of the full rows above the data that have words where it has numbers."""
+@dataclass(frozen=True)
+class Dialect:
+    """A text table's separator and header."""
+
+    separator: str
+    names: list[str] | None
+    skipped_lines: int  # above the first row of data
+    notes: tuple[str, ...] = ()
+
+
+def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Generator[Row]:
+    """Yield every row that is not empty."""
+    if separator == SPACES:
+        lines = map(str.strip, lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    for cells in reader:
+        if any(map(str.strip, cells)):
+            yield reader.line_num, cells
+
+
+def find_dialect(source: Source, guide: Guide) -> Dialect | None:
+    """Find a table's dialect from its first lines. Plain text has none."""
+    head = _read_head(source)
+    separators = _SEPARATORS
+    if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', head[0]):
+        head[0], separators = "", [stated[1]]
+    separator, rows = _best_split(head, separators)
+    while rows and rows[0][1][0].startswith("#") and len(rows[0][1]) < _usual_width(rows):
+        rows.pop(0)
+    if not rows:
+        raise DataError(f"{source.name}: it has no rows of data")
+
+    numeric = _numeric_columns(rows)
+    at = _find_header(rows, numeric, guide)
+    if guide.next_token and not _are_columns_stated(guide) and not _is_plainly_a_table(rows, at):
+        return None
+    if at is None:
+        is_table = _is_table(rows, separator, numeric, guide)
+        return Dialect(separator, None, rows[0][0] - 1) if is_table else None
+
+    return Dialect(separator, *_read_header(rows, at, numeric, source.name))
+
+
+def _read_head(source: Source) -> list[str]:
+    head: list[str] = []
+    size = 0
+    with closing(source.lines()) as lines:
+        for line in lines:
+            head.append(line)
+            size += len(line)
+            if len(head) >= (8 if size > _HEAD_CHARACTERS else _HEAD_LINES) and line.strip():
+                break
+    return head
+
+
+def _best_split(head: list[str], separators: list[str]) -> tuple[str, list[Row]]:
+    text = "".join(head)
+    splits = {one: list(split_rows(head, one)) for one in separators if one in text}
+    fits = {one: fit for one, rows in splits.items() if (fit := _fit(one, rows))}
+    if not fits:  # one column, in which a comma can only be part of a number
+        return ";", list(split_rows(head, ";"))
+    best = max(fits, key=fits.__getitem__)
+    return best, splits[best]
+
+
+def _fit(separator: str, rows: list[Row]) -> float:
+    """Score a separator by how many rows it splits evenly."""
+    if (
+        not rows
+        or (width := _usual_width(rows)) == 1
+        or not any(any(cells[1:]) for _, cells in rows)
+    ):
+        return 0
+    even = sum(len(cells) == width for _, cells in rows)
+    split = sum(any(cells[1:]) for _, cells in rows)
+    if separator == SPACES:  # text and dates have spaces too, so it is the last resort
+        cells = rows[-1][1]
+        return 0.1 * (sum(map(is_number, cells)) > len(cells) / 2)
+    # One column of decimal commas under its name is not two columns.
+    if separator == "," and width == 2 and len(rows[0][1]) == 1 and len(rows) > 1:
+        return 0 if all(cell.lstrip("-").isdigit() for cell in rows[1][1]) else split
+    return split + even / len(rows) * (separator == "\t" or even == split)
+
+
+def _are_columns_stated(guide: Guide) -> bool:
+    chosen = guide.chosen
+    named = chosen.id or chosen.time or chosen.tokens or chosen.channels or chosen.group
+    return bool(named or guide.chosen_labels or (guide.next_token and guide.known.tokens))
+
+
+def _is_plainly_a_table(rows: list[Row], header_at: int | None) -> bool:
+    """Whether even rows follow a first-line header. Prose has commas and words like "time" too."""
+    return header_at == 0 and {len(cells) for _, cells in rows} == {len(rows[0][1])} != {1}
+
+
+def _is_table(rows: list[Row], separator: str, numeric: set[int], guide: Guide) -> bool:
+    """Whether a file with no header has columns, and is not lines of text."""
+    if _are_columns_stated(guide):
+        return True
+    first = rows[0][1]
+    if separator == "\t" and len(first) == 2 and 1 not in numeric:
+        return sum(len(cells[0]) - len(cells[-1]) for _, cells in rows) > 0  # the text is first
+    is_even = separator != SPACES and {len(cells) for _, cells in rows} == {len(first)} != {1}
+    if guide.expects_tokens:
+        return is_even and guide.known.tokens is not None
+    return bool(numeric) or (is_even and len(rows) > 1)
+
+
+def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
+    """Find the best of the full rows above the data that have words where it has numbers."""
     expected = {key(name) for name in guide.stated_names() if not is_number(name)}
 
     def known_names(cells: list[str]) -> int:
@@ -30,7 +148,7 @@ def find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
     def filled(cells: list[str]) -> int:
         return sum(bool(cell.strip()) for cell in cells)
 
-    width = usual_width(rows)
+    width = _usual_width(rows)
     enough = median(filled(cells) for _, cells in rows[len(rows) // 2 :]) / 2
     candidates = []
     for at, (_, cells) in enumerate(rows):
@@ -57,10 +175,10 @@ def find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
     return max(candidates, key=merit, default=None)
 
 
-def read_header(
+def _read_header(
     rows: list[Row], at: int, numeric: set[int], file: str
 ) -> tuple[list[str], int, tuple[str, ...]]:
-    """The columns' names, the number of lines above the data, and notes on what was skipped."""
+    """Give the columns' names, the number of lines above the data, and notes on any skipped."""
     line, names = rows[at]
     place = f"{file}, line {line}"
     body = [cells for _, cells in rows[at + 1 :]]
@@ -77,8 +195,8 @@ def read_header(
     return distinct_names(_fill_out(names, body, place), place), line, tuple(notes)
 
 
-def usual_width(rows: list[Row]) -> int:
-    """Later rows count for more, since anything else stands above the table."""
+def _usual_width(rows: list[Row]) -> int:
+    """Find the commonest width of the later rows, since anything else stands above the table."""
     return Counter(len(cells) for _, cells in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
 
 
@@ -86,7 +204,7 @@ def is_number(cell: str) -> bool:
     return bool(LOOKS_NUMERIC.fullmatch(cell.strip()))
 
 
-def numeric_columns(rows: list[Row]) -> set[int]:
+def _numeric_columns(rows: list[Row]) -> set[int]:
     votes: Counter[int] = Counter()
     for _, cells in rows[len(rows) // 2 :][-10:]:
         for at, cell in enumerate(cells):

@@ -1,4 +1,4 @@
-"""Text as token sequences."""
+"""Reads FASTA and plain text as sequences of tokens."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from tcn_model.arrays import Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels import Labels
+from tcn_model.data.labels.classes import Labels
 from tcn_model.data.source import Source
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading, Split
@@ -18,7 +18,7 @@ def split_text(text: str, split: Split) -> Sequence[str]:
 
 
 def split_texts(texts: Sequence[str], guide: Guide) -> tuple[list[Steps], tuple[str, ...], Split]:
-    """Token ids for each text, their vocabulary, and how the texts were split."""
+    """Give each text's token ids, their vocabulary, and how the texts were split."""
     spaced = any(len(text.split(maxsplit=1)) > 1 for text in texts)
     split = guide.chosen.split or guide.known.split or ("words" if spaced else "characters")
     id_of: dict[str, int] = {}
@@ -30,7 +30,7 @@ def split_texts(texts: Sequence[str], guide: Guide) -> tuple[list[Steps], tuple[
 
 
 def read_fasta(source: Source, guide: Guide) -> Dataset:
-    """A `>` line that starts with the id, then letters over any number of lines."""
+    """Read sequences that each have a `>` line with their id, and then lines of letters."""
     places, ids = [], []
     letters: list[list[str]] = []
     for place, line in source.placed_lines(comments=("#", "%", "//", "```")):
@@ -55,7 +55,7 @@ def read_fasta(source: Source, guide: Guide) -> Dataset:
 
 
 def read_plain_text(source: Source, guide: Guide) -> Dataset:
-    """A line for each sequence, with any label in front of a tab; or one sequence in all."""
+    """Read a sequence from each line, with any label in front of a tab; or one from the file."""
     places, texts = zip(*source.placed_lines(), strict=True)
     labels = None
     if guide.in_class_folder:

@@ -1,4 +1,4 @@
-"""ARFF as the archives use it: a row for each sequence, flat or with one relational attribute."""
+"""Reads ARFF with a row for each sequence, flat or with one relational attribute."""
 
 import re
 from collections.abc import Iterator
@@ -75,7 +75,7 @@ def read_arff(source: Source, guide: Guide) -> Dataset:
 
 
 def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attribute]:
-    """The outer attributes. Those inside a relational one only count its steps."""
+    """Read the outer attributes. Those inside a relational one only count its steps."""
     attributes: list[_Attribute] = []
     inside = False
     for place, line in lines:
