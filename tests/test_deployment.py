@@ -6,8 +6,8 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from tcn_service.api.admission import keys
 from tcn_service.cli.commands import app
+from tcn_service.settings import KEYS_VARIABLE
 from tests.processes import CHECKOUT
 
 DEPLOY = CHECKOUT / "deploy"
@@ -31,7 +31,7 @@ def test_every_variable_that_they_set_is_one_that_the_server_reads():
     for file in [CHECKOUT / "Dockerfile", COMPOSE, DEPLOY / "kubernetes/service.yaml"]:
         named = set(re.findall(r"\bTCN_[A-Z_]+", file.read_text()))
         assert named
-        assert named <= {*known, keys.VARIABLE}, file
+        assert named <= {*known, KEYS_VARIABLE}, file
 
 
 def test_in_compose_a_server_answers_to_its_own_name():

@@ -26,18 +26,19 @@ from tcn_model.cli.train import train
 from tcn_model.data.files import read_files
 from tcn_model.engine.provider import choose_provider
 from tcn_service import demo as demo_data
-from tcn_service.cli.serve_options import FROM_ENVIRONMENT, settings_from_options
 from tcn_service.cli.stream import stream
 from tcn_service.models.registry import Registry
 from tcn_service.server.listening import check_address, listen, url_of
-from tcn_service.settings import Settings
+from tcn_service.settings import PREFIX, Settings
 
 if TYPE_CHECKING:
     from tcn_service.service import Service
 
+_FROM_ENVIRONMENT = {"auto_envvar_prefix": PREFIX}  # so that help and errors name the variables
+
 
 class _Command(TyperCommand):
-    """Its help shows no `<bool>` beside a flag, which would suggest that it takes a value."""
+    """Shows no `<bool>` beside a flag in its help, which would suggest that it takes a value."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         parameters = super().get_params(ctx)
@@ -68,8 +69,8 @@ def options(
         raise typer.Exit
 
 
-@app.command(cls=_Command, context_settings=FROM_ENVIRONMENT)
-@with_options("settings", settings_from_options)
+@app.command(cls=_Command, context_settings=_FROM_ENVIRONMENT)
+@with_options("settings", Settings)
 def serve(
     path: Annotated[Path, Argument(help="A model file, or a folder of them.")], settings: Settings
 ) -> None:
@@ -78,8 +79,8 @@ def serve(
     _serve(path, settings)
 
 
-@app.command(cls=_Command, context_settings=FROM_ENVIRONMENT)
-@with_options("settings", settings_from_options)
+@app.command(cls=_Command, context_settings=_FROM_ENVIRONMENT)
+@with_options("settings", Settings)
 def demo(
     settings: Settings,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")] = Path(

@@ -4,8 +4,7 @@ import ipaddress
 import socket
 
 from tcn_model import TCNError
-from tcn_service.api.admission.keys import HOW_TO_MAKE_ONE, VARIABLE
-from tcn_service.settings import Settings
+from tcn_service.settings import HOW_TO_MAKE_A_KEY, KEYS_VARIABLE, Settings
 
 
 class AddressError(TCNError):
@@ -13,7 +12,7 @@ class AddressError(TCNError):
 
 
 def check_address(settings: Settings) -> None:
-    """Find out now, and not after training or loading."""
+    """Refuse an address that can't be used, now and not after training or loading."""
     listen(settings).close()
 
 
@@ -26,8 +25,8 @@ def listen(settings: Settings) -> socket.socket:
         if not (is_guarded or settings.allow_anonymous):
             raise AddressError(
                 f"other machines can reach {address[0]}, and no API key is set. Put one in "
-                f"{VARIABLE} or --api-key-file ({HOW_TO_MAKE_ONE}), or let anyone in with "
-                "--allow-anonymous"
+                f"{KEYS_VARIABLE} or --api-key-file ({HOW_TO_MAKE_A_KEY}), or let anyone in "
+                "with --allow-anonymous"
             )
         return socket.create_server(address, family=family, backlog=2048)
     except OSError as error:

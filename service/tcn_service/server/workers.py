@@ -7,7 +7,6 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def run(
     It raises once none is left and none can start, since the port would accept and never answer.
     """
     threads = settings.threads or max(1, usable_cores() // settings.workers)
-    settings = replace(settings, threads=threads)
+    settings = settings.model_copy(update={"threads": threads})
     with tempfile.TemporaryDirectory(prefix="tcn-metrics-") as folder:
         workers = [_Worker(load, settings, listener, Path(folder)) for _ in range(settings.workers)]
         signal.signal(signal.SIGTERM, signal.default_int_handler)
