@@ -59,11 +59,19 @@ def test_tokens_may_be_ids_as_in_the_model_file(triton, case_named, binary):
         triton.infer("tokens", inputs)
 
 
-@pytest.mark.parametrize("length", [1, 30])
+@pytest.mark.parametrize("length", [2, 30])
 def test_one_channel_needs_no_axis(triton, case_named, length):
     batch = signals(case_named("single"), 2, length)
     expected = [case_named("single").expected(steps) for steps in batch]
     assert_close(ask(triton, "single", batch[..., 0]), expected)
+
+
+def test_single_steps_of_one_channel_need_all_three_axes(triton, case_named):
+    batch = signals(case_named("single"), 3, 1)
+    with refused(400, "looks like one sequence"):
+        ask(triton, "single", batch[..., 0])
+    expected = [case_named("single").expected(steps) for steps in batch]
+    assert_close(ask(triton, "single", batch), expected)
 
 
 @pytest.mark.parametrize("length", [2, 300])
