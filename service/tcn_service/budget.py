@@ -16,7 +16,7 @@ _SHORTAGE_SECONDS = 2  # after a refusal; connections are looked over once a sec
 
 class Budget:
     def __init__(self, limit: int) -> None:
-        self.limit = limit
+        self.limit, self.half = limit, limit // 2
         self.medium = max(SMALL, limit // _MEDIUM_SHARE)
         self.by_size = [0, 0, 0]  # the bytes that small, medium and large claims hold
         self.refused_at = -inf
@@ -39,31 +39,32 @@ class Claim:
         self._budget = budget
         self.size = self._counted = self._kind = 0
 
+    def grow(self, size: int) -> None:
+        """Hold at least this many bytes, or raise if there is no room."""
+        if size > self.size:
+            earlier, budget = self.size, self._budget
+            self.hold(size)
+            if budget.by_size[self._kind] > budget.limit // 4 and budget.held > budget.limit:
+                others = budget.held - self._counted
+                self.hold(earlier)
+                budget.refused_at = monotonic()
+                raise Overloaded(
+                    f"no room for {size:,} bytes while other requests hold {others:,}; try again "
+                    "shortly, or raise --max-pending-bytes"
+                )
+
     def require_room(self, size: int) -> None:
         """Raise if the claim couldn't grow to this size now."""
-        budget = self._budget
-        kind, counted = (size > SMALL) + (size > budget.medium), min(size, budget.limit // 2)
-        alike = budget.by_size[kind] - (self._counted if kind == self._kind else 0)
-        if alike + counted <= budget.limit // 4:
-            return
-        if (others := budget.held - self._counted) + counted > budget.limit:
-            budget.refused_at = monotonic()
-            raise Overloaded(
-                f"no room for {size:,} bytes while other requests hold {others:,}; try again "
-                "shortly, or raise --max-pending-bytes"
-            )
-
-    def grow(self, size: int) -> None:
-        if size > self.size:
-            self.require_room(size)
-            self.hold(size)
+        earlier = self.size
+        self.grow(size)
+        self.hold(earlier)
 
     def hold(self, size: int) -> None:
         """Take this size with room or without, for bytes that can no longer be refused."""
         budget = self._budget
         budget.by_size[self._kind] -= self._counted
-        self._kind = (size > SMALL) + (size > budget.medium)
-        self.size, self._counted = size, min(size, budget.limit // 2)
+        self._kind = 0 if size <= SMALL else 1 if size <= budget.medium else 2
+        self.size, self._counted = size, size if size < budget.half else budget.half
         budget.by_size[self._kind] += self._counted
 
     def release(self) -> None:

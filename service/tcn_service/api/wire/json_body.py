@@ -48,9 +48,14 @@ def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schem
 
 
 def _load(content: bytes) -> Any:
-    with suppress(ValueError, RuntimeError):
+    try:
         return _load_large(content) if len(content) > _WORTH_ARRAYS else orjson.loads(content)
-    # Python's own parser takes NaN and huge numbers, whose place the model's reader then names.
+    except (ValueError, RuntimeError):
+        return _load_or_explain(content)
+
+
+def _load_or_explain(content: bytes) -> Any:
+    """Use Python's parser, which takes NaN and huge numbers, whose place the reader then names."""
     try:
         return json.loads(content)
     except ValueError as error:

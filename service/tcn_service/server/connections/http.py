@@ -30,7 +30,7 @@ from tcn_service.settings import Settings
 _Headers = list[tuple[bytes, bytes]]
 
 _NOT_HTTP = "Invalid HTTP request received."
-_STATUS_LINES = {code: f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
+_STATUS_LINES = {int(code): f"HTTP/1.1 {code} {code.phrase}\r\n".encode() for code in HTTPStatus}
 _HEADER_LINE = b"%b: %b\r\n".__mod__
 _WITHOUT_BODY = HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED
 
@@ -65,6 +65,7 @@ class HttpConnection(Paced):
     ) -> None:
         super().__init__(settings=settings, budget=budget)
         self._config, self._server, self._state = config, server_state, app_state
+        self._loop = asyncio.get_running_loop()
         self._parser: Any = self._new_parser()
         self._url = b""
         self._headers: _Headers = []
@@ -76,7 +77,7 @@ class HttpConnection(Paced):
         self._head = b""  # of a reply, which leaves with the first of its body
         self._answered = 0
         self._idle = -1, 0.0  # after how many replies, and since when
-        self._change = asyncio.Event()  # bytes came or left, or the client did
+        self._waiters: list[asyncio.Future[None]] = []
         self._is_last = server_state.lame_duck  # the next reply closes the connection
         self._is_gone = self._is_reading_paused = self._is_writing_paused = False
 
@@ -123,7 +124,7 @@ class HttpConnection(Paced):
         elif len(self._requests) > 1 + MOST_PIPELINED:
             self.transport.abort()
         elif self._requests:
-            self._change.set()
+            self._wake()
             if len(self._requests) > 1 or (self._arriving and self._arriving.size > SMALL):
                 self._is_reading_paused = True
                 self.transport.pause_reading()
@@ -135,7 +136,7 @@ class HttpConnection(Paced):
     def resume_writing(self) -> None:
         super().resume_writing()
         self._is_writing_paused = False
-        self._change.set()
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._leave()
@@ -216,7 +217,7 @@ class HttpConnection(Paced):
                 del request  # whose scope may hold much
                 self._answered += 1
                 self._header_bytes = 0
-                if len(requests) < 2:
+                if self._is_reading_paused and len(requests) < 2:
                     self._resume_reading()
         finally:
             requests.clear()
@@ -258,15 +259,21 @@ class HttpConnection(Paced):
         request.is_answered = not message.get("more_body")
 
     def _head_for(self, status: Any, headers: _Headers, request: _Request | None) -> bytes:
-        lines = b"".join(map(_HEADER_LINE, self._server.default_headers + headers))
+        lines = b"\r\n".join(map(b": ".join, self._server.default_headers + headers))
         if request and not (b"content-length: " in lines or status in _WITHOUT_BODY):
             request.keeps_alive = False  # closing marks the body's end
-        end = b"\r\n" if request and request.keeps_alive else b"connection: close\r\n\r\n"
+        end = b"\r\n\r\n" if request and request.keeps_alive else b"\r\nconnection: close\r\n\r\n"
         return (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status) + lines + end
 
-    async def _next_change(self) -> None:
-        self._change.clear()
-        await self._change.wait()
+    def _next_change(self) -> asyncio.Future[None]:
+        """Wait until bytes have come or left, or the client has gone."""
+        self._waiters.append(waiter := self._loop.create_future())
+        return waiter
+
+    def _wake(self) -> None:
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).cancelled():
+                waiter.set_result(None)
 
     # The connection's state.
 
@@ -321,10 +328,10 @@ class HttpConnection(Paced):
             self.transport.write(head + response.body)
         self.transport.close()
         self._is_gone = True
-        self._change.set()
+        self._wake()
 
     def _leave(self) -> None:
         self._server.connections.discard(self)
         self._unread.release()
         self._is_gone, self._parser = True, None  # the parser refers back to this
-        self._change.set()
+        self._wake()
