@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 import os
@@ -206,7 +207,7 @@ def test_a_failed_export_leaves_the_old_file_alone(tmp_path, monkeypatch):
         export(network, DESCRIPTION, path, 10)
 
     def full_disk(_):
-        raise OSError("No space left on device")
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     path = tmp_path / "model.onnx"
     path.write_bytes(b"the last good model")

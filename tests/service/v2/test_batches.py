@@ -68,7 +68,7 @@ def test_one_channel_needs_no_axis(triton, case_named, length):
 
 def test_single_steps_of_one_channel_need_all_three_axes(triton, case_named):
     batch = signals(case_named("single"), 3, 1)
-    with refused(400, "looks like one sequence"):
+    with refused(400, "sequences: expected shape [batch, time, 1], got [3, 1]"):
         ask(triton, "single", batch[..., 0])
     expected = [case_named("single").expected(steps) for steps in batch]
     assert_close(ask(triton, "single", batch), expected)

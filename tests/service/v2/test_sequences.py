@@ -75,7 +75,7 @@ def test_a_refused_request_loses_nothing(triton, client, id_, start, end):
     for status, words, chunk, parameters in [
         (400, "sequences[0]: the values overflow", [[1e17, -1e17]], {}),
         (400, "sequences[0][0][0] (channel 'x'): expected a number", [[np.nan]], {}),
-        (400, "sequences: expected a batch of 1 with a sequence_id, got 2", [[0], [0]], {}),
+        (400, "sequences: expected a batch of 1 with a sequence_id, got 2", [[0, 0]] * 2, {}),
         (409, "offset: expected", [[0]], {"offset": 3}),
         (400, "window" if start else "parameters: expected window", [[0]], {"window": 10**9}),
     ]:
