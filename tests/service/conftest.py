@@ -1,8 +1,11 @@
 import httpx
+import numpy as np
 import pytest
 
 from benchmarks.cluster import Store
+from tcn_model.spec import Description
 from tests.architectures import FORMS
+from tests.linear_models import write_linear_model
 from tests.processes import serving, system_program
 
 
@@ -11,6 +14,19 @@ def served_folder(case_named, model_folder, touchy_model, heavy_model):
     for name in FORMS:
         case_named(name)
     return model_folder
+
+
+@pytest.fixture(scope="session")
+def light_models(tmp_path_factory):
+    """`last` and `steps` name the largest channel; `wide` has 300 classes and names its value."""
+    folder = tmp_path_factory.mktemp("light")
+    description = Description(classes=("a", 'b "\\\n', "c"), channels=tuple("xyz"))
+    for name, reduction in [("last", "last"), ("steps", "none")]:
+        write_linear_model(folder / f"{name}.onnx", description, np.eye(3), reduction)
+    wide = Description(classes=map(str, range(300)), channels=("x", "one"))
+    weights = [np.arange(300), -(np.arange(300) ** 2) / 2]
+    write_linear_model(folder / "wide.onnx", wide, weights, "none")
+    return folder
 
 
 @pytest.fixture(scope="session")

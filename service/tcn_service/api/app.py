@@ -1,4 +1,4 @@
-"""The FastAPI application."""
+"""Puts the application together: FastAPI with every route, behind the gate."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,8 +13,7 @@ from starlette.types import ASGIApp
 from tcn_service.api.admission.access import STATIC_FILES
 from tcn_service.api.admission.gate import REQUEST_ID, Gate
 from tcn_service.api.errors import handle_errors
-from tcn_service.api.routes import fleet, playground, predict, reading, sockets, status, streams
-from tcn_service.api.routes.docs_page import docs_page
+from tcn_service.api.routes import fleet, pages, predict, reading, sockets, status, streams
 from tcn_service.api.routes.openapi import description
 from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.protocol import JSON_LENGTH
@@ -53,13 +52,13 @@ def create_app(service: Service, exposition: Exposition) -> ASGIApp:
     # First, and not through `include_router`: routes are tried in order, and nesting costs time.
     direct = [predict.router, streams.direct, infer.router, fleet.direct, reading.router]
     routers = [*direct, streams.ordinary, fleet.ordinary, status.router, metadata.router]
-    pages = [
-        *playground.routes,
-        Route("/docs", docs_page),
+    api = [route for router in routers for route in router.routes]
+    app.router.routes[:0] = [
+        *api,
+        *sockets.routes,
+        *pages.routes,
         Route("/openapi.json", description),
     ]
-    api = [route for router in routers for route in router.routes]
-    app.router.routes[:0] = [*api, *sockets.routes, *pages]
     handle_errors(app)
 
     gate = Gate(app, api, service.settings, service.budget)

@@ -1,4 +1,4 @@
-"""Every failure, as the problem details of RFC 9457, or under /v2 in that protocol's shape."""
+"""Words each failure as the problem details of RFC 9457, or under /v2 as that protocol does."""
 
 from http import HTTPStatus
 
@@ -34,7 +34,7 @@ def as_problem(error: Exception) -> Problem:
 
 
 def _let_go(error: Exception) -> None:
-    """Its frames hold the body, and often the error too: a cycle that would keep both for long."""
+    """Drop an error's frames, which hold the body and often the error too, in a cycle."""
     error.__traceback__ = error.__context__ = None
 
 

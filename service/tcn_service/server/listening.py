@@ -1,4 +1,4 @@
-"""The address that a server listens on."""
+"""Opens the socket that a server listens on, unless anyone could reach it with no key."""
 
 import ipaddress
 import socket

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import Error, expect
 
 from tests.processes import serving
-from tests.service.operations.calls import eventually
+from tests.service.calls import eventually
 from tests.service.playground.visits import ODD_MODEL, ODD_NAMES, as_csv, gestures
 
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.processes import serving
-from tests.service.operations.calls import eventually
+from tests.service.calls import eventually
 from tests.service.playground.visits import as_csv, gestures
 
 

@@ -65,21 +65,20 @@ class Gate:
 
         path, app = scope["path"], self._app
         try:
-            context.owner = self._access.owner_of(scope, headers)
-            if REFUSAL in scope["state"] and path not in HEALTH_PATHS:
-                raise scope["state"][REFUSAL]
-            for route in self._direct.get(scope.get("method"), ()):
-                if match := route.path_regex.match(path):
-                    scope["route"], scope["path_params"] = route, match.groupdict()
-                    app = await route.answer(scope, receive)
-                    break
-        except EXPECTED as error:
-            app = response_to(path, error)
-        except Exception as error:
-            app, fault = response_to(path, error), error
-        try:
+            try:
+                context.owner = self._access.owner_of(scope, headers)
+                if REFUSAL in scope["state"] and path not in HEALTH_PATHS:
+                    raise scope["state"][REFUSAL]
+                for route in self._direct.get(scope.get("method"), ()):
+                    if match := route.path_regex.match(path):
+                        scope["route"], scope["path_params"] = route, match.groupdict()
+                        app = await route.answer(scope, receive)
+                        break
+            except Exception as error:
+                fault = None if isinstance(error, EXPECTED) else error
+                app = response_to(path, error)
             await app(scope, receive, send_with_id)
-        except Exception as error:  # the application has answered with a 500
+        except Exception as error:  # FastAPI has answered with a 500
             fault = error
         finally:
             context.release()

@@ -24,7 +24,7 @@ _JSON_LENGTH = {
 
 
 async def description(request: Request) -> Response:
-    """Anyone may read it, but it names the models only to a caller who may use them."""
+    """Serve the description. It names the models only to a caller who may use them."""
     service = service_of(request)
     needs_key = bool(service.settings.api_keys)
     is_stranger = needs_key and context_of(request).owner == NOBODY
@@ -90,7 +90,7 @@ def _describe_bodies(operation: dict[str, Any], bodies: dict[str, dict[str, Any]
 
 
 def example_bodies(model: Model) -> dict[str, dict[str, Any]]:
-    """A request body for each operation, made up on the scale of the model's training data."""
+    """Make up a request body for each operation, on the scale of the model's training data."""
     steps: Any = model.reader.to_wire(plausible_steps(model.spec, 3))
     if model.spec.channels:
         steps = [[float(f"{value:.3g}") for value in step] for step in steps]

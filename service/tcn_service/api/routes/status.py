@@ -1,4 +1,4 @@
-"""What is being served, and whether the server is well."""
+"""The routes that say what is being served, and whether the server is well."""
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse

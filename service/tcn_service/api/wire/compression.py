@@ -1,4 +1,4 @@
-"""HTTP's gzip and deflate codings, both ways."""
+"""Reads and writes HTTP's gzip and deflate codings."""
 
 import re
 import zlib
@@ -12,7 +12,7 @@ _ACCEPTED = re.compile(r"\s*(gzip|deflate)\s*(?:;\s*q=([01](?:\.\d*)?)\s*)?")
 
 
 def inflate(content: bytes, coding: str, limit: int) -> bytes:
-    """It stops at `limit` bytes, however many more there would be."""
+    """Decode a body, and stop at `limit` bytes however many more there would be."""
     if coding in ("", "identity"):
         return content
     if coding not in _WINDOW_BITS:

@@ -84,14 +84,14 @@ class Prediction(_Answer):
 
 
 class MultiLabelPrediction(_Answer):
-    """From a model for which several classes can hold at once."""
+    """The answer of a model for which several classes can hold at once."""
 
     labels: LabelsThatHold
     probabilities: dict[str, float]
 
 
 class StepPredictions(_Answer):
-    """From a model that labels each step."""
+    """The answers of a model that labels each step."""
 
     labels: list[str | None] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
@@ -105,7 +105,7 @@ class PredictReply(BaseModel):
 
 
 class ProblemDetails(BaseModel):
-    """RFC 9457."""
+    """Why a request was refused, in the form of RFC 9457."""
 
     type: str
     title: str

@@ -16,7 +16,7 @@ from tcn_service.telemetry.metrics import STALLED
 
 
 def _held_by_kernel(transport: asyncio.Transport) -> int:
-    """Linux takes more from the transport only once a client has read a megabyte or so of this."""
+    """Count the bytes that Linux has yet to deliver, which can be a megabyte or so."""
     if sys.platform != "linux":
         return 0
     from fcntl import ioctl
@@ -27,7 +27,7 @@ def _held_by_kernel(transport: asyncio.Transport) -> int:
 
 
 class Paced(asyncio.Protocol):
-    """While the server waits on a client, the client must keep bytes moving.
+    """Requires a client to keep bytes moving while the server waits on it.
 
     While others are refused for want of room, moving is not enough: it must finish in time.
     """
@@ -81,7 +81,7 @@ class Paced(asyncio.Protocol):
         super().connection_lost(exc)
 
     def _awaited(self) -> Hashable:
-        """What the client has yet to send, if anything. It differs from one message to the next."""
+        """Name what the client has yet to send, if anything, differently for each message."""
         raise NotImplementedError
 
     def _refuse(self, problem: Problem) -> None:

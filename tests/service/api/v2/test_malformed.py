@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from tests.service.v2.calls import assert_error, framed
+from tests.service.api.v2.calls import assert_error, framed
 
 # Long JSON is read by another parser, which must accept and refuse the same things.
 SIZES = pytest.mark.parametrize("padding", ["", " " * 2000], ids=["short", "long"])

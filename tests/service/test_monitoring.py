@@ -13,7 +13,7 @@ from tcn_service.settings import Settings
 from tcn_service.telemetry import logs
 from tcn_service.telemetry.metrics import MOST_CLASS_LABELS
 from tests.processes import serving
-from tests.service.operations.calls import (
+from tests.service.calls import (
     BATCH,
     CHUNK,
     PREDICT,

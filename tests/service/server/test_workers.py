@@ -10,7 +10,7 @@ import pytest
 
 from tests.commands import refusal
 from tests.processes import TCN, run, serving
-from tests.service.operations.calls import (
+from tests.service.calls import (
     BATCH,
     CHUNK,
     PREDICT,

@@ -14,10 +14,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from tests.commands import refusal
 from tests.processes import serving, system_program
+from tests.service.api.v2.calls import ask, refused
+from tests.service.calls import BATCH, CHUNK, PREDICT, STREAMS, attach, client_of
 from tests.service.checks import assert_problem
-from tests.service.operations.calls import BATCH, CHUNK, PREDICT, STREAMS, attach, client_of
 from tests.service.reference_page import assert_a_key_can_try_a_prediction
-from tests.service.v2.calls import ask, refused
 
 ALICE, BOB = "alice-0123456789abcdef", "bob/0123456789+abcdef=="
 HEALTH = ["/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"]

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from tests.processes import serving
-from tests.service.operations.calls import (
+from tests.service.calls import (
     BATCH,
     CHUNK,
     PREDICT,

@@ -8,8 +8,8 @@ import pytest
 from tritonclient.http import InferenceServerClient
 
 from tests.processes import serving
+from tests.service.api.v2.calls import as_sent, ask, assert_close, refused, tensor
 from tests.service.checks import assert_answer, id_of, open_stream
-from tests.service.v2.calls import as_sent, ask, assert_close, refused, tensor
 
 ONES = np.ones((1, 2, 3), np.float32)
 NOT_OPEN = "is not open: it has expired, has ended or never began; begin it with sequence_start"

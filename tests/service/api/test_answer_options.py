@@ -17,8 +17,8 @@ from tcn_service.api.wire.schemas import PredictReply
 from tests.commands import refusal, tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving
+from tests.service.calls import metric
 from tests.service.checks import assert_problem
-from tests.service.operations.calls import metric
 
 # Each class's logit is one channel, so "=alarm" holds from step 3 up to step 8.
 CLASSES = ("calm", "=alarm")

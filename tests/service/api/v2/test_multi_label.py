@@ -4,7 +4,7 @@ from tritonclient.http import InferenceServerClient
 from tcn_model.spec import Description
 from tests.linear_models import write_linear_model
 from tests.processes import serving
-from tests.service.v2.calls import ask, assert_close
+from tests.service.api.v2.calls import ask, assert_close
 
 
 def test_a_multi_label_model_gives_each_class_its_own_probability(tmp_path):

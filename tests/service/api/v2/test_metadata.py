@@ -5,7 +5,7 @@ import pytest
 
 from tcn_service.api.v2.schemas import InferReply
 from tests.architectures import CLASSES
-from tests.service.v2.calls import assert_error, refused, tensor
+from tests.service.api.v2.calls import assert_error, refused, tensor
 
 
 def test_health_and_the_index(triton, client, server):

@@ -3,7 +3,7 @@
 import os
 
 from tests.processes import TCN, run, serving
-from tests.service.operations.calls import client_of
+from tests.service.calls import client_of
 
 CHECKS = [
     "not_a_server_error",

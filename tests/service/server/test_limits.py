@@ -22,8 +22,7 @@ from websockets.exceptions import ConnectionClosed
 
 from tcn_service.limits import LEAST_PROGRESS, MOST_JSON_DEPTH, MOST_STEPS
 from tests.processes import serving
-from tests.service.checks import assert_problem
-from tests.service.operations.calls import (
+from tests.service.calls import (
     BATCH,
     CHUNK,
     PREDICT,
@@ -36,6 +35,7 @@ from tests.service.operations.calls import (
     plain_socket,
     post,
 )
+from tests.service.checks import assert_problem
 
 MIB = 2**20
 PADDED = json.dumps(BATCH).encode().ljust(MIB)

@@ -20,8 +20,7 @@ from tcn_service.budget import Budget
 from tcn_service.problems import QueueFull
 from tcn_service.settings import Settings
 from tests.processes import serving
-from tests.service.checks import assert_problem
-from tests.service.operations.calls import (
+from tests.service.calls import (
     CHUNK,
     STREAMS,
     attach,
@@ -32,6 +31,7 @@ from tests.service.operations.calls import (
     plain_socket,
     post,
 )
+from tests.service.checks import assert_problem
 
 HEAVY = "/v1/models/heavy"
 

@@ -4,7 +4,7 @@ import pytest
 from tritonclient.http import InferRequestedOutput
 
 from tests.architectures import CLASSES
-from tests.service.v2.calls import as_sent, ask, assert_close, refused, tensor
+from tests.service.api.v2.calls import as_sent, ask, assert_close, refused, tensor
 
 FORMATS = pytest.mark.parametrize("binary", [True, False], ids=["binary", "json"])
 
