@@ -4,8 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+from functools import lru_cache, wraps
+from typing import TypeVar
 
 from tcn_model.errors import DataError
+
+Verdict = TypeVar("Verdict")
 
 CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
 
@@ -48,6 +52,13 @@ class Fit(IntEnum):
     CERTAIN = 3
 
 
+def _remembered(judge: Callable[[str], Verdict]) -> Callable[[str], Verdict]:
+    """Cache a function of a name, for names short enough that a server can afford to keep."""
+    cached = lru_cache(maxsize=4096)(judge)
+    return wraps(judge)(lambda name: cached(name) if len(name) < 100 else judge(name))
+
+
+@_remembered
 def key(name: str) -> str:
     """Reduce a name to what is the same in any case or spacing."""
     plain = unicodedata.normalize("NFKC", name).casefold()
@@ -107,6 +118,7 @@ def find_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> li
     return order
 
 
+@_remembered
 def as_label(name: str) -> Fit:
     """Rate a name as a label's: `label` is certain, `fault_type` likely, `predicted` possible."""
     words = _words(name)
@@ -120,6 +132,7 @@ def as_label(name: str) -> Fit:
     return Fit.LIKELY if subject and subject <= _LABEL_TOPICS | _LABELS else Fit.NONE
 
 
+@_remembered
 def as_id(name: str) -> Fit:
     """Rate a name as an id's: `series_id` is certain, `subject` likely, `event_id` possible."""
     words = _words(name)
@@ -130,6 +143,7 @@ def as_id(name: str) -> Fit:
     return Fit.POSSIBLE if words & {"id", "uuid"} else Fit.NONE
 
 
+@_remembered
 def as_time(name: str) -> Fit:
     """Rate a name as a time's: `time_ms` is certain; `t` may be measured, so is only possible."""
     words = _words(name)
@@ -145,15 +159,18 @@ def seconds_in_unit(name: str) -> float | None:
     return units.pop() if len(units) == 1 else None
 
 
+@_remembered
 def is_subject(name: str) -> bool:
     words = _words(name)
     return bool(words & _SUBJECTS) and words <= _SUBJECTS | _ID_FILLERS
 
 
+@_remembered
 def is_row_number(name: str) -> bool:
     return bool(_ROW_NUMBERS.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
 
 
+@_remembered
 def names_a_role(name: str) -> bool:
     return Fit.CERTAIN in (as_label(name), as_id(name), as_time(name))
 
@@ -164,6 +181,7 @@ def may_be_a_channel(name: str) -> bool:
     return not (has_a_role or is_row_number(name))
 
 
+@_remembered
 def stem_and_number(name: str) -> tuple[str, float] | None:
     """Split the name of a wide table's column into its channel and its step."""
     found = next(filter(None, (pattern.fullmatch(name[-200:]) for pattern in _STEP_NAMES)), None)

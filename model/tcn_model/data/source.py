@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +13,8 @@ from tcn_model.errors import DataError
 
 PARQUET = b"PAR1"
 GZIP = b"\x1f\x8b"
+ZIP = b"PK\x03\x04"
+_SMALL_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,25 @@ class Source:
         self.require_within_limit(len(content))
         return replace(self, open=Source.of_bytes(self.name, content).open)
 
-    def starts_with(self, prefix: bytes) -> bool:
+    @cached_property
+    def _start(self) -> bytes:
         with self.open() as file:
-            return bool(file.read(len(prefix)) == prefix)
+            return bytes(file.read(_SMALL_BYTES))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it costs less to keep the file than to read it again."""
+        return len(self._start) < _SMALL_BYTES
+
+    def starts_with(self, *prefixes: bytes) -> bool:
+        return self._start.startswith(prefixes)
+
+    def may_hold(self, part: bytes) -> bool:
+        return not self.is_small or part in self._start
 
     def lines(self) -> Generator[str]:
-        with io.TextIOWrapper(self.open(), self.encoding) as text:
+        file = io.BytesIO(self._start) if self.is_small else self.open()
+        with io.TextIOWrapper(file, self.encoding) as text:
             yield text.readline().removeprefix("\ufeff")
             yield from text
 

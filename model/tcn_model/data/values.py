@@ -21,6 +21,9 @@ LOOKS_NUMERIC = re.compile(
     re.IGNORECASE,
 )
 
+_POINT_ONLY = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
+_TEXT = pa.string()
+_AS_FLOATS = pc.CastOptions.unsafe(pa.float64())
 _GROUPS = r"[ '\x{a0}\x{202f}%s]"
 _SPELLINGS = {
     mark: rf"^[-+]?((\d+|\d{{1,3}}({_GROUPS % other}\d{{3}})+)({sign}\d*)?|{sign}\d+)(e[-+]?\d+)?$"
@@ -42,11 +45,17 @@ def is_missing(cell: str) -> bool:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    return pc.fill_null(cells.cast(pa.string()), "")
+    if cells.type == _TEXT and not cells.null_count:
+        return cells
+    return pc.fill_null(cells.cast(_TEXT), "")
 
 
 def shown_mark(cells: pa.Array) -> DecimalMark | None:
     """Find the decimal mark from cells that only one mark can read. `1,234` shows nothing."""
+    if _read_plainly(cells) is not None:  # then none needs a comma, and one with a point settles it
+        first = (_POINT_ONLY.fullmatch(cell or "") for cell in cells[:8].to_pylist())
+        if any(first):
+            return "point"
     cells = _tidied(cells)
     point, comma = (pc.match_substring_regex(cells, _SPELLINGS[mark]) for mark in _SPELLINGS)
     fraction = pc.match_substring_regex(cells, r"^[-+]?0[.,]")  # no thousands start with 0
@@ -88,6 +97,23 @@ def read_values(cells: pa.Array, mark: DecimalMark | None) -> Array:
     return values.astype(np.float32)
 
 
+def read_plain_columns(columns: Sequence[pa.Array], mark: DecimalMark | None) -> Floats | None:
+    """Read channels at once, as [rows, channels], if no cell needs care from `read_values`."""
+    if mark == "comma" or not columns or any(cells.type != _TEXT for cells in columns):
+        return None
+    values = _read_plainly(pa.concat_arrays(columns))
+    if values is None or not np.abs(values).max(initial=0) <= LARGEST_VALUE:
+        return None
+    return values.reshape(len(columns), -1).T.astype(np.float32, order="C")
+
+
+def _read_plainly(cells: pa.Array) -> Array | None:
+    try:
+        return _to_numpy(cells) if cells.type == _TEXT else None
+    except pa.ArrowInvalid:
+        return None
+
+
 def _read_spelled(cells: pa.Array, tidy: pa.Array, mark: DecimalMark | None) -> Array:
     for word, digit in [("true", "1"), ("false", "0")]:
         tidy = pc.if_else(pc.equal(tidy, word), digit, tidy)
@@ -111,7 +137,7 @@ def _tidied(cells: pa.Array) -> pa.Array:
 
 
 def _to_numpy(cells: pa.Array) -> Array:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return np.asarray(pc.call_function("cast", [cells], _AS_FLOATS).to_numpy(zero_copy_only=False))
 
 
 def read_numbers(cells: Sequence[str], place: str) -> Floats:

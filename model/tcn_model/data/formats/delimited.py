@@ -21,6 +21,7 @@ from tcn_model.errors import DataError
 
 _BLOCK_BYTES = 2**20
 _RELEASE_SECONDS = 1
+_EMPTY = pa.scalar("")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
@@ -37,22 +38,31 @@ class DelimitedTable(Table):
         self._rewritten: Source | None = None
         self._names = dialect.names or []
         with closing(self._rows()) as rows:
-            head = [cells for _, cells in islice(rows, 20)]
+            head = [cells for _, cells in islice(rows, 1 if source.is_small else 20)]
         longest = max((len(cells) + sum(map(len, cells)) for cells in head), default=0)
         self._block_bytes = min(max(_BLOCK_BYTES, 256 * longest), 2**30)
         if not head:
             raise DataError(f"{self.name}: it has no rows of data")
         if _needs_rewriting(dialect, source):
             self._rewrite()
+        self.is_one_block = source.is_small and not self._rewritten
+        self._kept = list(self._read_blocks()) if self.is_one_block else None
         self.take_sample(self._names)
 
     def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
+        if self._kept is not None:
+            yield from (block.select(columns) for block in self._kept)
+            return
+        with closing(self._read_blocks()) as blocks:
+            yield from (block.select(columns) for block in blocks)
+
+    def _read_blocks(self) -> Generator[pa.RecordBatch]:
         count, last = 0, None
         try:
             with closing(self._parse()) as reader:
                 for block in map(_without_empty_rows, reader):
                     if last is not None and len(block):
-                        yield last.select(columns)
+                        yield last
                     count, last = count + len(block), block if len(block) else last
         except pa.ArrowInvalid:
             self._refuse_open_quote()
@@ -62,7 +72,7 @@ class DelimitedTable(Table):
             if "\n" in last.columns[-1][-1].as_py():
                 self._refuse_open_quote()
             self._refuse_summary(last, count - 1)
-            yield last.select(columns)
+            yield last
 
     def locate(self, row: int) -> str:
         with closing(self._rows()) as rows:
@@ -147,15 +157,17 @@ class DelimitedTable(Table):
 def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
     if dialect.names is None or dialect.separator == SPACES or source.encoding != "utf-8":
         return True
+    if not source.may_hold(b'"'):
+        return False
     with closing(source.lines()) as lines:  # Arrow takes a quote after a space as plain text
-        return any(f'{dialect.separator} "' in line for line in islice(lines, 200))
+        return f'{dialect.separator} "' in "".join(islice(lines, 200))
 
 
 def _without_empty_rows(block: pa.RecordBatch) -> pa.RecordBatch:
     empty = None
-    for column in block.columns:
-        blank = pc.or_(pc.equal(column, ""), pc.utf8_is_space(column))
+    for column in map(block.column, range(block.num_columns)):
+        blank = pc.equal(pc.utf8_trim_whitespace(column), _EMPTY)
         empty = blank if empty is None else pc.and_(empty, blank)
-        if not pc.any(empty).as_py():
+        if not empty.true_count:
             return block
     return block.filter(pc.invert(empty))

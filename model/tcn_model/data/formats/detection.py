@@ -18,7 +18,7 @@ from tcn_model.data.formats.text import read_fasta, read_plain_text
 from tcn_model.data.formats.ts import read_ts
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import finder, numbered_channels
-from tcn_model.data.source import PARQUET, Source
+from tcn_model.data.source import PARQUET, ZIP, Source
 from tcn_model.data.tables.detection import find_roles
 from tcn_model.data.tables.long import read_long
 from tcn_model.data.tables.table import Table
@@ -51,9 +51,9 @@ def read_source(source: Source, guide: Guide) -> Dataset:
 
 
 def _read(source: Source, guide: Guide) -> Dataset:
-    if source.starts_with(b"PK\x03\x04") and source.name.lower().endswith((".xlsx", ".ods")):
+    if source.starts_with(ZIP) and source.name.lower().endswith((".xlsx", ".ods")):
         raise DataError(f"{source.name}: expected a table as CSV or Parquet; save the sheet as CSV")
-    if source.starts_with(b"\x93NUMPY") or source.starts_with(b"PK\x03\x04"):
+    if source.starts_with(b"\x93NUMPY", ZIP):
         return _without_columns(read_numpy(source, guide), guide, "label", "shape", "group")
     if source.starts_with(PARQUET):
         return _read_table(parquet_table(source, guide), guide)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from statistics import median
 
@@ -27,6 +28,7 @@ Row = tuple[int, list[str]]  # the line that it ends on, and its cells
 
 _TEXT_NAMES = {"text", "sentence", "message", "dna", "token", "tokens", "event"}
 _MOST_UNIT_ROWS = 2
+_JUDGED_ROWS = 10  # the last of the head, which show which columns hold numbers
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Ge
 def find_dialect(source: Source, guide: Guide) -> Dialect | None:
     """Find a table's dialect from its first lines. Plain text has none."""
     head = _read_head(source)
+    if not guide.next_token and (evident := _evident_dialect(head, guide, source.name)):
+        return evident
     separators = _SEPARATORS
     if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', head[0]):
         head[0], separators = "", [stated[1]]
@@ -82,6 +86,29 @@ def _read_head(source: Source) -> list[str]:
             if len(head) >= (8 if size > _HEAD_CHARACTERS else _HEAD_LINES) and line.strip():
                 break
     return head
+
+
+def _evident_dialect(head: list[str], guide: Guide, file: str) -> Dialect | None:
+    """Recognise a known header right above even rows of data, where weighing would only agree."""
+    text = "".join(head)
+    marks = [mark for mark in '\t;|,"' if mark in text]
+    if len(head) < 2 or len(marks) > 1 or '"' in marks or text.lstrip(" ").startswith("#"):
+        return None
+    separator = marks[0] if marks else ";"
+    if len({line.count(separator) for line in head}) > 1 or (not marks and " " in text):
+        return None
+    names, first = (line.removesuffix("\n").split(separator) for line in head[:2])
+    if any(is_number(name) or is_missing(name) for name in names) or not all(map(str.strip, first)):
+        return None
+    words = [at for at, cell in enumerate(first) if not is_number(cell)]
+    last_rows = (line.split(separator) for line in head[1:][-_JUDGED_ROWS:] if words)
+    if len(words) == len(first) or any(
+        not row[0].strip() or any(is_number(row[at]) for at in words) for row in last_rows
+    ):
+        return None
+    if not _count_known(_expected_keys(guide), names):
+        return None
+    return Dialect(separator, distinct_names(names, f"{file}, line 1"), 1)
 
 
 def _best_split(head: list[str], separators: list[str]) -> tuple[str, list[Row]]:
@@ -139,11 +166,7 @@ def _is_table(rows: list[Row], separator: str, numeric: set[int], guide: Guide) 
 
 def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None:
     """Find the best of the full rows above the data that have words where it has numbers."""
-    expected = {key(name) for name in guide.stated_names() if not is_number(name)}
-
-    def known_names(cells: list[str]) -> int:
-        ends = {*cells[:20], *cells[-20:]}
-        return sum(len(one) < 100 and (key(one) in expected or names_a_role(one)) for one in ends)
+    known_names = partial(_count_known, _expected_keys(guide))
 
     def filled(cells: list[str]) -> int:
         return sum(bool(cell.strip()) for cell in cells)
@@ -173,6 +196,16 @@ def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None
         return known_names(rows[at][1]), len(set(rows[at][1]) - {""}), at
 
     return max(candidates, key=merit, default=None)
+
+
+def _expected_keys(guide: Guide) -> set[str]:
+    return {key(name) for name in guide.stated_names() if not is_number(name)}
+
+
+def _count_known(expected: set[str], cells: list[str]) -> int:
+    """Count the cells, near either end of a row, that name an expected column or a role."""
+    ends = {*cells[:20], *cells[-20:]}
+    return sum(len(one) < 100 and (key(one) in expected or names_a_role(one)) for one in ends)
 
 
 def _read_header(
@@ -206,7 +239,7 @@ def is_number(cell: str) -> bool:
 
 def _numeric_columns(rows: list[Row]) -> set[int]:
     votes: Counter[int] = Counter()
-    for _, cells in rows[len(rows) // 2 :][-10:]:
+    for _, cells in rows[len(rows) // 2 :][-_JUDGED_ROWS:]:
         for at, cell in enumerate(cells):
             votes[at] += 1 if is_number(cell) else 0 if is_missing(cell) else -1
     return {at for at, count in votes.items() if count > 0}

@@ -15,7 +15,7 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels.classes import class_name
 from tcn_model.data.tables.table import Table
 from tcn_model.data.time.parsing import DATE_ORDERS, Readings, read_times
-from tcn_model.data.values import BadCell, as_text, read_values
+from tcn_model.data.values import BadCell, as_text, read_plain_columns, read_values
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
@@ -73,9 +73,11 @@ def load(
                     f"{place}, column {name!r:.60}: {bad}; correct it, or --ignore the column"
                 ) from None
 
-        values = np.empty((len(block), len(numbers)), np.float32)
-        for index, name in enumerate(numbers):
-            values[:, index] = column(name, read_values)
+        values = read_plain_columns([block.column(name) for name in numbers], mark)
+        if values is None:
+            values = np.empty((len(block), len(numbers)), np.float32)
+            for index, name in enumerate(numbers):
+                values[:, index] = column(name, read_values)
         coded = [_encoded(block.column(name)) for name in texts]
         return values, coded, [column(name, read_times) for name in times]
 
@@ -111,6 +113,9 @@ def _convert_blocks(
     table: Table, columns: list[str], convert: Callable[[pa.RecordBatch, int], _Block]
 ) -> Iterator[_Block]:
     """Convert each block while the next is being parsed."""
+    if table.is_one_block:  # which is quicker to convert than a thread is to start
+        yield from (convert(block, 0) for block in table.blocks(columns))
+        return
     pending: deque[Future[_Block]] = deque()
     row = 0
     with ThreadPoolExecutor(2) as pool, closing(table.blocks(columns)) as blocks:
@@ -129,7 +134,7 @@ def _encoded(cells: pa.Array) -> pa.DictionaryArray:
 
 
 def _join_texts(blocks: list[pa.DictionaryArray]) -> Coded:
-    unified = pa.chunked_array(blocks).unify_dictionaries().chunks
+    unified = pa.chunked_array(blocks).unify_dictionaries().chunks if blocks[1:] else blocks
     codes = np.concatenate([np.asarray(block.indices) for block in unified])
     return Coded(unified[0].dictionary.to_pylist(), codes)
 

@@ -30,6 +30,7 @@ class Table(ABC):
 
     name: str
     sample: pa.RecordBatch  # the first rows, from which columns are judged
+    is_one_block = False
     has_header = True
     has_every_column = True  # and not only those that the user did not ask to ignore
     dropped: frozenset[str] = frozenset()  # the fields that it lacks for that reason
@@ -74,20 +75,23 @@ class Column:
 
     @cached_property
     def cells(self) -> list[str]:
-        return [cell.strip() for cell in as_text(self.sample).to_pylist()]
+        return list(map(str.strip, as_text(self.sample).to_pylist()))
 
     @cached_property
     def kind(self) -> Kind:
         spread = self.sample[:: max(1, len(self.sample) // self.judged_rows)]
-        present = [cell.strip() for cell in as_text(spread).to_pylist() if not is_missing(cell)]
-        present = [cell for cell in present if cell.strip("-")]
+        counts = Counter(map(str.strip, as_text(spread).to_pylist()))
+        present = {
+            cell: n for cell, n in counts.items() if cell.strip("-") and not is_missing(cell)
+        }
         kinds: list[tuple[Kind, re.Pattern[str]]] = [
             ("date", DATE),
             ("clock", CLOCK),
             ("number", LOOKS_NUMERIC),
         ]
         for kind, pattern in kinds:
-            if present and 2 * sum(bool(pattern.fullmatch(one)) for one in present) >= len(present):
+            fitting = sum(count for cell, count in present.items() if pattern.fullmatch(cell))
+            if present and 2 * fitting >= sum(present.values()):
                 return kind
         return "text" if present else "number"
 

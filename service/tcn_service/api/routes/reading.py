@@ -18,7 +18,7 @@ from tcn_service.api.routing import (
     service_of,
 )
 from tcn_service.api.wire.schemas import Sequences, Steps
-from tcn_service.api.wire.uploads import Batch, Unpacker, is_packed, read_file
+from tcn_service.api.wire.uploads import Batch, Unpacker, is_packed, is_quick_to_read, read_file
 from tcn_service.limits import MOST_SEQUENCES, MOST_VALUES_READ, require_at_most
 from tcn_service.problems import Problem
 
@@ -68,8 +68,8 @@ async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
         unpacker: Unpacker = request.scope["state"]["unpacker"]
         return await unpacker.read(model.spec, content)
     most_bytes = service_of(request).settings.max_body_bytes
-    # Only an array's size tells how long it will take.
-    size = len(content) if content.startswith(MAGIC_PREFIX) else most_bytes
+    is_judged_by_size = content.startswith(MAGIC_PREFIX) or is_quick_to_read(content)
+    size = len(content) if is_judged_by_size else most_bytes
     return await by_size(size, read_file, model.spec, content, most_bytes)
 
 

@@ -23,10 +23,11 @@ from tcn_model import DataError, InputError
 from tcn_model.arrays import Steps
 from tcn_model.data.files import read_content
 from tcn_model.data.guide import Guide
-from tcn_model.data.source import GZIP, PARQUET
+from tcn_model.data.source import GZIP, PARQUET, ZIP
 from tcn_model.spec import ModelSpec
 
 BODY = "the body"
+_MOST_QUICK_BYTES, _LONGEST_QUICK_LINE = 2**16, 512
 _WORKING_BYTES = 2**28  # what the child may use for any file
 _EXPANSION = 12  # and this many times what a file may unpack to
 # Arrow's own allocator would reserve the whole cap at once, and each thread takes a stack.
@@ -58,6 +59,18 @@ def read_file(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch:
 
 def is_packed(content: bytes) -> bool:
     return content.startswith((PARQUET, GZIP))
+
+
+def is_quick_to_read(content: bytes) -> bool:
+    """Whether this is a short, narrow table, which takes less time to read than to hand over.
+
+    Size alone doesn't tell, since uneven rows and records are filled out, and archives unpack.
+    """
+    if len(content) > _MOST_QUICK_BYTES or content.startswith(ZIP) or b"{" in content:
+        return False
+    lines = content.split(b"\n")
+    longest = max(map(len, lines))
+    return longest <= _LONGEST_QUICK_LINE and longest * len(lines) <= _MOST_QUICK_BYTES
 
 
 class Unpacker:
