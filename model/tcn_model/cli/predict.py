@@ -10,6 +10,14 @@ from typer import BadParameter, Option
 
 from tcn_model.answers.options import check_options
 from tcn_model.answers.predictions import verdict_by_row
+from tcn_model.cli.csv_output import (
+    EVENT_COLUMNS,
+    answer_cells,
+    answer_columns,
+    as_text,
+    event_cells,
+    write_rows,
+)
 from tcn_model.cli.options import (
     DataPaths,
     ModelPath,
@@ -18,14 +26,6 @@ from tcn_model.cli.options import (
     read_and_tell,
     with_data_options,
     with_event_options,
-)
-from tcn_model.cli.sheet import (
-    EVENT_COLUMNS,
-    answer_cells,
-    answer_columns,
-    as_text,
-    event_cells,
-    write_rows,
 )
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset

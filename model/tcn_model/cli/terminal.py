@@ -37,5 +37,9 @@ messages = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, s
 
 
 @writing_results()
+def print_line(text: str) -> None:
+    print(text)
+
+
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print_line(json.dumps(value, indent=2))

@@ -1,6 +1,5 @@
 """Passes arriving rows to a server's streams, and prints what comes back."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -9,8 +8,8 @@ from urllib.parse import quote
 
 import orjson
 
-from tcn_model.cli import sheet
-from tcn_model.cli.terminal import messages
+from tcn_model.cli import csv_output
+from tcn_model.cli.terminal import messages, print_line
 from tcn_model.data.live.rows import Arrival
 from tcn_model.errors import TCNError
 from tcn_service.api.wire.schemas import ModelInfo
@@ -59,13 +58,12 @@ class Relay:
             self._warn(arrival.id, answer)
             if self._as_json:
                 for offset, fields in self._objects(answer):
-                    print(orjson.dumps(_place(arrival, offset - first - 1) | fields).decode())
+                    print_line(orjson.dumps(_place(arrival, offset - first - 1) | fields).decode())
             else:
-                sheet.write_rows(
-                    [*map(sheet.as_text, _place(arrival, offset - first - 1).values()), *cells]
+                csv_output.write_rows(
+                    [*map(csv_output.as_text, _place(arrival, offset - first - 1).values()), *cells]
                     for offset, cells in self._rows(answer)
                 )
-            sys.stdout.flush()
 
     def _open(self, arrival: Arrival) -> Stream:
         name = self._name
@@ -79,17 +77,17 @@ class Relay:
         if self._closing.enter_context(stream).offset:
             raise TCNError(f"stream {name!r} is still open from an earlier run; try again")
         if not self._streams and not self._as_json:
-            answers = sheet.answer_columns(self._model.classes, bool(self._model.thresholds))
-            columns = sheet.EVENT_COLUMNS if self._prints_events else ["offset", *answers]
-            sheet.write_rows([[*_place(arrival, 0), *columns]])
+            answers = csv_output.answer_columns(self._model.classes, bool(self._model.thresholds))
+            columns = csv_output.EVENT_COLUMNS if self._prints_events else ["offset", *answers]
+            csv_output.write_rows([[*_place(arrival, 0), *columns]])
         self._streams[arrival.id] = stream
         return stream
 
     def _rows(self, answer: StreamAnswer) -> Iterator[tuple[int, list[Any]]]:
         if self._prints_events:
-            yield from ((event.offset, sheet.event_cells(event)) for event in answer.events)
+            yield from ((event.offset, csv_output.event_cells(event)) for event in answer.events)
         for offset, label, values in self._points(answer):
-            yield offset, [offset, *sheet.answer_cells(label, values, self._model.reading)]
+            yield offset, [offset, *csv_output.answer_cells(label, values, self._model.reading)]
 
     def _objects(self, answer: StreamAnswer) -> Iterator[tuple[int, dict[str, Any]]]:
         if self._prints_events:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 from tcn_model.spec import Description
 from tests.architectures import CLASSES
-from tests.commands import tcn
+from tests.commands import full_device, tcn
 from tests.linear_models import write_linear_model
 from tests.processes import TCN, serving
 
@@ -131,3 +131,17 @@ def test_events_from_a_model_with_no_rules_come_with_advice(server):
     assert "--streaming" in stream(server, "pooled", "", "--events").stderr
     assert not stream(server, "pooled", "", "--events", "--event-class", CLASSES[0]).stderr
     assert not stream(server, "pooled", "").stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_full_disk_under_its_output_is_one_clear_error(server, case_named, options):
+    steps = case_named("pooled").signal(np.random.default_rng(0), 2)
+    with full_device().open("w") as full:
+        done = subprocess.run(
+            [TCN, "stream", server.url, "pooled", *options],
+            input=as_lines(steps).encode(),
+            stdout=full,
+            stderr=subprocess.PIPE,
+        )
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"Error: can't write standard output: No space left on device\n")

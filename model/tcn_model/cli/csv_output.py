@@ -1,4 +1,4 @@
-"""Answers as CSV on standard output, safe to open in a spreadsheet."""
+"""Prints answers as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
