@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -70,3 +71,12 @@ def test_mistakes_are_named(data):
         fitted.predict(data[0].mT)
     with pytest.raises(DataError, match="trained without gaps"):
         fitted.predict([[0, np.nan]])
+
+
+def test_the_columns_of_data_frames_go_by_name(data):
+    frames = [pd.DataFrame({"x": steps.ravel(), "y": -3 * steps.ravel()}) for steps in data[0]]
+    fitted = TCNClassifier(**TINY).fit(frames, data[1])
+    turned = [frame[["y", "x"]] for frame in frames]
+    np.testing.assert_array_equal(fitted.predict_proba(turned), fitted.predict_proba(frames))
+    with pytest.raises(DataError, match="'y' is missing"):
+        fitted.predict([frames[0].rename(columns={"y": "z"})])

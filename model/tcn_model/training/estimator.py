@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tcn_model.arrays import LARGEST_VALUE, Array
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.labels import Labels
+from tcn_model.data.names import match_channels
 from tcn_model.errors import DataError, InputError, describe_fields
 from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, RecipeName, Schedule
 from tcn_model.training.run import TrainingRun
@@ -27,7 +28,8 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     X is [sequences, time, channels], or [sequences, time], or a list of sequences of any lengths,
     with NaN for a gap. y is a label for each sequence, or a matrix of 0 and 1 for several at once.
-    With `streaming`, a sequence's prediction is that of its last step.
+    With `streaming`, a sequence's prediction is that of its last step. A sequence may be a data
+    frame, whose columns then name the channels.
     """
 
     def __init__(
@@ -87,7 +89,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         check_is_fitted(self)
         model = self.outcome_.model
-        sequences = _read_sequences(X).as_input_of(model.description)
+        sequences = _read_sequences(X, model.description.channels).as_input_of(model.description)
         rows = model.probabilities(sequences)
         if len(rows) > len(sequences):  # one for each step
             rows = rows[np.cumsum([len(steps) for steps in sequences]) - 1]
@@ -122,7 +124,8 @@ def _read_labels(y: Any) -> tuple[Array, Labels]:
     return classes, Labels(tuple(map(str, classes)), codes)
 
 
-def _read_sequences(X: Any) -> Dataset:
+def _read_sequences(X: Any, channels: tuple[str, ...] | None = None) -> Dataset:
+    """Read X. The columns of data frames are matched to `channels`, or to those of the first."""
     sequences, places = [], []
     for index, given in enumerate(np.asarray(X) if hasattr(X, "__array__") else X):
         steps = np.asarray(given, np.float64)
@@ -131,5 +134,12 @@ def _read_sequences(X: Any) -> Dataset:
             raise DataError(f"X[{index}]: expected [time] or [time, channels], got {steps.shape}")
         if (np.abs(steps) > LARGEST_VALUE).any():
             raise DataError(f"X[{index}]: expected values within ±{LARGEST_VALUE:g}")
+        names = tuple(getattr(given, "columns", ()))
+        if names and all(isinstance(name, str) for name in names):
+            channels = channels or names
+            steps = steps[:, match_channels(names, channels, f"X[{index}]")]
         sequences.append(steps.reshape(len(steps), -1).astype(np.float32))
-    return one_for_each_place("X", sequences, places, None)
+    dataset = one_for_each_place("X", sequences, places, None)
+    if channels and len(channels) == len(dataset.channels):
+        return replace(dataset, channels=channels)
+    return dataset
