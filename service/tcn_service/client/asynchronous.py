@@ -14,31 +14,29 @@ from tcn_service.client.connection import Call, Connection, Result
 from tcn_service.client.record import StreamOptions
 from tcn_service.client.streams import TrackedStream
 
-_MOST_CONNECTIONS = 100  # further calls wait for one of these
+_MOST_CONNECTIONS = 100
 
 
 class AsyncClient:
-    """`Client`, with calls that are awaited."""
+    """A `Client` whose calls are awaited."""
 
     def __init__(
         self, url: str, key: str | None = None, *, timeout: float = 60, retry_for: float = 30
     ) -> None:
         self._server = Connection(url, key, timeout, retry_for)
-        self._http = pycurl.AsyncCurlMulti()
-        self._http.setopt(pycurl.M_MAX_HOST_CONNECTIONS, _MOST_CONNECTIONS)
+        self._runner = _Runner()
 
     async def models(self) -> list[ModelInfo]:
-        return await _carry_out(self._http, batches.list_models(self._server))
+        return await self._runner.carry_out(batches.list_models(self._server))
 
     async def model(self, name: str) -> ModelInfo:
-        return await _carry_out(self._http, batches.describe_model(self._server, name))
+        return await self._runner.carry_out(batches.describe_model(self._server, name))
 
     async def predict(
         self, model: str, sequences: Any, **options: Unpack[PredictOptions]
     ) -> list[AnyPrediction]:
-        return await _carry_out(
-            self._http, batches.predict(self._server, model, sequences, options)
-        )
+        call = batches.predict(self._server, model, sequences, options)
+        return await self._runner.carry_out(call)
 
     def stream(
         self,
@@ -48,10 +46,10 @@ class AsyncClient:
         channels: Sequence[str] | None = None,
         **options: Unpack[StreamOptions],
     ) -> "AsyncStream":
-        return AsyncStream(self._http, self._server, model, id, channels, options)
+        return AsyncStream(self._runner, self._server, model, id, channels, options)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._runner.transfers.aclose()
         self._server.close()
 
     async def __aenter__(self) -> Self:
@@ -62,42 +60,52 @@ class AsyncClient:
 
 
 class AsyncStream(TrackedStream):
-    """`Stream`, with calls that are awaited. Pushes are taken in the order of their start."""
+    """A `Stream` whose calls are awaited. Pushes are taken in the order of their start."""
 
-    def __init__(self, http: pycurl.AsyncCurlMulti, *details: Any) -> None:
+    def __init__(self, runner: "_Runner", *details: Any) -> None:
         super().__init__(*details)
-        self._http = http
+        self._runner = runner
         self._turn = asyncio.Lock()
 
     async def push(self, steps: Any, *, lost: int = 0, every: int | None = None) -> StreamAnswer:
         async with self._turn:
-            return await _carry_out(self._http, self._push(steps, lost, every))
+            return await self._runner.carry_out(self._push(steps, lost, every))
 
     async def close(self) -> None:
         async with self._turn:
-            await _carry_out(self._http, self._close())
+            await self._runner.carry_out(self._close())
 
     async def __aenter__(self) -> Self:
         async with self._turn:
-            await _carry_out(self._http, self._open())
+            await self._runner.carry_out(self._open())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
 
-async def _carry_out(http: pycurl.AsyncCurlMulti, call: Call[Result]) -> Result:
-    error: pycurl.error | None = None
-    while True:
-        try:
-            wanted, error = call.send(error), None
-        except StopIteration as finished:
-            result: Result = finished.value
-            return result
-        if isinstance(wanted, pycurl.Curl):
+class _Runner:
+    """Carries out calls on the event loop, with a bounded number of requests under way."""
+
+    def __init__(self) -> None:
+        self.transfers = pycurl.AsyncCurlMulti()
+        self.transfers.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)  # that are kept open
+        # Under libcurl's own limit, a wait for a connection would count as a failure to connect.
+        self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+
+    async def carry_out(self, call: Call[Result]) -> Result:
+        error: pycurl.error | None = None
+        while True:
             try:
-                await http.perform(wanted)
-            except pycurl.error as failure:
-                error = failure
-        else:
-            await asyncio.sleep(wanted)
+                wanted, error = call.send(error), None
+            except StopIteration as finished:
+                result: Result = finished.value
+                return result
+            if isinstance(wanted, pycurl.Curl):
+                try:
+                    async with self._room:
+                        await self.transfers.perform(wanted)
+                except pycurl.error as failure:
+                    error = failure
+            else:
+                await asyncio.sleep(wanted)

@@ -60,6 +60,8 @@ def predict(
     reply = PredictReply.model_validate_json(content)
     for warning in reply.warnings:
         log.warning("%s", warning)
+    for at, prediction in enumerate(reply.predictions if file is None else ()):
+        prediction.id = str(at)  # as in an archive, so that the way it travelled doesn't show
     return reply.predictions
 
 

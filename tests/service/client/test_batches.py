@@ -25,6 +25,7 @@ def test_lists_and_arrays_give_the_networks_answer(client, case, lengths):
     for form in (case.as_sent, case.as_json):
         predictions = client.predict(case.path.stem, list(map(form, sequences)))
         assert_predictions(predictions, case, sequences)
+        assert [one.id for one in predictions] == [str(at) for at in range(len(lengths))]
 
 
 def test_many_numbers_travel_as_binary(network, case_named):

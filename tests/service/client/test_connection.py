@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks.servers import free_port
 from tcn_model import InputError
-from tcn_service.client import AsyncClient, Client, Refused, Unreachable
+from tcn_service.client import AsyncClient, Client, ModelInfo, Refused, Unreachable, asynchronous
 from tests.architectures import CLASSES
 from tests.processes import run, serving, system_program
 
@@ -134,3 +134,15 @@ def test_ctrl_c_ends_a_wait_for_the_server(network):
         assert network.holding.wait(60)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
+
+
+def test_a_call_that_waits_for_a_connection_still_has_its_whole_timeout(network, monkeypatch):
+    monkeypatch.setattr(asynchronous, "_MOST_CONNECTIONS", 1)
+    network.faults = iter(["hold the reply"] * 2)
+
+    async def ask():
+        async with AsyncClient(network.url, timeout=1, retry_for=0) as client:
+            calls = [client.model("pooled") for _ in range(3)]
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert [type(one) for one in asyncio.run(ask())] == [Unreachable, Unreachable, ModelInfo]
