@@ -10,14 +10,8 @@ from typer import BadParameter, Option
 
 from tcn_model.answers.options import check_options
 from tcn_model.answers.predictions import verdict_by_row
-from tcn_model.cli.csv_output import (
-    EVENT_COLUMNS,
-    answer_cells,
-    answer_columns,
-    as_text,
-    event_cells,
-    write_rows,
-)
+from tcn_model.cli import csv_output
+from tcn_model.cli.csv_output import as_text
 from tcn_model.cli.options import (
     DataPaths,
     ModelPath,
@@ -89,7 +83,7 @@ def predict(
     search = model.choose_event_search(options)
     dataset = read_and_tell(files, replace(guide.for_model(model.spec), with_labels=False))
     if search:
-        _write(["id", *EVENT_COLUMNS], _event_rows(model, dataset, search))
+        _write(["id", *csv_output.EVENT_COLUMNS], _event_rows(model, dataset, search))
     elif options.focus:
         channels = map(as_text, model.spec.channels or ())
         columns = ["id", "label", "step", "start", "end", "evidence", *channels]
@@ -99,14 +93,14 @@ def predict(
         return
     else:
         columns = ["id", "step"] if model.spec.readout == "per_step" else ["id"]
-        columns += answer_columns(model.classes, multi_label=bool(model.thresholds))
+        columns += csv_output.answer_columns(model.classes, multi_label=bool(model.thresholds))
         _write(columns, _answer_rows(model, dataset, min_confidence))
     tell_warnings(model, dataset)
 
 
 def _write(columns: list[str], rows: _Rows) -> None:
     first = list(islice(rows, 1))  # so that data which the model refuses prints nothing
-    write_rows(chain([columns], first, rows))
+    csv_output.write_rows(chain([columns], first, rows))
 
 
 def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -> _Rows:
@@ -117,7 +111,7 @@ def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -
         places = ([id_, step] for id_, length in lengths for step in range(length))
     verdicts = partial(verdict_by_row, model.classes, model.thresholds)
     cells = (
-        answer_cells(label, values.tolist(), model.spec.reading)
+        csv_output.answer_cells(label, values.tolist(), model.spec.reading)
         for piece in classify_in_pieces(model, dataset)
         for label, values in zip(verdicts(piece, min_confidence), piece, strict=True)
     )
@@ -128,7 +122,7 @@ def _event_rows(model: Model, dataset: Dataset, search: EventSearch) -> _Rows:
     sequences, answers = dataset.as_input_of(model.spec), classify(model, dataset)
     for id_, steps, values in zip(dataset.ids, sequences, answers, strict=True):
         for event in search.find(steps, values):
-            yield [as_text(id_), *event_cells(event)]
+            yield [as_text(id_), *csv_output.event_cells(event)]
 
 
 def _evidence_rows(model: Model, dataset: Dataset, focus: Focus) -> _Rows:

@@ -1,7 +1,7 @@
 """Shows a training run in the terminal: its plan, its progress, and how good its model is."""
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from math import exp
 from pathlib import Path
@@ -10,7 +10,6 @@ import numpy as np
 from rich.progress import Progress
 from scipy.stats import binomtest
 
-from tcn_model.arrays import Floats, Steps
 from tcn_model.cli.evaluate import tell_events
 from tcn_model.cli.terminal import messages, results
 from tcn_model.data.dataset import Dataset
@@ -25,7 +24,6 @@ from tcn_model.training.fitting.loop import Epoch, Observer
 from tcn_model.training.run import Outcome, TrainingRun, Validation
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 _MOST_RECALLS = 12
 _FOR_SEQUENCES = (
     "This model is for sequences that are cut like those it trained on. For an endless stream in "
@@ -43,7 +41,6 @@ def show_training(run: TrainingRun) -> Iterator[Observer]:
     _tell_plan(run)
     with Progress(console=messages, transient=True, disable=not messages.is_terminal) as progress:
         bar = _Bar(progress, run.recipe.epochs)
-        usual = {number: signal.getsignal(number) for number in _STOPPING_SIGNALS}
 
         def restore() -> None:
             for number, handler in usual.items():
@@ -53,8 +50,7 @@ def show_training(run: TrainingRun) -> Iterator[Observer]:
             bar.wants_to_stop = True
             restore()  # so that a second Ctrl-C ends the run at once
 
-        for number in usual:
-            signal.signal(number, stop)
+        usual = {number: signal.signal(number, stop) for number in _STOPPING_SIGNALS}
         try:
             yield bar
         finally:
@@ -179,15 +175,11 @@ def _validation_trial(run: TrainingRun, validation: Validation) -> Trial:
 
 def _test_trial(outcome: Outcome, path: Path, test: Dataset) -> Trial:
     model = load(path, "cpu")
-
-    def predict(sequences: Sequence[Steps]) -> Floats:
-        return np.vstack(model.engine.classify(sequences))
-
     return Trial(
         name="Test",
         source=test.name,
         dataset=test,
-        predict=predict,
+        predict=lambda sequences: np.vstack(model.engine.classify(sequences)),
         scores=evaluate(model, test),
         baseline_name=outcome.model.baseline.name,
         baseline=outcome.model.baseline.score(test),

@@ -89,11 +89,7 @@ def _output_kind_of(source: Source, lengths: list[int], options: Options) -> Out
 
 
 def _check(
-    content: bytes,
-    source: Source,
-    kind: OutputKind,
-    description: Description,
-    lengths: list[int],
+    content: bytes, source: Source, kind: OutputKind, description: Description, lengths: list[int]
 ) -> float:
     session, errors = CPU.open(content), []
     for length in lengths:

@@ -1,7 +1,7 @@
 """Training as a scikit-learn estimator."""
 
 import os
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from math import inf
 from numbers import Real
 from pathlib import Path
@@ -23,6 +23,7 @@ from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, Rec
 from tcn_model.training.run import TrainingRun
 
 
+@dataclass(repr=False, eq=False)  # which keeps each parameter untouched, as scikit-learn wants
 class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """`tcn train` for arrays. Each parameter is the option of that name; None is the recipe's.
 
@@ -32,36 +33,31 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     frame, whose columns then name the channels.
     """
 
-    def __init__(
-        self,
-        recipe: RecipeName = "default",
-        *,
-        seed: int = 0,
-        device: DeviceChoice = "auto",
-        streaming: bool = False,
-        background: str | None = None,
-        allow_gaps: bool = False,
-        levels: int | None = None,
-        width: int | None = None,
-        kernel_size: int | None = None,
-        readout: Literal["last", "pooled"] | None = None,
-        filters: int | None = None,
-        weight_spread: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        optimizer: OptimizerName | None = None,
-        learning_rate: float | None = None,
-        schedule: Schedule | None = None,
-        clip: float | None = None,
-        dropout: float | None = None,
-        augment: bool | None = None,
-        balance: bool = False,
-        validation: float | None = None,
-        patience: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        # scikit-learn wants each parameter kept untouched, under its own name.
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+    recipe: RecipeName = "default"
+    _: KW_ONLY
+    seed: int = 0
+    device: DeviceChoice = "auto"
+    streaming: bool = False
+    background: str | None = None
+    allow_gaps: bool = False
+    levels: int | None = None
+    width: int | None = None
+    kernel_size: int | None = None
+    readout: Literal["last", "pooled"] | None = None
+    filters: int | None = None
+    weight_spread: float | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: OptimizerName | None = None
+    learning_rate: float | None = None
+    schedule: Schedule | None = None
+    clip: float | None = None
+    dropout: float | None = None
+    augment: bool | None = None
+    balance: bool = False
+    validation: float | None = None
+    patience: int | None = None
+    max_time: float | None = None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train on X and y. `groups` names each sequence's subject, to be held out whole."""

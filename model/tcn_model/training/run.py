@@ -189,10 +189,8 @@ class TrainingRun:
         changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
         description = self.description.model_copy(update=changes)
         if truth.per_step:
-            lengths, seconds = (
-                self._held.lengths.tolist(),
-                _TIME_FOR_EVENTS * supervisor.seconds_left,
-            )
+            lengths = self._held.lengths.tolist()
+            seconds = _TIME_FOR_EVENTS * supervisor.seconds_left
             rules = fit_event_rules(description, truth, probabilities, lengths, seconds)
             description = description.model_copy(update={"events": rules})
         model = Fitted(ensemble.blended(blend), description, ensemble.baseline)

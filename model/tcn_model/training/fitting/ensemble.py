@@ -14,16 +14,9 @@ from tcn_model.scoring.scores import score
 from tcn_model.spec import Description
 from tcn_model.training.data.augmentation import with_dropouts
 from tcn_model.training.data.examples import Examples
+from tcn_model.training.fitting import metrics
 from tcn_model.training.fitting.baseline import Baseline
 from tcn_model.training.fitting.device import seed_generators
-from tcn_model.training.fitting.metrics import (
-    are_right,
-    as_probabilities,
-    by_block,
-    is_clearly_positive,
-    logits_of,
-    losses,
-)
 from tcn_model.training.fitting.ridge import fit_ridge
 from tcn_model.training.network.tcn import Classifier, without_weight_norm
 from tcn_model.training.recipes import Recipe
@@ -92,7 +85,7 @@ class Ensemble:
         self.usual_blend = Blend(weights, torch.zeros(classes))
 
     def scores(self, examples: Examples) -> list[Tensor]:
-        return [logits_of(member, examples.sequences) for member in self._members]
+        return [metrics.logits_of(member, examples.sequences) for member in self._members]
 
     def calibrate(self, scores: list[Tensor], held: Examples) -> Blend:
         """Weigh the members by their scores for examples that none of them has seen."""
@@ -107,9 +100,9 @@ class Ensemble:
         may_lead = self._recipe.linear_fallback and not self._recipe.allow_gaps
         if may_lead and _macro_f1(scores[1], held) > _GOOD_F1:
             ours, lines = (
-                are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
+                metrics.are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
             )
-            if not is_clearly_positive(by_block(ours) - by_block(lines)):
+            if not metrics.is_clearly_positive(metrics.by_block(ours) - metrics.by_block(lines)):
                 cautious = replace(self.usual_blend, weights=torch.tensor(_BEHIND_A_LINE))
                 blend = fit_blend(scores, held.targets, cautious, evidence, keep_ratio=True)
         return blend
@@ -141,7 +134,8 @@ class Ensemble:
 
 
 def _macro_f1(logits: Tensor, examples: Examples) -> float:
-    return score(examples.labels, as_probabilities(logits, examples.labels.multi_label)).macro_f1
+    truth = examples.labels
+    return score(truth, metrics.as_probabilities(logits, truth.multi_label)).macro_f1
 
 
 def fit_blend(
@@ -170,7 +164,7 @@ def fit_blend(
     def objective() -> Tensor:
         optimizer.zero_grad()
         surprise = torch.cat(free).square().sum() / 2
-        loss = losses(blend().logits(scores), targets).mean() + surprise / evidence
+        loss = metrics.losses(blend().logits(scores), targets).mean() + surprise / evidence
         loss.backward()  # type: ignore[no-untyped-call]
         return loss
 

@@ -14,15 +14,9 @@ from torch import Tensor, nn
 from tcn_model.errors import TrainingError
 from tcn_model.training.data.augmentation import Augmentation
 from tcn_model.training.data.examples import Batch, Examples, Sampler
+from tcn_model.training.fitting import metrics
 from tcn_model.training.fitting.checkpoint import Checkpoint
 from tcn_model.training.fitting.device import seed_generators
-from tcn_model.training.fitting.metrics import (
-    are_right,
-    by_block,
-    is_clearly_positive,
-    logits_of,
-    losses,
-)
 from tcn_model.training.fitting.optimizers import Optimizers
 from tcn_model.training.network.tcn import Classifier, real_steps
 from tcn_model.training.recipes import Recipe
@@ -56,14 +50,15 @@ class EarlyStopping:
     is_lost: bool = False  # whether the network is now worse than it was
 
     def consider(self, network: nn.Module, epoch: int, row_losses: Tensor) -> None:
-        losses = by_block(row_losses)
+        losses = metrics.by_block(row_losses)
         if self.losses is None or losses.mean() < self.losses.mean():
             self.weights = copy.deepcopy(network.state_dict())
             self.losses, self.epoch, self.checks_since, self.is_lost = losses, epoch, 0, False
             return
         self.checks_since += 1
         # A few rows are noisy, so unless the user set a patience, the rise must be clear.
-        self.is_lost = self.patience is not None or is_clearly_positive(losses - self.losses)
+        rise = losses - self.losses
+        self.is_lost = self.patience is not None or metrics.is_clearly_positive(rise)
 
     @property
     def is_time_to_stop(self) -> bool:
@@ -174,13 +169,13 @@ class Stage:
             features = features[real_steps(lengths, features.shape[1])]
         logits = self.network.head(features)
         shifted = logits + self._sampler.logit_shift.to(self._device)
-        loss = losses(shifted, targets, self._recipe.label_smoothing).mean()
+        loss = metrics.losses(shifted, targets, self._recipe.label_smoothing).mean()
         self._require_below(_RUINED * self._even_odds, loss.item(), epoch)
         self._optimizers.update(loss, self.progress)
 
         self.updates += 1
-        self._totals.loss += losses(logits.detach(), targets).sum().item()
-        self._totals.right += int(are_right(logits, targets).sum())
+        self._totals.loss += metrics.losses(logits.detach(), targets).sum().item()
+        self._totals.right += int(metrics.are_right(logits, targets).sum())
         self._totals.rows += len(targets)
         self._totals.seconds += time.perf_counter() - started
 
@@ -188,11 +183,11 @@ class Stage:
         totals, self._totals = self._totals, _Totals()
         loss = accuracy = None
         if self._validation:
-            logits = logits_of(self.network, self._validation.sequences)
+            logits = metrics.logits_of(self.network, self._validation.sequences)
             targets = self._validation.targets
-            row_losses = losses(logits, targets)
+            row_losses = metrics.losses(logits, targets)
             loss = row_losses.mean().item()
-            accuracy = int(are_right(logits, targets).sum()) / len(targets)
+            accuracy = int(metrics.are_right(logits, targets).sum()) / len(targets)
             self._require_below(inf, loss, number)
             # Just after a join the class is a guess, so that loss rises while the rest improves.
             if self._recipe.patience or not self._recipe.streaming:
@@ -228,10 +223,10 @@ class Observer:
     wants_to_stop = False
 
     def updated(self, epochs: float) -> None:
-        pass
+        """Hear of an update, with the epochs that are done by now."""
 
     def finished_epoch(self, epoch: Epoch) -> None:
-        pass
+        """Hear the figures of an epoch that was checked."""
 
 
 class Supervisor:
