@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ValidationError
 from typer import Argument, Option
 
 from tcn_model.atomic import write_atomically
-from tcn_model.cli.options import require_writable_model
+from tcn_model.cli.options import require_writable_model, with_options
 from tcn_model.cli.terminal import messages
 from tcn_model.errors import InputError, describe_fields
 from tcn_model.importing.source import Options, ReadoutName
@@ -18,14 +18,7 @@ if TYPE_CHECKING:
     from tcn_model.importing.conversion import Conversion
 
 
-def import_(
-    source: Annotated[
-        Path,
-        Argument(
-            metavar="SOURCE", help="An ONNX file, or a state_dict as .pt, .pth or .safetensors."
-        ),
-    ],
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+def _make_options(
     classes: Annotated[
         str | None, Option(metavar="A,B,...", help="Names, in output order. Default: 0, 1, ...")
     ] = None,
@@ -58,26 +51,28 @@ def import_(
     source_output: Annotated[
         str | None, Option(metavar="NAME", help="Which of several ONNX outputs scores the classes.")
     ] = None,
-) -> None:
-    """Make a model file from a TCN that was trained elsewhere."""
-    lists = {
-        "classes": classes,
-        "channels": channels,
-        "mean": mean,
-        "std": std,
-        "thresholds": thresholds,
-    }
+) -> Options:
+    given = dict(locals())
+    for name in ("classes", "channels", "mean", "std", "thresholds"):
+        given[name] = None if given[name] is None else _split(name, given[name])
     try:
-        options = Options(
-            **{name: _split(name, text) for name, text in lists.items() if text is not None},
-            window=window,
-            readout=readout,
-            multi_label=multi_label,
-            axes=axes,
-            source_output=source_output,
-        )
+        return Options.model_validate(given)
     except ValidationError as error:
         raise InputError(f"--{describe_fields(error, most=1)}") from None
+
+
+@with_options("options", _make_options)
+def import_(
+    source: Annotated[
+        Path,
+        Argument(
+            metavar="SOURCE", help="An ONNX file, or a state_dict as .pt, .pth or .safetensors."
+        ),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    options: Options,
+) -> None:
+    """Make a model file from a TCN that was trained elsewhere."""
     require_writable_model(output)
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"{output} is the source; give the model file another name")
@@ -92,7 +87,7 @@ def import_(
     messages.print(f"Wrote {output}.")
 
 
-def _split(option: str, text: str) -> Any:
+def _split(option: str, text: str) -> list[str]:
     entries = [entry.strip() for entry in text.split(",")]
     if not all(entries):
         raise InputError(f"--{option}: expected entries with commas between, got {text!r:.60}")
