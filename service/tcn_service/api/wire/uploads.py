@@ -36,7 +36,7 @@ _CHILD_ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     sequences: list[Steps]
     locate: Callable[[int], str] = "sequences[{}]".format

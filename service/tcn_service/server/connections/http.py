@@ -242,7 +242,7 @@ class HttpConnection(Paced):
     async def _send(self, message: Message) -> None:
         while self._is_writing_paused and not self._is_gone:
             await self._next_change()
-        if self._is_gone:
+        if self._is_gone or self.transport.is_closing():  # after a reset, writing would raise
             return
         request = self._requests[0]
         if not request.has_head:
