@@ -1,23 +1,28 @@
 # Targets: serve (the default), cuda and train. docs/deployment.md describes them.
 ARG PYTHON_IMAGE=python:3.11-slim
 
-FROM ${PYTHON_IMAGE} AS install
+FROM ${PYTHON_IMAGE} AS base
+# Numba's cache is filled as the image is built, so it must suit any processor that runs it.
+ENV NUMBA_CPU_NAME=generic
+
+FROM base AS install
 ENV PATH=/opt/tcn/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt
 COPY pyproject.toml constraints.txt README.md /source/
 COPY model /source/model
 COPY service /source/service
-RUN python3 -m venv /opt/tcn && pip install /source
+RUN python3 -m venv /opt/tcn && pip install /source && python -m tcn_model.warm_up
 
 FROM install AS install-cuda
-RUN pip install "/source[cuda]"
+RUN pip install "/source[cuda]" && python -m tcn_model.warm_up
 
 FROM install AS install-train
 # The CPU build of PyTorch, unless TORCH_BUILD is cuda.
 ARG TORCH_BUILD TORCH_INDEX
 COPY deploy/install-torch /source/
-RUN /source/install-torch $PIP_CONSTRAINT && pip install "/source[train]"
+RUN /source/install-torch $PIP_CONSTRAINT && pip install "/source[train]" \
+    && python -m tcn_model.warm_up
 
-FROM ${PYTHON_IMAGE} AS runtime
+FROM base AS runtime
 ENV PATH=/opt/tcn/bin:$PATH PYTHONUNBUFFERED=1
 RUN useradd --create-home --uid 10001 tcn && install -d -o tcn -g tcn /models
 # By number, so that Kubernetes can tell that it is not root.

@@ -173,7 +173,7 @@ def time_streams(reference: Reference, bench: Bench) -> Iterator[Timing]:
         return usual
 
     model = bench.ours(file, cache_bytes=MOST_CACHE_BYTES)
-    caches, slots, offsets = model.engine._stepper.caches, np.arange(count), np.full(count, -1)
+    caches, slots, offsets = model.engine.stepper.caches, np.arange(count), np.full(count, -1)
     caches.clear(slots)
 
     def step() -> np.ndarray:

@@ -7,7 +7,7 @@ from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import OPSET
 
 
-def write_linear_model(path, description, weights, reduction):
+def write_linear_model(path, description, weights, reduction, window=64):
     """Logits are each step times `weights`, or a token's row of them, reduced over time."""
     classes = len(description.classes)
     weights = [numpy_helper.from_array(np.asarray(weights, np.float32), "weights")]
@@ -22,7 +22,7 @@ def write_linear_model(path, description, weights, reduction):
         _take_gaps_as_zero(trunk.graph)
     node = helper.make_node("Sigmoid" if description.thresholds else "Softmax", ["x"], ["y"])
     head = _one_node(node, (TensorProto.FLOAT, ["rows", classes]), ["rows", classes])
-    path.write_bytes(join(trunk, [reduction], head, description, pooled_window=64))
+    path.write_bytes(join(trunk, [reduction], head, description, pooled_window=window))
     return path
 
 

@@ -8,10 +8,22 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float32]
 Indices: TypeAlias = NDArray[np.int64]
+Records: TypeAlias = (
+    Any  # a structured array, or one record, whose fields Numba reads as attributes
+)
 Steps: TypeAlias = NDArray[Any]  # float32 [time, channels], or int64 [time] for tokens
 
 # Leaves a factor of 1e20 for the network's gain before float32 overflows.
 LARGEST_VALUE = 1e18
+
+
+def as_floats(steps: Steps) -> Floats:
+    """Steps in the one form that compiled loops take. A token's id is two values, to be moved only.
+
+    Any other type, layout or mutability would have them compiled again.
+    """
+    steps = steps if steps.flags.carray else steps.copy()
+    return steps if steps.ndim == 2 else steps.view(np.float32).reshape(-1, 2)
 
 
 def whole_rows(rows: Array) -> Array:

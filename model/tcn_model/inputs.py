@@ -1,8 +1,10 @@
 """Turns what a user sends into checked arrays, or says what is wrong and where."""
 
+import hashlib
 import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -21,9 +23,14 @@ _MOST_FOR_BLAS = 10_000  # for more values OpenBLAS wakes its threads, which the
 
 
 class InputReader:
-    """Checks sequences and chunks against one model's channels or vocabulary."""
+    """Checks sequences and chunks against one model's channels or vocabulary.
 
-    def __init__(self, description: Description) -> None:
+    A token that the model doesn't know is 0. With `marks_unknown_tokens` it is a negative hash of
+    the token instead, by which a later version that knows the token can tell it.
+    """
+
+    def __init__(self, description: Description, marks_unknown_tokens: bool = False) -> None:
+        self._marks_unknown_tokens = marks_unknown_tokens
         self._channels = description.channels or ()
         self._gaps = description.gaps
         window = description.window if isinstance(description, ModelSpec) else 1
@@ -95,7 +102,18 @@ class InputReader:
 
     def to_wire(self, steps: Steps) -> Array | list[str]:
         """Give steps in a form that `read` takes back."""
-        return [self._vocabulary[id_] for id_ in steps] if self._vocabulary else steps
+        return [self._vocabulary[id_] for id_ in steps.clip(0)] if self._vocabulary else steps
+
+    def read_from(self, other: "InputReader", steps: Steps, place: str) -> Steps:
+        """Read again the steps that another version's reader has read."""
+        own = self.read(other.to_wire(steps), place)
+        if self._vocabulary and (unknown := np.flatnonzero(steps < 0)).size:
+            own[unknown] = [self._ids_by_mark.get(mark, mark) for mark in steps[unknown].tolist()]
+        return own
+
+    @cached_property
+    def _ids_by_mark(self) -> dict[int, int]:
+        return {_mark(token): id_ for token, id_ in self._token_ids.items()}
 
     def _is_ready(self, values: Any, axes: int) -> bool:
         """Whether this is one good [..., channels] array, which needs only one check."""
@@ -112,7 +130,10 @@ class InputReader:
         for index, token in enumerate(tokens):
             if not isinstance(token, str):
                 raise InputError(f"{place}[{index}]: expected a token string, got {_show(token)}")
-        return np.array([self._token_ids.get(token, 0) for token in tokens], np.int64)
+        ids = np.array([self._token_ids.get(token, -1) for token in tokens], np.int64)
+        for at in np.flatnonzero(ids < 0).tolist():
+            ids[at] = _mark(tokens[at]) if self._marks_unknown_tokens else 0
+        return ids
 
     def _read_lists(self, steps: Sequence[Any], place: str) -> Array:
         width = len(self._channels)
@@ -191,18 +212,11 @@ class InputReader:
         return f"{place}[{step}][{channel}] (channel {self._channels[channel]!r})"
 
 
-def overflowed(answers: Sequence[Floats]) -> list[int]:
-    """Find the answers that are not finite."""
-    if not answers or _within(
-        LARGEST_VALUE, np.concatenate(answers) if len(answers) > 1 else answers[0]
-    ):
-        return []
-    return [index for index, values in enumerate(answers) if not np.isfinite(values).all()]
-
-
 def require_finite(answers: Sequence[Floats], locate: Callable[[int], str]) -> None:
-    if bad := overflowed(answers):
-        raise overflow_error(locate(bad[0]))
+    if not _within(LARGEST_VALUE, np.concatenate(answers) if len(answers) > 1 else answers[0]):
+        for index, values in enumerate(answers):
+            if not np.isfinite(values).all():
+                raise overflow_error(locate(index))
 
 
 def overflow_error(place: str) -> InputError:
@@ -244,6 +258,11 @@ def _is_a_column(rows: Any) -> bool:
         _is_list(row) and len(row) == 1 and (row[0] is None or isinstance(row[0], _NUMBERS))
         for row in rows
     )
+
+
+def _mark(token: str) -> int:
+    digest = hashlib.blake2b(token.encode(errors="surrogatepass"), digest_size=7).digest()
+    return -1 - int.from_bytes(digest)
 
 
 def _is_list(value: Any) -> bool:

@@ -3,13 +3,16 @@
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from tcn_model.answers.options import Options, PredictKeywords, StreamKeywords, check_options
+import numpy as np
+
+from tcn_model.answers.options import Options, PredictKeywords, check_options
 from tcn_model.answers.predictions import (
     Answer,
     AnyStreamAnswer,
@@ -20,23 +23,24 @@ from tcn_model.answers.predictions import (
     StepPredictions,
     StreamAnswer,
 )
-from tcn_model.arrays import Floats, Steps
+from tcn_model.arrays import Indices, Steps
 from tcn_model.engine.cores import usable_cores
 from tcn_model.engine.engine import Engine
-from tcn_model.engine.history import History
 from tcn_model.engine.provider import Provider, ProviderChoice, choose_provider
 from tcn_model.engine.selfcheck import check_plans
-from tcn_model.engine.stepper import Advance
 from tcn_model.errors import InputError, ModelFileError, TCNError
 from tcn_model.explaining.explanation import Explainer
 from tcn_model.graph.model_file import ModelParts, cut
-from tcn_model.inputs import InputReader, overflow_error, overflowed, require_finite
-from tcn_model.streams.checks import Checks
-from tcn_model.streams.detector import Detector, choose_detector
-from tcn_model.streams.event_search import EventSearch
+from tcn_model.inputs import InputReader, overflow_error, require_finite
+from tcn_model.streams.append import Append, Chunk
 from tcn_model.streams.events import OpenEvents
+from tcn_model.streams.options import StreamKeywords, StreamOptions
+from tcn_model.streams.playback import EventSearch
+from tcn_model.streams.table import StreamTable
 
 CACHE_BYTES = 2**30
+_LENGTH = Chunk._fields.index("length")
+_FIRST_ROOM = 2**17  # steps; a stream with a longer window gets more room as it needs it
 
 
 def load(
@@ -48,7 +52,7 @@ def load(
     """Open a model file.
 
     `threads` defaults to the cores that this process may use. Streams' caches take at most
-    `cache_bytes`; past that, the longest unused is dropped, and rebuilt when it is next needed.
+    `cache_bytes`; past that, one that has gone unused is dropped, and rebuilt when it is needed.
     """
     if threads is not None and threads < 1:
         raise InputError(f"threads: expected 1 or more, got {threads}")
@@ -102,9 +106,10 @@ class Model:
         self.provider = provider
         self.multiply_adds = parts.program.multiply_adds
         self.reader = InputReader(parts.spec)
-        self.checks = Checks(parts.spec)
         self.explainer = Explainer(content, parts.spec, provider, threads)
-        self._usual_detector = choose_detector(parts.spec, None)
+        self.table = StreamTable(parts.spec)
+        self.checks = self.table.checks
+        self._dropped_rows: list[int] = []  # finalizers add to it, and so need no lock
 
     def predict(self, sequences: Any, **options: Unpack[PredictKeywords]) -> Sequence[Answer]:
         """Classify sequences, each [time, channels], as lists or arrays of any lengths."""
@@ -113,10 +118,14 @@ class Model:
         checked = self.reader.read_sequences(sequences)
         values = self.engine.classify(checked)
         require_finite(values, "sequences[{}]".format)
-        answers = self._as_answers(values, asked.min_confidence)
+        kind: type[Answer] = MultiLabelPrediction if self.thresholds else Prediction
+        if self.spec.readout == "per_step":
+            kind = MultiLabelStepPredictions if self.thresholds else StepPredictions
         warnings = self.checks.of_sequences(checked, asked.sample_rate)
-        for answer, found in zip(answers, warnings, strict=True):
-            answer.warnings = found
+        answers = [
+            kind(self.spec, one, asked.min_confidence, found.copy, [])
+            for one, found in zip(values, warnings, strict=True)
+        ]
         if search:
             for answer, steps in zip(answers, checked, strict=True):
                 answer.events = search.find(steps, answer.values)
@@ -131,7 +140,11 @@ class Model:
         asked = check_options(options)
         if asked.explain:
             raise InputError("explain: only `predict` takes it; give that the stream's window")
-        return Stream(self, self.choose_window(window), self._choose_detector(asked), asked)
+        with self.table.lock:
+            dropped = [self._dropped_rows.pop() for _ in range(len(self._dropped_rows))]
+        for row in dropped:
+            self.table.remove(row, self.engine)
+        return Stream(self, self.table.choose_window(window), asked)
 
     def push(self, streams: Sequence["Stream"], chunks: Any) -> list[AnyStreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
@@ -140,107 +153,77 @@ class Model:
             raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
         if len({stream for stream in streams if stream.model is self}) < len(streams):
             raise InputError("expected different streams, all of this model")
-        advances = list(map(Stream._advance, streams, checked))
-        results = self.engine.advance(advances)
-        if bad := overflowed(results):
-            raise overflow_error(f"chunks[{bad[0]}]")
-        watches = self.checks.advance(
-            [stream._watch for stream in streams], checked, [one.span for one in advances]
-        )
-        return list(map(Stream._take, streams, checked, results, watches))
-
-    def choose_window(self, window: int | None) -> int:
-        if window is None or window == self.spec.window:
-            return self.spec.window
-        if self.spec.readout != "pooled":
-            raise InputError(
-                f"window: expected {self.spec.window}, the receptive field, got {window}; "
-                "only a pooled model can take another"
-            )
-        if isinstance(window, bool) or not isinstance(window, Integral) or window < 1:
-            raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
-        return int(window)
+        asked = np.concatenate(list(map(Stream._ask, streams, map(len, checked))))
+        return self._append(streams, asked, np.concatenate(checked), "chunks[{}]".format)
 
     def choose_event_search(self, options: Options) -> EventSearch | None:
         """How to find a batch's events, unless they are off."""
-        if detector := self._choose_detector(options):
-            window = self.choose_window(options.window)
-            return EventSearch(detector, self.engine, self.spec.readout, window)
-        return None
-
-    def _choose_detector(self, options: Options) -> Detector | None:
-        detector = self._usual_detector
-        if options.events is not None:
-            detector = choose_detector(self.spec, options.events, options.hop or 1)
-        if not detector and (options.hop or options.window):
+        if detector := self.table.detector(options.events, options.hop or 1):
+            window = self.table.choose_window(options.window)
+            return EventSearch(detector, self.table, self.engine, window)
+        if options.hop or options.window:
             name = "hop" if options.hop else "window"
             raise InputError(f"{name}: expected none, since it is for events and they are off")
-        return detector
+        return None
 
-    def _as_answers(self, values: list[Floats], least: float | None) -> Sequence[Answer]:
-        classes, per_step = self.classes, self.spec.readout == "per_step"
-        if self.thresholds:
-            multi = MultiLabelStepPredictions if per_step else MultiLabelPrediction
-            return [multi(classes, self.thresholds, one, min_confidence=least) for one in values]
-        kind = StepPredictions if per_step else Prediction
-        return [kind(classes, one, min_confidence=least) for one in values]
+    def _append(
+        self,
+        streams: Sequence["Stream"],
+        chunks: Indices,
+        steps: Steps,
+        locate: Callable[[int], str],
+    ) -> list[AnyStreamAnswer]:
+        append = Append(self.table, self.engine, chunks, steps)
+        try:
+            append.run()
+            if append.refused:
+                raise overflow_error(locate(int(append.work["status"].argmax())))
+        except BaseException:
+            append.abandon()
+            raise
+        append.apply()
+        kind = MultiLabelStreamAnswer if self.thresholds else StreamAnswer
+        spec, values, events, warnings = self.spec, append.answers, append.events, append.warner()
+        answers: list[AnyStreamAnswer] = []
+        for at, stream in enumerate(streams):
+            least = stream._options.min_confidence
+            answer = kind(spec, values[at], least, partial(warnings, at), events.get(at) or [])
+            answer.start = append.work["start"].item(at)
+            answer.offset = stream.offset = append.rows["offset"].item(at)
+            answers.append(answer)
+        return answers
 
 
 class Stream:
     """One live sequence. Use it from one thread at a time."""
 
-    def __init__(
-        self, model: Model, window: int, detector: Detector | None, options: Options
-    ) -> None:
+    def __init__(self, model: Model, window: int, options: StreamOptions) -> None:
         self.model = model
         self.window = window
         self.offset = 0
-        self.open_events: OpenEvents = ()
-        self._detector = detector
-        self._min_confidence = options.min_confidence
-        self._sample_rate = options.sample_rate
-        self._history = History(window, model.reader.no_steps)
-        self._watch = b""
-        self._key = object()
-        weakref.finalize(self, model.engine.forget, self._key)
+        self._room = window if window == model.spec.window else min(window, _FIRST_ROOM)
+        self._options = options.model_copy(update={"window": self._room})
+        self._take_row(model.table.add(model.table.begin(self._options)))
+
+    @property
+    def open_events(self) -> OpenEvents:
+        return self.model.table.read(self._row, self._options, with_steps=False).open_events
 
     def push(self, steps: Any) -> AnyStreamAnswer:
         """Append steps, [time, channels]. A chunk that is refused changes nothing."""
-        model = self.model
-        chunk = model.reader.read(steps)
-        advance = self._advance(chunk)
-        results = model.engine.advance([advance])
-        if overflowed(results):
-            raise overflow_error("steps")
-        [watch] = model.checks.advance([self._watch], [chunk], [advance.span])
-        return self._take(chunk, results[0], watch)
+        chunk = self.model.reader.read(steps)
+        return self.model._append((self,), self._ask(len(chunk)), chunk, "steps".format)[0]
 
-    def _advance(self, chunk: Steps) -> Advance:
-        end = self.offset + len(chunk)
-        wanted: Sequence[int] = (end,)
-        if self._detector:
-            points = self._detector.points(self.offset, end)
-            wanted = points if end in points else [*points, end]
-        return Advance(self._key, self.offset, self._history, chunk, wanted)
+    def _ask(self, length: int) -> Indices:
+        if self.offset + length > self._room < self.window:
+            self._room = min(2 * (self.offset + length), self.window)
+            table = self.model.table
+            grown = table.add(replace(table.read(self._row, self._options), window=self._room))
+            self._drop_row()
+            self._take_row(grown)
+        self._chunk[0, _LENGTH] = length
+        return self._chunk
 
-    def _take(self, chunk: Steps, values: Floats, watch: bytes) -> AnyStreamAnswer:
-        """Move on by a chunk that has been run. `values` is [wanted, classes]."""
-        model, offset = self.model, self.offset
-        self.offset = end = offset + len(chunk)
-        self._history.extend(chunk)
-        self._watch = watch
-        start = end - self.window if end > self.window else 0
-        answer: AnyStreamAnswer
-        if model.thresholds:
-            answer = MultiLabelStreamAnswer(model.classes, model.thresholds, values[-1], start, end)
-        else:
-            answer = StreamAnswer(model.classes, values[-1], start, end)
-        answer.min_confidence = self._min_confidence
-        answer.warnings = model.checks.warnings(watch, end, self._sample_rate)
-        if self._detector:
-            points = self._detector.points(offset, end)
-            self.open_events, events = self._detector.step(
-                self.open_events, points, values[: len(points)]
-            )
-            answer.events = list(events)
-        return answer
+    def _take_row(self, row: int) -> None:
+        self._row, self._chunk = row, np.array([Chunk(row, 0, is_insistent=True)])
+        self._drop_row = weakref.finalize(self, self.model._dropped_rows.append, row)

@@ -1,49 +1,55 @@
 """Probabilities as the fields of a reply."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tcn_model import Model
-from tcn_model.answers.predictions import labels_by_row, verdict_by_row
+from tcn_model.answers.labels import labels_of
 from tcn_model.arrays import Floats
+from tcn_model.spec import ModelSpec
 
 Reply = dict[str, Any]
 
 
-def answer_fields(model: Model) -> tuple[str, ...]:
-    verdict = ("labels",) if model.thresholds else ("label", "confidence")
+def answer_fields(spec: ModelSpec) -> tuple[str, ...]:
+    verdict = ("labels",) if spec.thresholds else ("label", "confidence")
     return *verdict, "probabilities"
 
 
-def answer(
-    model: Model, values: Floats, top_k: int | None = None, min_confidence: float | None = None
-) -> Reply:
-    """`values` is [classes]."""
-    classes, numbers = model.classes, values.tolist()
-    probabilities = dict(zip(classes, numbers, strict=True))
+def answers(
+    spec: ModelSpec, values: Floats, labels: Sequence[object], top_k: int | None = None
+) -> list[Reply]:
+    """Word each row of [rows, classes], with the label or labels that were chosen for it."""
+    classes, rows = spec.classes, values.tolist()
     if top_k:
-        probabilities = {classes[index]: numbers[index] for index in _best(values, top_k)}
-    if model.thresholds:
-        [labels] = labels_by_row(classes, model.thresholds, values[None], min_confidence)
-        return {"labels": labels, "probabilities": probabilities}
-    confidence = max(numbers)
-    label = classes[numbers.index(confidence)] if confidence >= (min_confidence or 0) else None
-    return {"label": label, "confidence": confidence, "probabilities": probabilities}
+        kept = np.argsort(-values, kind="stable")[:, :top_k].tolist()
+        shown = [{classes[at]: row[at] for at in own} for row, own in zip(rows, kept, strict=True)]
+    else:
+        shown = [dict(zip(classes, row)) for row in rows]  # noqa: B905 (a keyword slows it by half)
+    if spec.thresholds:
+        return [
+            {"labels": own, "probabilities": one} for own, one in zip(labels, shown, strict=True)
+        ]
+    return [
+        {"label": label, "confidence": confidence, "probabilities": one}
+        for label, confidence, one in zip(labels, map(max, rows), shown, strict=True)
+    ]
+
+
+def answer(spec: ModelSpec, values: Floats, min_confidence: float | None) -> Reply:
+    """Word one answer, of [classes]."""
+    labels = labels_of(spec.classes, spec.thresholds, values[None], min_confidence)
+    return answers(spec, values[None], labels)[0]
 
 
 def answer_by_step(
-    model: Model, values: Floats, top_k: int | None = None, min_confidence: float | None = None
+    spec: ModelSpec, values: Floats, min_confidence: float | None = None, top_k: int | None = None
 ) -> Reply:
-    """`values` is [time, classes]. `top_k` keeps the classes that peak highest."""
-    classes = model.classes
+    """Word [time, classes] by class. `top_k` keeps the classes that peak highest."""
+    classes = spec.classes
     values = values.reshape(-1, len(classes))
     columns = np.ascontiguousarray(values.T)
-    kept = _best(columns.max(axis=1), top_k) if top_k else range(len(classes))
-    labels = verdict_by_row(classes, model.thresholds, values, min_confidence)
-    return {"labels": labels, "probabilities": {classes[index]: columns[index] for index in kept}}
-
-
-def _best(values: Floats, count: int) -> list[int]:
-    best: list[int] = np.argsort(-values, kind="stable")[:count].tolist()
-    return best
+    kept = np.argsort(-columns.max(axis=1), kind="stable")[:top_k] if top_k else range(len(classes))
+    labels = labels_of(classes, spec.thresholds, values, min_confidence)
+    return {"labels": labels, "probabilities": {classes[at]: columns[at] for at in kept}}

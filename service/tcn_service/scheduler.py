@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from time import monotonic
+from types import MethodType
 from typing import Any, TypeVar
 
 from tcn_service.problems import QueueFull
@@ -31,6 +32,7 @@ INLINE_COST = 6 * 10**7  # up to here, handing over to a thread costs more than 
 BATCH_COST = 5 * 10**8  # the most in one batch of several jobs
 _SHARED_BATCH_COST = 10**8  # with more cores, on which batches overlap each other and the loop
 _LANE_COSTS = [BATCH_COST, 16 * BATCH_COST, 256 * BATCH_COST]
+WORTH_A_THREAD = 2**18  # bytes to read or write
 MOST_WAITING = 10_000  # jobs in a lane
 _PATIENCE = 0.02  # seconds in the queue after which a job's client may have gone
 _FIRST_PACE = 1 / 3e10  # seconds a multiply-add, until a lane has timed some
@@ -45,6 +47,7 @@ class Abandoned(Exception):
 @dataclass(slots=True)
 class _Job:
     items: Sequence[Any]
+    size: int  # in sequences or chunks
     cost: int
     is_abandoned: IsAbandoned | None
     queued_at: float
@@ -63,6 +66,7 @@ class Scheduler:
         items: Sequence[Item],
         cost: int,
         is_abandoned: IsAbandoned | None = None,
+        size: int = 0,
     ) -> asyncio.Future[list[Result]]:
         """Run `items` through `work`, which gives a result for each, beside other jobs' items."""
         key = work, bisect_left(_LANE_COSTS, cost)
@@ -71,14 +75,35 @@ class Scheduler:
             self._lanes[key] = _Lane(work, pool(self._cores), self._longest_wait, self._cores)
             self._retire_once_idle(key)
         done = asyncio.get_running_loop().create_future()
-        self._lanes[key].add(_Job(items, cost, is_abandoned, monotonic(), done))
+        self._lanes[key].add(_Job(items, size or len(items), cost, is_abandoned, monotonic(), done))
         return done
+
+    async def advance(self, model: object, run: Callable[[], None], chunks: int, cost: int) -> None:
+        """Run an append to a model's streams, which has gathered its own batch."""
+        if cost <= INLINE_COST:
+            QUEUE_TIME.observe((advance.__name__,), 0)
+            BATCH_SIZE.observe((advance.__name__,), chunks)
+            run()
+        # Unlike partials, methods of one model are equal, so their jobs share a lane.
+        elif error := (await self.submit(MethodType(advance, model), [run], cost, size=chunks))[0]:
+            raise error
 
     def _retire_once_idle(self, key: tuple[Work[Any, Any], int]) -> None:
         if self._lanes[key].is_idle():
             del self._lanes[key]
         else:
             asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._retire_once_idle, key)
+
+
+def advance(_: object, runs: Sequence[Callable[[], None]]) -> list[Exception | None]:
+    """Run appends in turn. A failure is given and not raised, since none may be run twice."""
+    errors: list[Exception | None] = [None] * len(runs)
+    for at, run in enumerate(runs):
+        try:
+            run()
+        except Exception as error:
+            errors[at] = error
+    return errors
 
 
 class _Lane:
@@ -94,6 +119,7 @@ class _Lane:
         self._pace = _FIRST_PACE
         self._last_run = monotonic()
         self._waiting: deque[_Job] = deque()
+        self._running: list[tuple[float, int]] = []  # each batch's start and cost
         self._threads = threads
         self._draining: set[asyncio.Task[None]] = set()
         self._is_starting = False  # a task that has yet to begin will take what is waiting
@@ -101,7 +127,7 @@ class _Lane:
     def add(self, job: _Job) -> None:
         if len(self._waiting) >= MOST_WAITING:
             raise QueueFull(f"{MOST_WAITING} requests are waiting already; try again shortly")
-        if (wait := self._waiting_cost * self._pace / self._cores) > self._longest_wait:
+        if (wait := self._wait()) > self._longest_wait:
             raise QueueFull(
                 f"about {wait:.3g} seconds of work are waiting already; try again shortly, "
                 "or raise --max-queue-seconds"
@@ -113,6 +139,14 @@ class _Lane:
 
     def is_idle(self) -> bool:
         return not self._draining and monotonic() - self._last_run >= _IDLE_SECONDS
+
+    def _wait(self) -> float:
+        """About how many seconds a new job would wait, for those before it and for a free core."""
+        wait = self._waiting_cost * self._pace / self._cores
+        if len(self._running) < self._cores:
+            return wait
+        ends = [started + cost * self._pace for started, cost in self._running]
+        return wait + max(0, min(ends) - monotonic())
 
     def _drain_if_a_core_is_free(self) -> None:
         if not self._is_starting and len(self._draining) < self._cores:
@@ -149,10 +183,12 @@ class _Lane:
         started, items, cost = monotonic(), 0, 1
         for job in batch:
             QUEUE_TIME.observe(self._labels, started - job.queued_at)
-            items += len(job.items)
+            items += job.size
             cost += job.cost
         BATCH_SIZE.observe(self._labels, items)
+        self._running.append((started, cost))
         await self._run(batch)
+        self._running.remove((started, cost))
         self._last_run = monotonic()
         if cost > INLINE_COST:  # a shorter run's time is mostly overhead
             seconds = self._last_run - started
@@ -188,3 +224,13 @@ def background_threads(count: int) -> ThreadPoolExecutor:
     if sys.platform != "linux":  # where a priority is the whole process's
         return ThreadPoolExecutor(count)
     return ThreadPoolExecutor(count, initializer=os.nice, initargs=(10,))
+
+
+_THREADS = background_threads(3)  # few, since each may unpack a body to many times its size
+
+
+async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
+    """Do work on many bytes in a thread, so that the event loop keeps turning."""
+    if size > WORTH_A_THREAD:
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+    return work(*arguments)

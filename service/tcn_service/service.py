@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from tcn_model.engine.cores import usable_cores
+from tcn_model.warm_up import warm_up
 from tcn_service.budget import Budget
 from tcn_service.models.memory import fit_caches, memory_in_use
 from tcn_service.models.registry import Registry
@@ -14,10 +15,10 @@ from tcn_service.models.versions import Versions
 from tcn_service.problems import Overloaded
 from tcn_service.scheduler import Scheduler
 from tcn_service.settings import Settings
+from tcn_service.streams.fleet import Streams
 from tcn_service.streams.memory import MemoryStore
-from tcn_service.streams.service import Streams
 from tcn_service.streams.store import StoreLimits, StreamStore
-from tcn_service.streams.valkey.store import SharedStore
+from tcn_service.streams.valkey.store import ValkeyStore
 from tcn_service.telemetry import metrics
 
 _CHORE_INTERVAL = 0.5  # seconds
@@ -28,14 +29,18 @@ log = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, registry: Registry, settings: Settings) -> None:
+        warm_up()
         self.registry = registry
         self.settings = settings
         self.budget = Budget(settings.max_pending_bytes)
         self.is_stopping = False
         self.scheduler = Scheduler(settings.max_queue_seconds, settings.threads or usable_cores())
-        limits = StoreLimits(settings.stream_ttl, settings.max_streams, settings.max_stream_bytes)
+        keys = max(1, len(set(settings.api_keys)))
+        limits = StoreLimits(
+            settings.stream_ttl, settings.max_streams, settings.max_stream_bytes, keys
+        )
         self._store: StreamStore = (
-            SharedStore(settings.state_url, limits) if settings.state_url else MemoryStore(limits)
+            ValkeyStore(settings.state_url, limits) if settings.state_url else MemoryStore(limits)
         )
         self._versions = Versions(
             registry, self._store.model_file, min(limits.ttl, _IDLE_VERSION_SECONDS)

@@ -10,10 +10,9 @@ from numpy.testing import assert_allclose
 
 import tcn_model
 from tcn_model.engine.bindings import BoundPlan
-from tcn_model.engine.history import History
 from tcn_model.engine.provider import CPU, Provider
 from tcn_model.engine.selfcheck import run_plain
-from tcn_model.engine.stepper import Advance
+from tcn_model.streams.playback import play
 from tests.architectures import CUDA_ON_CPU
 
 
@@ -94,16 +93,13 @@ def test_a_stream_gives_the_batch_answer_however_it_is_chunked(case, model):
 def test_answers_inside_a_chunk_match_torch(case, model):
     random = np.random.default_rng(4)
     steps, window = case.signal(random, 400), model.spec.window
-    history, offset = History(window, steps[:0]), 0
-    for size in (1, 9, 3, 20, 1, 250, 2, 114):
-        count = random.integers(min(size, 6) + 1)
-        wanted = sorted((offset + 1 + random.choice(size, count, replace=False)).tolist())
-        chunk = steps[offset : offset + size]
-        [answers] = model.engine.advance([Advance("key", offset, history, chunk, wanted)])
-        for answer, at in zip(answers, wanted, strict=True):
+    steps = model.reader.read(case.as_sent(steps))
+    also = [1, 2, 9, 10, 33, 34, 284, 286, 400]
+    for every in (1, 37):
+        offsets = sorted({*range(every, 401, every), *also})
+        answers = np.concatenate(list(play(model.table, model.engine, steps, window, every, also)))
+        for answer, at in list(zip(answers, offsets, strict=True))[:: 1 + 12 // every]:
             assert_close(answer, case.expected_at(steps, at, window))
-        history.extend(chunk)
-        offset += size
 
 
 @pytest.mark.parametrize("cache_bytes", [2**24, 0], ids=["roomy", "evicting"])

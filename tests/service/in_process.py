@@ -1,10 +1,13 @@
 """A replica without its HTTP, for tests that must control the order of events."""
 
+from tcn_model.streams.options import StreamOptions
 from tcn_service.models.registry import Registry
 from tcn_service.service import Service
 from tcn_service.settings import Settings
-from tcn_service.streams.chunks import Chunk
+from tcn_service.streams.fleet import Fleet
 from tcn_service.streams.opening import Opening
+from tcn_service.streams.queue import Call, Chunk
+from tcn_service.streams.replies import reply_to
 
 
 class InProcess(Service):
@@ -13,23 +16,29 @@ class InProcess(Service):
     def __init__(self, path, **options):
         settings = Settings(provider="cpu", **options)
         super().__init__(Registry.load(path, settings), settings)
-        self.name = path.stem
+        self.name, self.store = path.stem, self.streams.store
+        self.fleet = Fleet(self.streams, self.name)
 
     async def __aenter__(self):
         return self
 
     async def __aexit__(self, *_):
-        await self._store.aclose()
+        await self.store.aclose()
 
-    async def open(self, stream, opening=None):
+    @property
+    def model(self):
+        return self.registry.get(self.name)
+
+    async def open(self, stream, offset=None, history=None, owner="", **options):
         async def read(_):
-            return opening or Opening()
+            return Opening(StreamOptions(**options), offset=offset, history=history)
 
-        return await self.streams.open(self.name, stream, None, read)
+        return await Fleet(self.streams, self.name, owner).open(stream, None, read)
 
-    async def chunk(self, stream, steps, offset=None):
-        model = await self.streams.model_of(self.name, stream)
-        return Chunk(stream, model, model.reader.read(steps), offset, sent=steps)
+    async def append(self, stream, steps, offset=None, **options):
+        [chunk] = await self.append_many([Chunk(stream, steps, offset, **options)])
+        return reply_to(chunk)
 
-    async def append(self, stream, steps, offset=None):
-        return await self.streams.append(self.name, await self.chunk(stream, steps, offset))
+    async def append_many(self, chunks):
+        await self.fleet.append(Call(self.name, count=len(chunks)), chunks)
+        return chunks

@@ -118,3 +118,17 @@ def test_work_that_would_wait_too_long_is_refused_at_the_measured_pace():
             [jobs.submit(nap, ["a"], BATCH_COST) for _ in range(4)]
 
     asyncio.run(check())
+
+
+def test_a_job_that_would_wait_too_long_for_the_one_that_is_running_is_refused():
+    async def scenario(jobs, work):
+        hour = int(3600 / scheduler._FIRST_PACE)
+        running = jobs.submit(work, ["slow"], hour)
+        while not work.batches:
+            await asyncio.sleep(0.01)
+        with pytest.raises(Overloaded, match="--max-queue-seconds"):
+            jobs.submit(work, ["next"], hour)
+        work.release.set()
+        assert await running == ["SLOW"]
+
+    asyncio.run(scenario(Scheduler(longest_wait=10), Work()))

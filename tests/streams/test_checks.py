@@ -1,14 +1,16 @@
 """Warnings name what training never showed, however the steps arrive."""
 
 import re
-from itertools import groupby, pairwise
+from itertools import groupby
 
 import numpy as np
 import pytest
 
+import tcn_model
 from tcn_model.spec import ChannelRange, ChannelStatistics, Description
 from tcn_model.streams.checks import MOST_CHANNELS, MOST_WARNINGS, Checks
 from tcn_model.streams.ranges import measure_ranges
+from tests.linear_models import write_linear_model
 
 # The bounds are one width beyond the range. A run may be twice the longest, and 4 steps more.
 RANGES = {
@@ -89,30 +91,24 @@ def test_a_long_sequence_keeps_an_early_fault_and_a_run_across_its_pieces():
 
 
 @pytest.mark.parametrize("together", [False, True], ids=["alone", "together"])
-def test_chunking_never_changes_a_stream_s_warnings(together):
-    random, checks = np.random.default_rng(1), checks_of(RANGES)
-    signals, windows = [signal(random, 400) for _ in range(12)], [1, 5, 20, 64] * 3
-    by_step = []
-    for steps, window in zip(signals, windows, strict=True):
-        watch, warnings = b"", [[]]
-        for offset in range(1, len(steps) + 1):
-            [watch] = checks.advance([watch], [steps[offset - 1 : offset]], [window])
-            warnings.append(checks.warnings(watch, offset))
-            assert placed(warnings[-1]) == expected(steps[:offset], offset - window)
-        by_step.append(warnings)
-
-    edges = np.cumsum(random.choice([0, 1, 1, 2, 3, 9, 70], (len(signals), 40)), axis=1)
-    watches = [b""] * len(signals)
-    for starts, ends in pairwise([[0] * len(signals), *edges.clip(max=400).T.tolist()]):
-        chunks = [steps[slice(*span)] for steps, *span in zip(signals, starts, ends, strict=True)]
-        if together:
-            watches = checks.advance(watches, chunks, windows)
-        else:
-            alone = zip(watches, chunks, windows, strict=True)
-            watches = [checks.advance(*zip(one))[0] for one in alone]
-        for watch, end, warnings in zip(watches, ends, by_step, strict=True):
-            assert checks.warnings(watch, end) == warnings[end]
-            assert len(watch) <= checks.most_bytes
+def test_chunking_never_changes_a_stream_s_warnings(tmp_path, together):
+    statistics = ChannelStatistics(mean=[0] * 3, spread=[1] * 3, ranges=RANGES.values())
+    described = Description(classes=["a", "b"], channels=RANGES.keys(), statistics=statistics)
+    path = write_linear_model(tmp_path / "m.onnx", described, np.ones((3, 2)), "mean")
+    model, random = tcn_model.load(path, "cpu"), np.random.default_rng(1)
+    signals = {
+        model.stream(window): np.nan_to_num(signal(random, 400)) for window in [1, 5, 20, 64] * 3
+    }
+    while streams := [one for one in signals if one.offset < 400]:
+        sizes = random.choice([1, 1, 2, 3, 9, 70], len(streams))
+        chunks = [signals[one][one.offset :][:n] for one, n in zip(streams, sizes, strict=True)]
+        alone = map(tcn_model.Stream.push, streams, chunks)
+        for stream, answer in zip(
+            streams, model.push(streams, chunks) if together else alone, strict=True
+        ):
+            assert placed(answer.warnings) == expected(
+                signals[stream][: answer.offset], answer.start
+            )
 
 
 def test_training_data_never_warns_of_itself():
@@ -164,7 +160,7 @@ def test_a_sample_rate_warns_only_if_both_are_known_and_differ(trained, declared
     checks = checks_of(RANGES, sample_rate=trained)
     [warnings] = checks.of_sequences([np.ones((1, 3), np.float32)], declared)
     assert [one.cause for one in warnings] == ["sample_rate"] * warns
-    assert checks.warnings(b"", 0, declared) == warnings
+    assert checks.warnings(checks.blank, 0, declared) == warnings
 
 
 def test_warnings_are_bounded_and_say_how_many_channels_they_leave_out():
@@ -181,4 +177,4 @@ def test_a_model_without_ranges_has_no_checks(takes):
     checks = Checks(Description(classes=["a", "b"], **takes))
     steps = np.full((99, 1), 1e9, np.float32) if "channels" in takes else np.ones(99, np.int64)
     assert checks.of_sequences([steps]) == [[]]
-    assert checks.advance([b""], [steps], [9]) == [b""]
+    assert checks.pack(checks.blank) == b""

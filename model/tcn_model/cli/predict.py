@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from tcn_model.answers.labels import labels_of
 from tcn_model.answers.options import check_options
-from tcn_model.answers.predictions import verdict_by_row
 from tcn_model.cli import csv_output
 from tcn_model.cli.csv_output import as_text
 from tcn_model.cli.options import (
@@ -28,8 +28,8 @@ from tcn_model.explaining.explanation import Focus
 from tcn_model.model import Model, load
 from tcn_model.scoring.evaluation import classify, classify_in_pieces
 from tcn_model.streams.checks import InputWarning
-from tcn_model.streams.event_search import EventSearch
 from tcn_model.streams.events import EventOptions
+from tcn_model.streams.playback import EventSearch
 
 _Rows = Iterator[list[object]]
 
@@ -109,7 +109,7 @@ def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -
     if model.spec.readout == "per_step":
         lengths = zip(ids, dataset.lengths(), strict=True)
         places = ([id_, step] for id_, length in lengths for step in range(length))
-    verdicts = partial(verdict_by_row, model.classes, model.thresholds)
+    verdicts = partial(labels_of, model.classes, model.thresholds)
     cells = (
         csv_output.answer_cells(label, values.tolist(), model.spec.reading)
         for piece in classify_in_pieces(model, dataset)

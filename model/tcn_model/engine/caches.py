@@ -7,7 +7,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from tcn_model.arrays import Array, Floats, Steps, whole_rows
+from tcn_model.arrays import Array, Floats, Indices, Steps, whole_rows
 from tcn_model.engine.bindings import BoundPlan, LoneStep, States
 from tcn_model.engine.chunk_places import ChunkPlaces
 from tcn_model.engine.provider import Provider
@@ -15,6 +15,8 @@ from tcn_model.engine.tiles import stack
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.plans.stream_plans import write_chunk_plan, write_clearing_plan, write_step_plan
 from tcn_model.plans.stream_state import StreamLayout
+
+Numbers = Sequence[int] | Indices
 
 _MOST_CLEARED_BYTES = 2**22  # in one run, which makes that much of blanks
 
@@ -69,7 +71,7 @@ class Caches:
         self._lone_steps.append(plan)
         return answer
 
-    def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
+    def step(self, slots: Numbers, offsets: Numbers, steps: Steps) -> Floats:
         """Take one step, a row of `steps`, into each slot, and answer [streams, classes]."""
         are_many = self._many_streams and len(slots) >= self._many_streams
         if are_many and "many steps" not in self._plans:
@@ -117,7 +119,7 @@ class Caches:
         self._lone_steps: deque[LoneStep] = deque()  # those that no thread is using
 
 
-def step_feed(slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> dict[str, Array]:
+def step_feed(slots: Numbers, offsets: Numbers, steps: Steps) -> dict[str, Array]:
     cursors = np.array([slots, offsets], np.int64).reshape(2, -1, 1, 1)
     return {"steps": steps, "slots": cursors[0], "offsets": cursors[1]}
 

@@ -16,7 +16,7 @@ from onnxruntime import OrtValue
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.engine.batches import as_planned, step_cost
 from tcn_model.engine.bindings import States, bind_states
-from tcn_model.engine.caches import Caches, step_feed
+from tcn_model.engine.caches import Caches, Numbers, step_feed
 from tcn_model.engine.device_thread import confine
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import Cuda, describe_failure
@@ -230,7 +230,7 @@ class CudaCaches(Caches):
     def lone_step(self, slot: int, offset: int, step: Steps) -> Floats:
         return self.step([slot], [offset], step)
 
-    def step(self, slots: Sequence[int], offsets: Sequence[int], steps: Steps) -> Floats:
+    def step(self, slots: Numbers, offsets: Numbers, steps: Steps) -> Floats:
         """Replay the smallest graph that holds the streams, or the largest several times."""
         if not self.graphs:
             return super().step(slots, offsets, steps)
@@ -245,8 +245,8 @@ class CudaCaches(Caches):
         self,
         graph: CudaGraph,
         size: int,
-        slots: Sequence[int],
-        offsets: Sequence[int],
+        slots: Numbers,
+        offsets: Numbers,
         steps: Steps,
     ) -> Floats:
         count = len(slots)

@@ -1,17 +1,16 @@
 """Checks every plan against the file's own graph before a model is used."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.engine import Engine
-from tcn_model.engine.history import History
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import CPU
-from tcn_model.engine.stepper import Advance
+from tcn_model.engine.slots import SCRATCH
+from tcn_model.engine.stepper import Run
 from tcn_model.errors import ModelFileError
 from tcn_model.spec import ModelSpec
 
@@ -44,22 +43,15 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: floa
     answers = engine.run_each_plan(lone)
     _compare("batch", answers, [run_plain(plain, lone)] * len(answers), tolerance)
 
-    count = len(steps)
-    answer = _last_answer(engine, steps, count, first_chunk=count - _LONE_STEPS)
-    _compare("stream", [answer], [np.atleast_2d(expected[0])[-1]], tolerance)
-    if engine.shares_windows:
-        steps = plausible_steps(spec, spec.window + 2)
-        answer = _last_answer(engine, steps, spec.window, first_chunk=spec.window)
-        _compare("sliding", [answer], [run_plain(plain, steps[2:])], tolerance)
+    _compare("stream", [_last_answer(engine, steps)], [np.atleast_2d(expected[0])[-1]], tolerance)
 
 
-def _last_answer(engine: Engine, steps: Steps, window: int, first_chunk: int) -> Floats:
-    """Of a stream that takes one chunk, and then the other steps singly."""
-    key, history = object(), History(window, steps[:0])
-    for start, end in pairwise([0, *range(first_chunk, len(steps) + 1)]):
-        [answer] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
-        history.extend(steps[start:end])
-    engine.forget(key)
+def _last_answer(engine: Engine, steps: Steps) -> Floats:
+    """The answer of a stream that takes one chunk, and then the other steps singly."""
+    first, stepper = len(steps) - _LONE_STEPS, engine.stepper
+    stepper.run([Run(SCRATCH, 0, True, steps[:first], (), np.empty((0, engine.classes), "f4"))])
+    for at in range(first, len(steps)):
+        answer = stepper.step(np.array([SCRATCH]), np.array([at]), steps[at : at + 1])
     return answer
 
 

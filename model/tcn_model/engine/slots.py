@@ -1,63 +1,119 @@
-"""Decides which streams have a cache, and in which slot."""
+"""Decides which streams have a cache, and which plan takes a stream's new steps.
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
+A slot is marked with the key of the stream that it holds, and a stream only remembers where it last
+was. So a slot can be taken away, or all of them dropped, without telling any stream.
+"""
 
+import numpy as np
+
+from tcn_model.arrays import Array, Records
+from tcn_model.compiled import compiled
+
+SCRATCH = 0  # a slot that holds no stream, and that runs take turns in
+NO_SLOT = -1  # for a run through the batch plan
 NOT_CACHED = -1
 
+_SLOT = np.dtype(
+    [
+        ("key", "i8"),
+        ("cached", "i8"),  # the position up to which it holds that stream
+        ("next_free", "i8"),
+        ("is_lent", "?"),
+        ("is_recent", "?"),
+    ],
+    align=True,
+)
+POOL = np.dtype(
+    [
+        ("limit", "i8"),  # the last slot that may be issued
+        ("issued", "i8"),
+        ("held", "i8"),
+        ("first_free", "i8"),
+        ("hand", "i8"),  # goes round the slots, in search of one that is no longer used
+        ("field", "i8"),
+        ("stream_cost", "i8"),  # multiply-adds for a step through a cache
+        ("batch_cost", "i8"),  # and for one through the batch plan
+        ("is_pooled", "?"),
+        ("is_per_step", "?"),
+    ],
+    align=True,
+)
 
-class Slots:
-    """Lends slots, and takes them back marked with the stream and offset that they now hold.
 
-    A lent slot belongs to its borrower alone. Slots change hands in single operations on a list
-    or a dictionary, which are atomic, so threads and finalizers need no lock.
+def new_slots(capacity: int) -> Array:
+    return np.zeros(capacity, _SLOT)
+
+
+@compiled
+def cached_up_to(slots: Records, slot: int, key: int) -> int:
+    return slots[slot].cached if 0 < slot < len(slots) and slots[slot].key == key else NOT_CACHED
+
+
+@compiled
+def lend(pools: Records, slots: Records, slot: int, key: int) -> int:
+    """Lend a stream its slot, a free one, or one that has gone unused; or else NO_SLOT.
+
+    A slot in steady use is never taken, so more streams than slots don't all lose theirs in turn.
     """
+    pool = pools[0]
+    if cached_up_to(slots, slot, key) == NOT_CACHED:
+        if pool.first_free:
+            slot, pool.first_free = pool.first_free, slots[pool.first_free].next_free
+        elif pool.issued < pool.limit:
+            slot = pool.issued = pool.issued + 1
+        elif pool.issued:
+            slot = pool.hand = pool.hand % pool.issued + 1
+            if slots[slot].is_lent or slots[slot].is_recent:
+                slots[slot].is_recent = False
+                return NO_SLOT
+            pool.held -= 1
+        else:
+            return NO_SLOT
+        pool.held += 1
+        slots[slot].key = key
+    slots[slot].is_lent = slots[slot].is_recent = True
+    return slot
 
-    def __init__(self, capacity: int) -> None:
-        self._free = list(reversed(range(capacity)))
-        self._held: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # longest unused first
-        self.find = self._held.get
 
-    def __len__(self) -> int:
-        return len(self._held)
+@compiled
+def keep(slots: Records, slot: int, cached: int) -> None:
+    slots[slot].cached, slots[slot].is_lent = cached, False
 
-    def borrow(self, keys: Iterable[Hashable]) -> list[tuple[int, int]]:
-        """For each stream, a slot and the offset up to which it holds that stream."""
-        take = self._held.pop
-        found = [take(key, None) for key in keys]  # first, so that none of these is evicted
-        return [held or (self._spare(), NOT_CACHED) for held in found]
 
-    def borrow_one(self, key: Hashable) -> tuple[int, int]:
-        return self._held.pop(key, None) or (self._spare(), NOT_CACHED)
+@compiled
+def free(pools: Records, slots: Records, slot: int, key: int) -> None:
+    pool = pools[0]
+    if 0 < slot < len(slots) and slots[slot].key == key:
+        slots[slot].key, slots[slot].is_lent = 0, False
+        slots[slot].next_free, pool.first_free = pool.first_free, slot
+        pool.held -= 1
 
-    def borrow_cached(self, key: Hashable) -> tuple[int, int] | None:
-        return self._held.pop(key, None)
 
-    def keep_one(self, key: Hashable, slot: int, offset: int) -> tuple[int, int]:
-        """`find` gives the very pair that this returns, until the slot is next lent or lost."""
-        held = self._held[key] = slot, offset
-        return held
+@compiled
+def weigh_plans(
+    pools: Records,
+    cached: int,
+    start: int,
+    end: int,
+    window: int,
+    lowest: int,
+    highest: int,
+    count: int,
+) -> tuple[bool, int, int, int]:
+    """Compare the plans for steps `start` to `end`, with `count` answers in `lowest` to `highest`.
 
-    def keep(self, keys: Iterable[Hashable], slots: Iterable[int], offsets: Iterable[int]) -> None:
-        self._held.update(zip(keys, zip(slots, offsets, strict=True), strict=True))
-
-    def release(self, slots: Iterable[int]) -> None:
-        self._free.extend(slots)
-
-    def cached_up_to(self, key: Hashable) -> int:
-        held = self._held.get(key)
-        return held[1] if held else NOT_CACHED
-
-    def forget(self, key: Hashable) -> None:
-        held = self._held.pop(key, None)
-        if held is not None:
-            self._free.append(held[0])
-
-    def _spare(self) -> int:
-        while True:  # another thread may be moving the only spare slot between the two
-            with suppress(IndexError):
-                return self._free.pop()
-            with suppress(KeyError):
-                _, (slot, _) = self._held.popitem(last=False)
-                return slot
+    It gives whether a cache suits them, where a run through the cache must begin, that run's cost,
+    and the cost of the batch plan on the raw steps.
+    """
+    pool = pools[0]
+    if pool.is_pooled:
+        needed, stepped, batched = 0, end - start, count * min(window, highest)
+    else:
+        needed, reach = max(0, lowest - pool.field), highest - lowest + pool.field
+        stepped, batched = min(end - start, reach), reach if pool.is_per_step else count * window
+    begin, batch_cost = cached if needed <= cached <= start else needed, batched * pool.batch_cost
+    # Rebuilding a cache is left out of the choice, since later chunks gain from it.
+    suits = stepped == 1 or stepped * pool.stream_cost < batch_cost
+    if pool.is_pooled and end > window:
+        suits = False  # cached activations have seen steps that the window has since dropped
+    return suits, begin, (end - begin) * pool.stream_cost, batch_cost

@@ -1,204 +1,143 @@
-"""Moves streams forward through their caches, and rebuilds a cache that is missing or stale."""
+"""Moves streams forward through their cached activations."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from operator import add
-from queue import SimpleQueue
+from itertools import pairwise
+from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 
-from tcn_model.arrays import Floats, Steps
+from tcn_model.arrays import Floats, Indices, Steps
 from tcn_model.engine.caches import Caches
-from tcn_model.engine.history import History
-from tcn_model.engine.provider import Provider
-from tcn_model.engine.slots import Slots
+from tcn_model.engine.provider import Cuda, Provider
+from tcn_model.engine.slots import POOL, SCRATCH, new_slots
+from tcn_model.engine.tape import Tape
 from tcn_model.engine.tiles import Tiling
 from tcn_model.graph.model_file import ModelParts
 from tcn_model.plans.stream_state import StreamLayout
 
+STEP_OVERHEAD = 5_000  # multiply-adds that take as long as moving one step about
 _MOST_SLOTS = 2**17
-_MOST_CALLERS = 8  # each borrows at most its share of the slots, so one can always be had
 _LONGEST_PIECE = 2048  # steps
 
 
-@dataclass(slots=True)
-class Advance:
-    """New steps for one stream, with all that is needed to rebuild its cache."""
+class Run(NamedTuple):
+    """Steps of one stream to go through the network. Positions count from its history's origin."""
 
-    key: Hashable  # names the stream's cache; never used again for other steps
-    offset: int
-    history: History  # up to `offset`
+    slot: int
+    position: int  # of the first step
+    is_fresh: bool  # the slot holds nothing of this stream
     steps: Steps
-    wanted: Sequence[int]  # ascending offsets to answer at, each within the new steps
-
-    @property
-    def span(self) -> int:
-        """How many of the latest steps its answers rest on; with none wanted, a window."""
-        earlier = self.offset + len(self.steps) - self.wanted[0] if self.wanted else 0
-        return self.history.window + earlier
-
-    def steps_from(self, start: int) -> Steps:
-        if start < self.offset:
-            return np.concatenate([self.history.last(self.offset - start), self.steps])
-        return self.steps[start - self.offset :]
+    wanted: Sequence[int]  # ascending positions to answer at
+    answers: Floats  # [wanted, classes], to be filled
 
 
 def count_slots(parts: ModelParts, cache_bytes: int) -> int:
-    slots = cache_bytes // StreamLayout(parts.program).slot_bytes
-    return max(_MOST_CALLERS, min(slots, _MOST_SLOTS))
+    return max(1, min(cache_bytes // StreamLayout(parts.program).slot_bytes, _MOST_SLOTS))
 
 
 class Stepper:
-    """One stream must not be in two calls at once; different streams may."""
+    """Owns the caches and their slots. Threads may call it at once, for different slots."""
 
-    def __init__(self, parts: ModelParts, provider: Provider, caches: Caches) -> None:
-        program = parts.program
-        self._pooled = parts.spec.readout == "pooled"
-        self._field = program.receptive_field
-        self.capacity = self.full_capacity = caches.capacity
-        self.slots = Slots(self.capacity)
+    def __init__(
+        self, parts: ModelParts, provider: Provider, caches: Caches, batch_cost: int
+    ) -> None:
+        program, readout = parts.program, parts.spec.readout
         self.caches = caches
-        self.no_answers = np.empty((0, len(parts.spec.classes)), np.float32)
+        self.slots = new_slots(caches.capacity)
+        self.pool = np.zeros(1, POOL)
+        self.pool[["limit", "field", "stream_cost", "batch_cost", "is_pooled", "is_per_step"]] = (
+            caches.capacity - 1,
+            program.receptive_field,
+            program.multiply_adds * 4 // 3 + 4 * STEP_OVERHEAD,
+            batch_cost,
+            readout == "pooled",
+            readout == "per_step",
+        )
+        self._is_pooled = readout == "pooled"
+        has_tape = not isinstance(provider, Cuda) and not self._is_pooled
+        self._tape = Tape(parts, provider) if has_tape else None
+        self._rows = min(provider.stream_rows(program), 4 * _LONGEST_PIECE)
+        padding = 0 if self._is_pooled else provider.run_overhead // (program.multiply_adds + 1)
+        self._tiling = Tiling(self._rows, padding)
+        self._piece = min(self._rows, _LONGEST_PIECE)
+        self._scratch = Lock()
 
-        rows = min(provider.stream_rows(program), 4 * _LONGEST_PIECE)
-        padding = 0 if self._pooled else provider.run_overhead // (program.multiply_adds + 1)
-        self._tiling = Tiling(rows, padding)
-        self._piece = min(rows, _LONGEST_PIECE)
-        self._rows = rows
-        self._turns: SimpleQueue[None] = SimpleQueue()  # a semaphore, without its overhead
-        for _ in range(_MOST_CALLERS):
-            self._turns.put(None)
+    @property
+    def held(self) -> int:
+        """How many streams have a cache."""
+        return int(self.pool["held"][0])
 
-    def advance(self, advances: Sequence[Advance]) -> list[Floats]:
-        """[wanted, classes] for each stream. Each wants an answer, within any pooled window."""
-        self._turns.get()
-        try:
-            if len(advances) == 1:
-                return [self._advance_one(advances[0])]
-            answers, group = [], min(self._rows, self.capacity // _MOST_CALLERS)
-            for start in range(0, len(advances), group):
-                answers += self._advance_group(advances[start : start + group])
-            return answers
-        finally:
-            self._turns.put(None)
+    def step(self, slots: Indices, positions: Indices, steps: Steps) -> Floats:
+        """Take a row of `steps` into each slot, which holds its stream up to that position."""
+        if len(steps) == 1:
+            slot, position = slots.item(), positions.item()
+            answer = self._tape.step(self.caches, slot, position, steps) if self._tape else None
+            return self.caches.lone_step(slot, position, steps) if answer is None else answer
+        self._put_tape_away()
+        tiles = [slice(at, at + self._rows) for at in range(0, len(steps), self._rows)]
+        answers = [self.caches.step(slots[one], positions[one], steps[one]) for one in tiles]
+        return np.concatenate(answers) if len(answers) > 1 else answers[0]
 
-    def steps_to_run(self, advance: Advance) -> int:
-        start = max(self._first_needed(advance), self.slots.cached_up_to(advance.key))
-        return advance.offset + len(advance.steps) - start
+    def run(self, runs: Sequence[Run]) -> None:
+        """Take runs of any lengths, and fill in their answers."""
+        self._put_tape_away()
+        self._run_together([run for run in runs if run.slot != SCRATCH])
+        for run in runs:
+            if run.slot == SCRATCH:
+                with self._scratch:
+                    self._run_together([run])
 
-    def emptied(self, capacity: int) -> "Stepper":
-        """One with no caches and room for about this many. Calls under way finish on the old."""
+    def emptied(self, limit: int) -> "Stepper":
+        """One with no caches, which issues this many slots. Calls under way finish on the old."""
+        self._put_tape_away()
         stepper = copy(self)
-        stepper.capacity = max(_MOST_CALLERS, min(capacity, self.full_capacity))
-        stepper.slots = Slots(stepper.capacity)
-        stepper.caches = self.caches.emptied(stepper.capacity)
+        stepper.caches = self.caches.emptied(self.caches.capacity)
+        stepper.slots, stepper.pool = new_slots(len(self.slots)), self.pool.copy()
+        stepper.pool[["limit", "issued", "held", "first_free", "hand"]] = limit, 0, 0, 0, 0
         return stepper
 
-    def _advance_one(self, advance: Advance) -> Floats:
-        """As `_advance_group`, without its lists, which would add a fifth to a lone step."""
-        offset, steps = advance.offset, advance.steps
-        slot, cached_up_to = self.slots.borrow_one(advance.key)
-        try:
-            if cached_up_to == offset and len(steps) == 1:
-                answers = self.caches.lone_step(slot, offset, steps)
-            else:
-                [answers] = self._catch_up_and_run([advance], [slot], [cached_up_to])
-        except BaseException:
-            self.slots.release([slot])
-            raise
-        self.slots.keep_one(advance.key, slot, offset + len(steps))
-        return answers
+    def double_limit(self) -> None:
+        self.pool["limit"] = min(2 * self.pool["limit"][0] + 1, len(self.slots) - 1)
 
-    def _advance_group(self, advances: Sequence[Advance]) -> list[Floats]:
-        keys = [advance.key for advance in advances]
-        slots, cached_up_to = zip(*self.slots.borrow(keys), strict=True)
-        offsets = tuple([advance.offset for advance in advances])
-        chunks = [advance.steps for advance in advances]
-        try:
-            if cached_up_to == offsets and max(map(len, chunks)) == 1:
-                answers = list(self.caches.step(slots, offsets, np.concatenate(chunks))[:, None])
-            else:
-                answers = self._catch_up_and_run(advances, slots, cached_up_to)
-        except BaseException:
-            self.slots.release(slots)
-            raise
-        self.slots.keep(keys, slots, map(add, offsets, map(len, chunks)))
-        return answers
+    def _put_tape_away(self) -> None:
+        if self._tape:
+            self._tape.put_away()
 
-    def _first_needed(self, advance: Advance) -> int:
-        return 0 if self._pooled else max(0, advance.wanted[0] - self._field)
+    def _run_together(self, runs: list[Run]) -> None:
+        if fresh := [run.slot for run in runs if run.is_fresh]:
+            self.caches.clear(fresh)
+        unfinished = [iter(self._cut(run)) for run in runs]
+        while turn := [(piece, rest) for rest in unfinished if (piece := next(rest, None))]:
+            unfinished = [rest for _, rest in turn]
+            for tile in self._tiling.split([len(piece.steps) for piece, _ in turn]):
+                self._run_tile([turn[index][0] for index in tile])
 
-    def _catch_up_and_run(
-        self, advances: Sequence[Advance], slots: Sequence[int], cached_up_to: Sequence[int]
-    ) -> list[Floats]:
-        """Run each stream from where its cache ends, or in a cleared slot, all that it needs."""
-        runs, stale = [], []
-        for advance, slot, start in zip(advances, slots, cached_up_to, strict=True):
-            first = self._first_needed(advance)
-            if not first <= start <= advance.offset:
-                start = first
-                stale.append(slot)
-            if start != advance.offset:
-                advance = replace(advance, offset=start, steps=advance.steps_from(start))
-            runs.append(self._cut(advance))
-        if stale:
-            self.caches.clear(stale)
-        if max(map(len, runs)) == 1:
-            return self._run_in_tiles(slots, [pieces[0] for pieces in runs])
-
-        answers: list[list[Floats]] = [[] for _ in runs]
-        unfinished: Sequence[int] = range(len(runs))
-        for turn in range(max(map(len, runs))):
-            unfinished = [index for index in unfinished if len(runs[index]) > turn]
-            pieces = [runs[index][turn] for index in unfinished]
-            results = self._run_in_tiles([slots[index] for index in unfinished], pieces)
-            for index, result in zip(unfinished, results, strict=True):
-                answers[index].append(result)
-        return [np.concatenate(parts) for parts in answers]
-
-    def _cut(self, run: Advance) -> list[Advance]:
-        """In pieces that fit the CPU's cache, and for a pooled model, that end at its answers."""
+    def _cut(self, run: Run) -> list[Run]:
+        """Cut a run into pieces that fit the CPU's cache, and a pooled model's at its answers."""
         count = len(run.steps)
-        if count == 1 or (count <= self._piece and not self._pooled):
+        if count == 1 or (count <= self._piece and not self._is_pooled):
             return [run]
         ends = {*range(self._piece, count, self._piece), count}
-        if self._pooled:
-            ends.update(at - run.offset for at in run.wanted)
+        if self._is_pooled:
+            ends.update(at - run.position for at in run.wanted)
         return [_piece(run, start, end) for start, end in pairwise([0, *sorted(ends)])]
 
-    def _run_in_tiles(self, slots: Sequence[int], runs: list[Advance]) -> list[Floats]:
-        answers = [self.no_answers] * len(runs)
-        for tile in self._tiling.split([len(run.steps) for run in runs]):
-            chosen = [runs[index] for index in tile]
-            run_tile = self._step if len(chosen[0].steps) == 1 else self._chunk
-            results = run_tile([slots[at] for at in tile], [run.offset for run in chosen], chosen)
-            for index, result in zip(tile, results, strict=True):
-                answers[index] = result
-        return answers
-
-    def _step(
-        self, slots: Sequence[int], offsets: Sequence[int], runs: Sequence[Advance]
-    ) -> list[Floats]:
-        rows = self.caches.step(slots, offsets, np.concatenate([run.steps for run in runs]))
-        nothing = self.no_answers
-        return [
-            row if run.wanted else nothing for run, row in zip(runs, rows[:, None], strict=True)
-        ]
-
-    def _chunk(
-        self, slots: Sequence[int], offsets: Sequence[int], runs: Sequence[Advance]
-    ) -> list[Floats]:
-        wanted = [run.wanted for run in runs]
-        rows = self.caches.chunk(slots, offsets, [run.steps for run in runs], wanted)
-        ends = list(accumulate(map(len, wanted), initial=0))
-        return [rows[start:end] for start, end in pairwise(ends)]
+    def _run_tile(self, runs: list[Run]) -> None:
+        slots, positions, _, chunks, wanted, places = zip(*runs, strict=True)
+        if len(chunks[0]) == 1:
+            rows = self.caches.step(slots, positions, np.concatenate(chunks))
+            rows = rows[list(map(bool, wanted))]
+        else:
+            rows = self.caches.chunk(slots, positions, chunks, wanted)
+        taken = 0
+        for answers in places:
+            answers[:] = rows[taken : (taken := taken + len(answers))]
 
 
-def _piece(run: Advance, start: int, end: int) -> Advance:
-    first, last = (bisect_right(run.wanted, run.offset + at) for at in (start, end))
-    return Advance(
-        run.key, run.offset + start, run.history, run.steps[start:end], run.wanted[first:last]
-    )
+def _piece(run: Run, start: int, end: int) -> Run:
+    own = slice(*(bisect_right(run.wanted, run.position + at) for at in (start, end)))
+    steps = run.steps[start:end]
+    return Run(run.slot, run.position + start, False, steps, run.wanted[own], run.answers[own])

@@ -1,13 +1,18 @@
-"""Holds a block of one stream's steps, laid out so that no step has to move any of it."""
+"""The tape: the quickest plan for a stream that has the model to itself, and sends single steps.
 
-from collections.abc import Mapping, Sequence
+It holds a block of that stream's steps, laid out so that no step has to move any of it.
+"""
+
+from collections.abc import Sequence
 from itertools import accumulate, pairwise, repeat
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from onnxruntime import OrtValue
 
 from tcn_model.arrays import Array, Floats, Indices, Steps, whole_rows
+from tcn_model.engine.caches import Caches
 from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import Provider
 from tcn_model.graph.model_file import ModelParts
@@ -15,18 +20,29 @@ from tcn_model.graph.program import Convolution
 from tcn_model.plans.stream_plans import write_ahead_plan, write_solo_plan
 from tcn_model.plans.stream_state import Bank, StreamLayout
 
+STREAK = 16  # steps in a row that earn a stream the tape
+_BLOCK = 8  # steps; a shorter one has more far layers, but must be loaded and saved more often
+
 
 class Tape:
-    """Each step of a block has a binding of its own, which points at that step's rows."""
+    """Each step of a block has a binding of its own, which points at that step's rows.
 
-    def __init__(self, parts: ModelParts, provider: Provider, block: int) -> None:
+    The stream's slot lags behind by the block under way, so `put_away` must come before any other
+    use of the caches.
+    """
+
+    def __init__(self, parts: ModelParts, provider: Provider) -> None:
+        self._lock = Lock()
+        self._caches: Caches | None = None
+        self._slot = self._next = self._streak = self._taken = 0  # `_taken` of this block
+        block = _BLOCK
         layout = StreamLayout(parts.program)
         self._places, lengths = layout.places(block)
         ends = pairwise(accumulate(map(sum, lengths), initial=0))
         spans, count = [slice(*pair) for pair in ends], len(layout.banks)
         self._tracks = list(map(_Track, layout.banks, repeat(block), spans, spans[count:]))
         self._loaded_from = self._places.step
-        self._step = plausible_steps(parts.spec, 1)
+        self._steps = plausible_steps(parts.spec, block)
         self._result = np.zeros((1, len(parts.spec.classes)), np.float32)
 
         pasts = {layer: rows for track in self._tracks for layer, rows in track.pasts.items()}
@@ -43,30 +59,53 @@ class Tape:
         self._bindings = [
             _bind(
                 session,
-                [self._step, *(rows[at] for rows in pasts.values())],
+                [self._steps[at : at + 1], *(rows[at] for rows in pasts.values())],
                 [self._result, *(rows[at] for rows in news)],
             )
             for at in range(block)
         ]
 
-    def load(self, rings: Mapping[str, Array], slot: int, offset: int) -> None:
-        """Begin a block, from a slot that holds its stream up to `offset`."""
-        self._loaded_from = places = self._places.locate(slot, offset)
+    def step(self, caches: Caches, slot: int, position: int, step: Steps) -> Floats | None:
+        """Answer for one step, unless its stream has yet to earn the tape."""
+        with self._lock:
+            if position != self._next or slot != self._slot or caches is not self._caches:
+                self._catch_up()
+                self._caches, self._slot, self._streak = caches, slot, 0
+            if self._taken == _BLOCK:
+                self._catch_up()
+            self._next, self._streak = position + 1, self._streak + 1
+            if self._streak <= STREAK:
+                return None
+            if not (at := self._taken):
+                self._load(caches, position)
+            self._steps[at : at + 1] = step
+            self._run(self._bindings[at])
+            self._taken = at + 1
+            return self._result.copy()
+
+    def put_away(self) -> None:
+        with self._lock:
+            self._catch_up()
+            self._caches = None
+
+    def _load(self, caches: Caches, position: int) -> None:
+        rings = caches.host_rows()
+        self._loaded_from = places = self._places.locate(self._slot, position)
         for track in self._tracks:
             track.rows[track.loaded] = rings[track.name].take(places[track.reads])
         if self._ahead:
             session, binding = self._ahead
             session.run_with_iobinding(binding)
 
-    def step(self, position: int, step: Steps) -> Floats:
-        self._step[...] = step
-        self._run(self._bindings[position])
-        return self._result.copy()
-
-    def save(self, rings: Mapping[str, Array]) -> None:
-        """Write a finished block to the slot that it was loaded from."""
-        for track in self._tracks:
-            rings[track.name][self._loaded_from[track.writes]] = track.rows.take(track.saved)
+    def _catch_up(self) -> None:
+        """Write a finished block to its slot; or take the steps of an unfinished one there."""
+        caches, taken, self._taken = self._caches, self._taken, 0
+        if caches and taken == _BLOCK:
+            rings = caches.host_rows()
+            for track in self._tracks:
+                rings[track.name][self._loaded_from[track.writes]] = track.rows.take(track.saved)
+        elif caches and taken:
+            caches.chunk([self._slot], [self._next - taken], [self._steps[:taken]], [()])
 
 
 class _Track:

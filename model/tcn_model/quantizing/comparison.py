@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tcn_model.answers.predictions import which_hold
+from tcn_model.answers.labels import choose
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
-from tcn_model.engine.history import History
-from tcn_model.engine.stepper import Advance
 from tcn_model.model import Model
 from tcn_model.scoring.evaluation import classify_in_pieces, evaluate
 
@@ -67,22 +65,17 @@ def compare(source: Model, rounded: Model, dataset: Dataset) -> Comparison:
 
 def stream_difference(model: Model, sequences: Sequence[Steps]) -> float:
     """Play the start of each sequence in mixed chunks, and compare each answer with the batch's."""
-    random, engine, largest = np.random.default_rng(0), model.engine, 0.0
+    random, largest = np.random.default_rng(0), 0.0
     for sequence in sequences:
-        key, history = object(), History(_STREAM_STEPS, sequence[:0])
-        start, steps = 0, sequence[:_STREAM_STEPS]
-        while start < len(steps):
-            end = min(start + int(random.choice(_CHUNK_SIZES)), len(steps))
-            [streamed] = engine.advance([Advance(key, start, history, steps[start:end], [end])])
-            [whole] = engine.classify([steps[:end]])
-            largest = max(largest, float(np.abs(streamed[0] - np.atleast_2d(whole)[-1]).max()))
-            history.extend(steps[start:end])
-            start = end
-        engine.forget(key)
+        stream = model.stream(_STREAM_STEPS if model.spec.readout == "pooled" else None)
+        steps = sequence[:_STREAM_STEPS]
+        while stream.offset < len(steps):
+            chunk = steps[stream.offset :][: random.choice(_CHUNK_SIZES)]
+            streamed = stream.push(model.reader.to_wire(chunk)).values
+            [whole] = model.engine.classify([steps[: stream.offset]])
+            largest = max(largest, float(np.abs(streamed - np.atleast_2d(whole)[-1]).max()))
     return largest
 
 
 def _labels(model: Model, probabilities: Floats) -> Array:
-    if model.thresholds:
-        return which_hold(probabilities, model.thresholds)
-    return np.asarray(probabilities.argmax(axis=1, keepdims=True))
+    return choose(probabilities, model.thresholds).reshape(len(probabilities), -1)

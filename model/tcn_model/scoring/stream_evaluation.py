@@ -54,7 +54,7 @@ def evaluate_stream(
     truth, lengths = labels_to_score(dataset, model.spec, per_step=True), dataset.lengths()
     if model.thresholds:
         truth = replace(truth, codes=truth.indicators())
-    window = model.choose_window(window)
+    window = model.table.choose_window(window)
     hop = hop or _affordable_hop(model, window, sum(lengths))
     detector = choose_detector(model.spec, events, hop)
     log = detector and EventLog(detector, lengths)
@@ -62,7 +62,8 @@ def evaluate_stream(
     spans = stretches(truth.codes, lengths)
     last_steps = joined.last_steps if joined else spans[:, 1] - 1
     offsets = np.concatenate([np.arange(1, length + 1) for length in lengths])
-    is_point = offsets % (detector.hop if detector else hop) == 0
+    every = detector.hop if detector else hop
+    is_point = offsets % every == 0
     is_asked = is_point.copy()
     is_asked[last_steps] = True
 
@@ -72,7 +73,8 @@ def evaluate_stream(
     for index, (first, steps) in enumerate(zip(first_steps, sequences, strict=True)):
         rows = first + np.flatnonzero(is_asked[first : first + len(steps)])
         locate = partial(dataset.locate, index)
-        for piece in play(model.engine, steps, window, offsets[rows], locate):
+        ends = offsets[rows[~is_point[rows]]].tolist()
+        for piece in play(model.table, model.engine, steps, window, every, ends, locate):
             taken, rows = rows[: len(piece)], rows[len(piece) :]
             decided = Labels.answered(model.spec, piece)
             answers[taken] = decided.renamed(model.classes, truth.names).codes

@@ -4,14 +4,13 @@ An event begins where its class reaches `on`, and is confirmed once the class ha
 `off` for `min_steps`. It then lasts until the class has been below `off` for over `hold_steps`.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from operator import attrgetter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
-from tcn_model.arrays import Floats
+from tcn_model.arrays import Array, Floats, Indices, Records
+from tcn_model.compiled import compiled_without_gil
 from tcn_model.errors import InputError
 from tcn_model.spec import EventRule, ModelSpec
 from tcn_model.streams.events import (
@@ -24,8 +23,85 @@ from tcn_model.streams.events import (
 )
 
 Update = tuple[OpenEvents, Sequence[Event]]
+Finding = tuple[int, int, int, int, int, float]  # offset, type, class, start, end and peak
 
-_ALL_ROWS = np.array([0])  # for reduceat, which is quicker than min and max on a small chunk
+# One class's rule, and how far its event has come.
+TRACKER = np.dtype(
+    [
+        ("column", "i8"),
+        ("on", "f8"),
+        ("off", "f8"),
+        ("min_steps", "i8"),
+        ("hold_steps", "i8"),
+        ("phase", "i8"),
+        ("start", "i8"),
+        ("below_since", "i8"),  # the first step of the dip that it is in, or 0
+        ("peak", "f8"),
+    ]
+)
+NO_TRACKERS = np.zeros(0, TRACKER)
+IDLE, _TOO_SHORT, _CONFIRMED = range(3)
+_TYPES: tuple[Literal["end"], Literal["start"]] = "end", "start"  # in the order that they are told
+_END, _START = range(2)
+UNLIMITED = 2**62
+
+
+@compiled_without_gil
+def scan(
+    trackers: Records, offsets: Indices, probabilities: Floats, hop: int, most: int
+) -> list[Finding]:
+    """Move trackers through the answers at multiples of `hop`. It stops once past `most` events.
+
+    An answer stands for the steps since the one before it.
+    """
+    found = []
+    for tracker in trackers:
+        column = tracker.column
+        for at, offset in enumerate(offsets):
+            value = np.float64(probabilities[at, column])
+            if (tracker.phase == IDLE and value < tracker.on) or offset % hop:
+                continue
+            if tracker.phase == IDLE:
+                tracker.phase, tracker.start, tracker.peak = _TOO_SHORT, offset - hop, value
+            if value >= tracker.off:
+                tracker.peak, tracker.below_since = max(tracker.peak, value), 0
+                if tracker.phase == _TOO_SHORT and offset - tracker.start >= tracker.min_steps:
+                    tracker.phase = _CONFIRMED
+                    found.append((offset, _START, column, tracker.start, 0, tracker.peak))
+            elif tracker.phase == _TOO_SHORT:
+                tracker.phase = IDLE
+            else:
+                since = tracker.below_since = tracker.below_since or offset - hop
+                if offset - since > tracker.hold_steps:
+                    tracker.phase, tracker.below_since = IDLE, 0
+                    found.append((offset, _END, column, tracker.start, since, tracker.peak))
+            if len(found) > most:
+                return found
+    return found
+
+
+def as_events(classes: Sequence[str], findings: Iterable[Finding]) -> list[Event]:
+    return [
+        Event(_TYPES[kind], classes[column], start, end or None, offset, peak)
+        for offset, kind, column, start, end, peak in sorted(findings)
+    ]
+
+
+def open_events(classes: Sequence[str], trackers: Records) -> OpenEvents:
+    return tuple(
+        [
+            OpenEvent(classes[column], start, peak, phase == _CONFIRMED, below_since or None)
+            for column, _, _, _, _, phase, start, below_since, peak in trackers.tolist()
+            if phase != IDLE
+        ]
+    )
+
+
+def too_many_events(most: int) -> InputError:
+    return InputError(
+        f"events: expected at most {most:,} at once, got more; "
+        "send fewer steps, raise `min_steps` or `hold_steps`, or turn `events` off"
+    )
 
 
 class Detector:
@@ -34,11 +110,21 @@ class Detector:
     def __init__(self, classes: Sequence[str], rules: Mapping[str, EventRule], hop: int = 1):
         self.rules = {label: rules[label] for label in classes if label in rules}
         self.hop = hop
-        self._watched = [
-            (column, label, rules[label].on, rules[label].off)
-            for column, label in enumerate(classes)
-            if label in rules
+        self._classes = classes
+        self._columns = [column for column, label in enumerate(classes) if label in rules]
+
+    def trackers(self, state: OpenEvents = ()) -> Array:
+        """A tracker for each class that raises events, with these under way."""
+        under_way = {
+            one.label: (_TOO_SHORT + one.confirmed, one.start, one.below_since or 0, one.peak)
+            for one in state
+        }
+        idle = IDLE, 0, 0, 0.0
+        rows = [
+            (column, rule.on, rule.off, rule.min_steps, rule.hold_steps, *under_way.get(name, idle))
+            for column, (name, rule) in zip(self._columns, self.rules.items(), strict=True)
         ]
+        return np.array(rows, TRACKER)
 
     def points(self, offset: int, end: int) -> range:
         """The offsets whose probabilities it needs, as a stream goes from `offset` to `end`."""
@@ -48,43 +134,14 @@ class Detector:
         self, state: OpenEvents, points: range, probabilities: Floats, most: int | None = None
     ) -> Update:
         """Take in [points, classes]. More than `most` events are an InputError."""
-        if not points:
-            return state, ()
-        if len(points) == 1:
-            lows = highs = probabilities[0].tolist()
-        else:
-            [lows] = np.minimum.reduceat(probabilities, _ALL_ROWS).tolist()
-            [highs] = np.maximum.reduceat(probabilities, _ALL_ROWS).tolist()
-        # Only a class in which something changes is scanned; its extremes tell which.
-        still_open: list[OpenEvent] = []
-        events: list[Event] = []
-        taken = 0
-        for column, label, on, off in self._watched:
-            if taken < len(state) and state[taken].label == label:
-                current = state[taken]
-                taken += 1
-                if lows[column] >= off and current.confirmed and current.below_since is None:
-                    if highs[column] > current.peak:
-                        current = OpenEvent(label, current.start, highs[column], True)
-                    still_open.append(current)
-                    continue
-                scan = _Scan(label, self.rules[label], points, probabilities[:, column], current)
-            elif highs[column] >= on:
-                scan = _Scan(label, self.rules[label], points, probabilities[:, column], None)
-            else:
-                continue
-            for event in scan.events():
-                if len(events) == most:
-                    raise InputError(
-                        f"events: expected at most {most:,} at once, got more; "
-                        "send fewer steps, raise `min_steps` or `hold_steps`, or turn `events` off"
-                    )
-                events.append(event)
-            if scan.current:
-                still_open.append(scan.current)
-        if events:
-            events.sort(key=attrgetter("offset", "type"))  # an end goes before the next start
-        return tuple(still_open), events
+        trackers, offsets = self.trackers(state), np.arange(points.start, points.stop, points.step)
+        most = UNLIMITED if most is None else most
+        found = scan(
+            trackers, offsets, np.require(probabilities, np.float32, ["C", "W"]), self.hop, most
+        )
+        if len(found) > most:
+            raise too_many_events(most)
+        return open_events(self._classes, trackers), as_events(self._classes, found)
 
     def events(self, probabilities: Floats, most: int | None = None) -> Sequence[Event]:
         """A whole sequence's events. One that is under way at its end has only its start."""
@@ -121,89 +178,3 @@ def choose_detector(
         return None
     rules = choose_rules(spec, asked if isinstance(asked, EventOptions) else EventOptions())
     return Detector(spec.classes, rules, 1 if per_step else hop)
-
-
-class _Scan:
-    """One class through one chunk. It searches for the next change, and visits no step between."""
-
-    def __init__(
-        self, label: str, rule: EventRule, points: range, values: Floats, current: OpenEvent | None
-    ) -> None:
-        self.current = current
-        self._label, self._rule, self._points = label, rule, points
-        self._values = values.astype(np.float64)  # as a client would compare a reply's numbers
-        self._on = (self._values >= rule.on).tobytes()
-        self._held = (self._values >= rule.off).tobytes()
-        self._at = 0
-
-    def events(self) -> Iterator[Event]:
-        while self._at < len(self._points):
-            if self.current is None:
-                event = self._begin()
-            elif not self.current.confirmed:
-                event = self._confirm(self.current)
-            elif self.current.below_since is None:
-                self._follow(self.current)
-                continue
-            else:
-                event = self._wait_out_dip(self.current, self.current.below_since)
-            if event:
-                yield event
-
-    def _begin(self) -> Event | None:
-        self._at = self._find(self._on, b"\1")
-        if self._at == len(self._points):
-            return None
-        return self._confirm(OpenEvent(self._label, self._first_step(self._at), 0.0, False))
-
-    def _confirm(self, event: OpenEvent) -> Event | None:
-        due = bisect_left(self._points, event.start + self._rule.min_steps, self._at)
-        if (dip := self._held.find(0, self._at, due + 1)) >= 0:
-            # Skip all the runs that are as hopeless, but not the last, which may go on.
-            self.current, self._at = None, dip
-            long_run = self._run_of(b"\1", self._rule.min_steps)
-            self._at = long_run if long_run < len(self._points) else self._held.rfind(0) + 1
-            return None
-        peak, confirmed = self._peak_up_to(due + 1, event), due < len(self._points)
-        self.current = OpenEvent(self._label, event.start, peak, confirmed)
-        if not confirmed:
-            return None
-        return Event("start", self._label, event.start, None, self._points[due], peak)
-
-    def _follow(self, event: OpenEvent) -> None:
-        """Go to the dip that ends the event, or else to the one that the chunk ends in."""
-        dip = self._run_of(b"\0", self._rule.hold_steps + 1)
-        if dip == len(self._points):
-            dip = self._held.rfind(1) + 1
-        since = self._first_step(dip) if dip < len(self._points) else None
-        self.current = OpenEvent(
-            self._label, event.start, self._peak_up_to(dip, event), True, since
-        )
-
-    def _wait_out_dip(self, event: OpenEvent, since: int) -> Event | None:
-        due = bisect_right(self._points, since + self._rule.hold_steps, self._at)
-        if (rise := self._held.find(1, self._at, due + 1)) >= 0:
-            self.current, self._at = replace(event, below_since=None), rise
-            return None
-        self._at = due + 1
-        if due == len(self._points):
-            return None
-        self.current = None
-        return Event("end", self._label, event.start, since, self._points[due], event.peak)
-
-    def _find(self, flags: bytes, wanted: bytes) -> int:
-        found = flags.find(wanted, self._at)
-        return found if found >= 0 else len(flags)
-
-    def _run_of(self, flag: bytes, steps: int) -> int:
-        """Where the class is next held, or not held, for this many steps on end."""
-        length = -(-steps // self._points.step)
-        return self._find(self._held, flag * min(length, len(self._held) + 1))
-
-    def _peak_up_to(self, stop: int, event: OpenEvent) -> float:
-        start, self._at = self._at, stop
-        return float(self._values[start:stop].max(initial=event.peak))
-
-    def _first_step(self, index: int) -> int:
-        """A point stands for the steps since the one before it."""
-        return self._points[index] - self._points.step

@@ -1,49 +1,80 @@
-"""Plays a recorded sequence through the stream path."""
+"""Plays a recorded sequence through a stream, for its answers along the way or its events."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from tcn_model.arrays import Floats, Indices, Steps
+from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.engine import Engine
-from tcn_model.engine.history import History
-from tcn_model.engine.stepper import Advance
 from tcn_model.inputs import overflow_error
+from tcn_model.streams.append import Append, Chunk
 from tcn_model.streams.detector import Detector
 from tcn_model.streams.events import Event
+from tcn_model.streams.options import LARGEST_OFFSET, StreamOptions
+from tcn_model.streams.table import StreamTable
 
 _CHUNK_STEPS = 2048
+_STREAM_STEPS = 64  # that take about as long as opening and closing a stream
 
 
 def play(
-    engine: Engine, steps: Steps, window: int, offsets: Indices, locate: Callable[[int], str]
-) -> Iterator[Floats]:
-    """What a new stream answers at these ascending offsets, in pieces of [offsets, classes]."""
-    key, history = object(), History(window, steps[:0])
-    try:
-        for start in range(0, len(steps), _CHUNK_STEPS):
-            chunk = steps[start : start + _CHUNK_STEPS]
-            first, last = np.searchsorted(offsets, [start, start + len(chunk)], side="right")
-            wanted = offsets[first:last].tolist()
-            [answers] = engine.advance([Advance(key, start, history, chunk, wanted)])
-            if not (is_finite := np.isfinite(answers).all(axis=1)).all():
-                raise overflow_error(locate(wanted[is_finite.argmin()] - 1))
-            history.extend(chunk)
-            yield answers
-    finally:
-        engine.forget(key)
-
-
-def sequence_events(
-    detector: Detector,
+    table: StreamTable,
     engine: Engine,
     steps: Steps,
-    answer: Floats,
     window: int,
-    most: int | None = None,
-) -> Sequence[Event]:
-    """The events that a stream of these steps reports. `answer` is their batch answer."""
-    if answer.ndim == 1:  # only a per-step model's answer tells how it got there
-        offsets = np.array(detector.points(0, len(steps)), np.int64)
-        answer = np.concatenate(list(play(engine, steps, window, offsets, "step {}".format)))
-    return detector.events(answer, most)
+    every: int,
+    also: Iterable[int] = (),
+    locate: Callable[[int], str] = "step {}".format,
+) -> Iterator[Floats]:
+    """What a new stream answers at each multiple of `every`, and `also` at some other offsets.
+
+    The answers come in order, in pieces of [offsets, classes].
+    """
+    window = min(window, len(steps)) if table.spec.readout == "pooled" else window
+    row = table.add(table.begin(StreamOptions(window=window, hop=LARGEST_OFFSET, events=False)))
+    others = {offset for offset in also if offset % every}
+    edges = sorted({*range(0, len(steps), _CHUNK_STEPS), *others, len(steps)})
+    try:
+        for start, end in pairwise(edges):
+            chunk = Chunk(row, end - start, every=every, is_insistent=end in others)
+            append = Append(table, engine, np.array([chunk]), steps[start:end])
+            append.run()
+            append.apply()
+            offsets, answers = append.answers_at(0)
+            if append.refused:
+                raise overflow_error(locate(offsets[np.isfinite(answers).all(axis=1).argmin()] - 1))
+            yield answers if chunk.is_insistent else answers[offsets % every == 0]
+    finally:
+        table.remove(row, engine)
+
+
+@dataclass(frozen=True)
+class EventSearch:
+    """Finds in whole sequences the events that a stream of each would report."""
+
+    detector: Detector
+    table: StreamTable
+    engine: Engine
+    window: int
+
+    def points(self, sequences: Sequence[Steps]) -> int:
+        """How many answers the detector will look at."""
+        return sum(len(steps) // self.detector.hop for steps in sequences)
+
+    def replayed_steps(self, sequences: Sequence[Steps]) -> int:
+        """About how many steps the model must run, beyond those of the batch answer."""
+        readout = self.table.spec.readout
+        if readout == "per_step":
+            return 0
+        rerun = [one for one in sequences if readout == "pooled" and len(one) > self.window]
+        played = sum(map(len, sequences)) + _STREAM_STEPS * len(sequences)
+        return played + self.points(rerun) * self.window
+
+    def find(self, steps: Steps, answer: Floats, most: int | None = None) -> list[Event]:
+        """`answer` is the batch answer to these steps. More than `most` are an InputError."""
+        if answer.ndim == 1:  # only a per-step model's answer tells how it got there
+            pieces = play(self.table, self.engine, steps, self.window, self.detector.hop)
+            answer = np.concatenate(list(pieces))
+        return list(self.detector.events(answer, most))

@@ -50,7 +50,14 @@ def create_app(service: Service, exposition: Exposition) -> ASGIApp:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # First, and not through `include_router`: routes are tried in order, and nesting costs time.
-    direct = [predict.router, streams.direct, infer.router, fleet.direct, reading.router]
+    direct = [
+        predict.router,
+        streams.direct,
+        streams.many,
+        infer.router,
+        fleet.direct,
+        reading.router,
+    ]
     routers = [*direct, streams.ordinary, fleet.ordinary, status.router, metadata.router]
     api = [route for router in routers for route in router.routes]
     app.router.routes[:0] = [

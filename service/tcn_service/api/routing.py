@@ -1,7 +1,5 @@
 """What routes are made of: a request's context, body and reply, and the direct route."""
 
-import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Annotated, Any, TypeVar, get_args
@@ -22,9 +20,9 @@ from tcn_service.api.wire.schemas import PredictOptions
 from tcn_service.budget import SMALL, Budget, Claim
 from tcn_service.limits import MOST_PROBABILITIES, MOST_STEPS, body_too_large, require_at_most
 from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
-from tcn_service.scheduler import background_threads
+from tcn_service.scheduler import by_size
 from tcn_service.service import Service
-from tcn_service.streams.service import Streams
+from tcn_service.streams.fleet import Fleet
 
 Result = TypeVar("Result")
 
@@ -45,8 +43,6 @@ DATA_FILE_TYPES = (
     "application/octet-stream",
 )
 _NO_OPTIONS = PredictOptions()
-_WORTH_A_THREAD = 2**18  # bytes
-_THREADS = background_threads(3)  # few, since each may unpack a body to many times its size
 _BYTES_A_PROBABILITY = 30
 _WORTH_SHEDDING = 4096  # bytes; a smaller body costs little more to parse than to refuse
 _SHEDDING_SECONDS = 0.1
@@ -156,9 +152,10 @@ def service_of(connection: HTTPConnection) -> Service:
     return service
 
 
-def streams_of(connection: HTTPConnection) -> Streams:
-    """Give the streams that belong to the caller."""
-    return service_of(connection).streams.of(connection.scope[CONTEXT].owner)
+def fleet_of(connection: HTTPConnection, name: str) -> Fleet:
+    """Give the caller's own streams of a model."""
+    scope = connection.scope
+    return Fleet(scope["state"]["service"].streams, name, scope[CONTEXT].owner)
 
 
 def context_of(connection: HTTPConnection) -> Context:
@@ -207,13 +204,6 @@ def body_size(request: Request) -> int:
     """Give the size of the body that a direct route has read."""
     size: int = request.scope[CONTEXT].body_size
     return size
-
-
-async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
-    """Do work on many bytes in a thread, so that the event loop keeps turning."""
-    if size > _WORTH_A_THREAD:
-        return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
-    return work(*arguments)
 
 
 def encode(reply: object) -> bytes:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from tcn_model.answers.options import StreamKeywords
 from tcn_model.arrays import Array
 from tcn_model.data.names import are_unnamed
 from tcn_model.errors import InputError
+from tcn_model.streams.options import StreamKeywords
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.client.encoding import (
     as_json,
@@ -66,7 +66,7 @@ class StreamRecord:
     def take_options(self, status: Reply) -> None:
         self.version: str = status["version"]
         self._options = StreamOptions(
-            window=status["window"],
+            window=None if status.get("is_default_window") else status["window"],
             hop=status["hop"],
             events=status.get("event_options"),
             min_confidence=status.get("min_confidence"),
@@ -109,7 +109,7 @@ class StreamRecord:
             self._rename([self._names[at] for at in order] if are_unnamed(channels) else channels)
         self.version, self.channels = model.version, channels
         if model.readout != "pooled":
-            self._options["window"] = model.window
+            self._options["window"] = None
         self._open_events = [one for one in self._open_events if one["label"] in model.classes]
 
     def opening(self) -> Reply:

@@ -38,4 +38,4 @@ def fit_caches(models: Iterable[Model], in_use: float) -> None:
         if in_use > _SHORT and model.engine.shrink_caches():
             log.warning("Memory is %.0f%% used; dropped caches of %s.", 100 * in_use, model.version)
         elif in_use < _AMPLE:
-            model.engine.regrow_caches()
+            model.engine.stepper.double_limit()

@@ -3,6 +3,7 @@
 import gc
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import sys
@@ -47,7 +48,7 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
         server_header=False,
         proxy_headers=False,
         ws_max_size=settings.max_body_bytes,
-        ws_ping_timeout=None,  # a pong waits behind the frames that were sent ahead of it
+        ws_ping_timeout=None,  # a pong may wait behind messages that were sent far ahead
         ws_per_message_deflate=False,  # frames are too small to gain, and each socket pays memory
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_lame_duck=settings.drain_seconds,
@@ -60,7 +61,10 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
     return_freed_memory()
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
-    _Server(config, service, exposition).run([listener])
+    try:
+        _Server(config, service, exposition).run([listener])
+    except KeyboardInterrupt:  # Python would wait for its threads, whose runs may take minutes
+        os._exit(128 + signal.SIGINT)
 
 
 def _allow_many_connections() -> None:

@@ -1,1 +1,1 @@
-"""Streams: their offsets, retries, expiry and storage."""
+"""Streams as a service: their ids, order, retries, versions, expiry and storage."""

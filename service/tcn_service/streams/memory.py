@@ -1,125 +1,118 @@
-"""Streams in this process's memory. They end with the process."""
+"""Streams in this process's tables alone, which end with the process."""
 
 import time
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice, takewhile
 
-from tcn_service.problems import TooManyStreams
-from tcn_service.streams.shelf import Shelf
-from tcn_service.streams.state import Commit, StreamKey, StreamState
-from tcn_service.streams.store import SWEEP_SIZE, Page, StoreLimits, Sweep
+from tcn_model import Model
+from tcn_service.problems import Problem
+from tcn_service.streams.state import NO_NOTES, Directory, Saved, Stream
+from tcn_service.streams.store import (
+    SWEEP_SIZE,
+    Commit,
+    LoadModel,
+    Page,
+    StoreLimits,
+    Sweep,
+    Verdict,
+)
 
 
 class MemoryStore:
-    def __init__(self, limits: StoreLimits, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, limits: StoreLimits) -> None:
+        self.directory = Directory()
         self._limits = limits
-        self._clock = clock
-        self._streams = Shelf()
-        self._ids: dict[tuple[str, str], list[str]] = {}  # sorted, by name and owner
-        self._files: dict[tuple[str, str], bytes] = {}  # by name and version
-        self._file_expiry: dict[tuple[str, str], float] = {}
+        self._keys: list[str] = []  # sorted
+        self._streams, self._bytes = Counter[str](), Counter[str]()  # by owner
+        self._expired = 0  # streams that were found so since the last sweep
 
-    async def create(
-        self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
-    ) -> StreamState:
-        now, limits, held = self._clock(), self._limits, self._streams.get(key)
-        if held and held.expires_at > now and not replace:
-            return held
-        if not held and len(self._streams) >= limits.streams:
-            raise limits.too_many_streams()
-        if self._streams.bytes - (held.size if held else 0) + state.size > limits.bytes:
-            raise limits.too_many_bytes(state.size)
-        if not held:
-            group, stream = _split(key)
-            insort(self._ids.setdefault(group, []), stream)
-        self._streams.put(key, state)
-        self._keep_file(key, state, model_file, now)
-        state.expires_at = now + limits.ttl
-        return state
+    def now(self) -> float:
+        return time.time()
 
-    async def replace(
-        self, key: StreamKey, old: StreamState, new: StreamState, model_file: bytes
-    ) -> bool:
-        if self.recall([key])[0] is not old:
+    async def refresh(self, keys: Sequence[str], name: str, load: LoadModel) -> dict[str, Problem]:
+        for key in keys:
+            if key in self.directory.streams and not self._live(key):
+                self._remove(key)
+                self._expired += 1
+        return {}
+
+    async def create(self, name: str, model: Model, new: Saved, replace: bool = False) -> bool:
+        if not replace and self._live(new.stream.key):
             return False
-        if new.offset > old.offset:
-            await self.create(key, new, model_file, replace=True)
-            return True
-        if self._streams.bytes - old.size + new.size > self._limits.bytes:
-            raise self._limits.too_many_bytes(new.size - old.size)
-        self._streams.swap(key, new)
-        self._keep_file(key, new, model_file, self._clock())
-        new.expires_at = old.expires_at
+        new.standing.expires_at = self.now() + self._limits.ttl
+        self._put(name, model, new)
         return True
 
-    def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
-        now = self._clock()
-        return [
-            state if state and state.expires_at > now else None
-            for state in map(self._streams.get, keys)
-        ]
+    async def move(self, name: str, model: Model, old: Stream, new: Saved) -> bool:
+        self._put(name, model, new)
+        return True
 
-    async def read(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
-        return self.recall(keys)
+    async def commit(self, commit: Commit) -> Verdict:
+        limits, refusals = self._limits, {}
+        statuses, noted = commit.append.work["status"], commit.notes
+        for at, stream in enumerate(commit.streams):
+            if (stream.notes.unreserved or at in noted) and not statuses[at]:
+                growth = noted.get(at, NO_NOTES).unreserved - stream.notes.unreserved
+                if limits.has_room(limits.bytes, self._bytes, owner := _owner(stream.key), growth):
+                    self._bytes[owner] += growth
+                else:
+                    refusals[at] = limits.too_many_bytes(growth)
+        return Verdict(self.now() + limits.ttl, refusals)
 
-    async def append(self, commits: Sequence[Commit]) -> list[bool | TooManyStreams]:
-        now = self._clock()
-        streams, renewed = self._streams, now + self._limits.ttl
-        results: list[bool | TooManyStreams] = []
-        for commit in commits:
-            state, growth = commit.state, commit.growth
-            if streams.get(commit.key) is not state or state.expires_at <= now:
-                results.append(False)
-            elif growth > 0 and streams.bytes + growth > self._limits.bytes:
-                results.append(self._limits.too_many_bytes(growth))
-            else:
-                streams.apply(commit, growth)
-                state.expires_at = self._file_expiry[commit.key[0], state.version] = renewed
-                results.append(True)
-        return results
+    async def page(self, prefix: str, after: str, most: int) -> Page:
+        first = bisect_right(self._keys, prefix + after)
+        following = self._keys[first : first + most + 1]
+        keys = list(takewhile(lambda key: key.startswith(prefix), following))
+        live = [saved for key in keys[:most] if (saved := self._live(key))]
+        return Page(live, keys[-2] if len(keys) > most else None, self.now() + self._limits.ttl)
 
-    async def page(self, name: str, prefix: str, after: str, most: int) -> Page:
-        ids = self._ids.get((name, prefix), [])
-        first = bisect_right(ids, after)
-        chosen = ids[first : first + most]
-        states = self.recall([(name, prefix + stream) for stream in chosen])
-        live = [(stream, state) for stream, state in zip(chosen, states, strict=True) if state]
-        has_more = first + most < len(ids)
-        return Page(live, chosen[-1] if has_more else None, self._clock() + self._limits.ttl)
-
-    async def delete(self, key: StreamKey) -> StreamState | None:
-        [live] = self.recall([key])
-        if live:
-            self._streams.pop(key)
-            self._unlist(key)
+    async def delete(self, key: str) -> Saved | None:
+        live = self._live(key, with_steps=True)
+        self._remove(key)
         return live
 
     async def model_file(self, name: str, version: str) -> bytes | None:
-        return self._files.get((name, version))
+        home = self.directory.tables.get((name, version))
+        return home.file if home else None
 
     async def sweep(self) -> Sweep:
-        now = self._clock()
-        for file in [file for file, expiry in self._file_expiry.items() if expiry <= now]:
-            del self._files[file], self._file_expiry[file]
-        expired = self._streams.sweep(now)
+        expired = list(islice(self.directory.expired(self.now(), SWEEP_SIZE), SWEEP_SIZE))
         for key in expired:
-            self._unlist(key)
-        return Sweep(len(expired), len(self._streams), len(expired) < SWEEP_SIZE)
+            self._remove(key)
+        count, self._expired = self._expired + len(expired), 0
+        return Sweep(count, len(self._keys), len(expired) < SWEEP_SIZE)
 
     async def aclose(self) -> None:
         """There is nothing to let go of."""
 
-    def _keep_file(self, key: StreamKey, state: StreamState, content: bytes, now: float) -> None:
-        self._files[key[0], state.version] = content
-        self._file_expiry[key[0], state.version] = now + self._limits.ttl
+    def _live(self, key: str, with_steps: bool = False) -> Saved | None:
+        stream = self.directory.streams.get(key)
+        saved = stream.saved(with_steps) if stream else None
+        return saved if saved and saved.standing.expires_at > self.now() else None
 
-    def _unlist(self, key: StreamKey) -> None:
-        group, stream = _split(key)
-        ids = self._ids[group]
-        del ids[bisect_left(ids, stream)]
+    def _put(self, name: str, model: Model, new: Saved) -> None:
+        key, limits = new.stream.key, self._limits
+        old, owner = self.directory.streams.get(key), _owner(key)
+        growth = new.stream.size - (old.size if old else 0)
+        if not limits.has_room(limits.streams, self._streams, owner, not old):
+            raise limits.too_many_streams()
+        if not limits.has_room(limits.bytes, self._bytes, owner, growth):
+            raise limits.too_many_bytes(growth)
+        self.directory.put(name, model, new)
+        self._streams[owner] += not old
+        self._bytes[owner] += growth
+        if not old:
+            insort(self._keys, key)
+
+    def _remove(self, key: str) -> None:
+        if stream := self.directory.pop(key):
+            self._streams[_owner(key)] -= 1
+            self._bytes[_owner(key)] -= stream.size
+            del self._keys[bisect_left(self._keys, key)]
 
 
-def _split(key: StreamKey) -> tuple[tuple[str, str], str]:
-    """The model's name with the owner's prefix, and the id as its owner knows it."""
-    owner, slash, stream = key[1].rpartition("/")
-    return (key[0], owner + slash), stream
+def _owner(key: str) -> str:
+    """The part before a slash, which no name or id has."""
+    return key.rpartition("/")[0].rpartition(":")[2]

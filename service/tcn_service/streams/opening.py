@@ -1,107 +1,84 @@
-"""Opening and resuming a stream."""
+"""Opens a stream, resumes one, or takes one to another version of its model."""
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tcn_model import Model
+from tcn_model import InputError, Model
 from tcn_model.arrays import Steps
-from tcn_model.engine.history import History
-from tcn_model.streams.events import EventOptions, OpenEvent
+from tcn_model.streams.events import OpenEvent
+from tcn_model.streams.options import StreamOptions
 from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.problems import Conflict, Problem
-from tcn_service.streams.detectors import detector_for
-from tcn_service.streams.state import (
-    EVENT_BYTES,
-    LastAppend,
-    Options,
-    RecentEvents,
-    StreamState,
-    origin_of,
-)
+from tcn_service.streams.replies import last_reply
+from tcn_service.streams.state import EVENT_BYTES, Notes, RecentEvents, Saved, Stream
 
 
 @dataclass(frozen=True)
 class Opening:
     """What a client states about a stream. None is what it leaves to us."""
 
-    window: int | None = None
-    hop: int | None = None
-    events: EventOptions | bool | None = None
-    min_confidence: float | None = None
-    sample_rate: float | None = None
+    options: StreamOptions = StreamOptions()  # noqa: RUF009 (it is frozen)
     version: str | None = None
     start: int | None = None
     offset: int | None = None
     history: Steps | None = None
     open_events: Sequence[OpenEvent] | None = None
 
-    def new_state(self, model: Model, max_window: int) -> StreamState:
-        window, offset = model.choose_window(self.window), self.offset or 0
+    def begin(self, key: str, model: Model, max_window: int) -> Saved:
+        table, options, offset = model.table, self.options, self.offset or 0
+        window = table.choose_window(options.window)
         if window > max(max_window, model.spec.window):
             raise Problem(f"window: expected at most {max_window} steps, got {window}")
-        steps = self._checked_history(model, offset, window)[-window:]
-        history = History(window, steps)
-        options = Options(self.hop or 1, self.events, self.min_confidence, self.sample_rate)
-        [watch] = model.checks.advance([b""], [steps], [window])
-        last = LastAppend(watch=watch)
-        reserved = history.most_bytes + len(model.classes) * np.dtype(np.float32).itemsize
-        reserved += model.checks.most_bytes
-        if detector := detector_for(model, options):
-            last.recent = RecentEvents(offset)
-            last.open_events = detector.restore(self.open_events or (), offset)
-            reserved += EVENT_BYTES * (2 * MOST_RECENT_EVENTS + len(detector.rules))
+        standing = table.begin(options, self._checked_history(model, offset, window), offset)
+        step_bytes = 4 * len(model.spec.channels) if model.spec.channels else 8
+        reserved = window * step_bytes + 4 * len(model.classes) + table.checks.blank.nbytes
+        stream = Stream(key, secrets.token_hex(12), model.version, options, reserved)
+        if detector := table.detector(options.events, options.hop or 1):
+            stream.recent = RecentEvents(offset)
+            stream.reserved += EVENT_BYTES * (2 * MOST_RECENT_EVENTS + len(detector.rules))
+            standing.open_events = detector.restore(self.open_events or (), offset)
         elif self.open_events:
             raise Problem("open_events: expected none, since events are off; add `events`")
-        epoch, origin = secrets.token_hex(12), origin_of(history, offset)
-        return StreamState(
-            epoch,
-            model.version,
-            options,
-            offset,
-            history,
-            reserved,
-            last,
-            origin,
-            detector=detector,
-        )
+        return Saved(stream, standing)
 
-    def require_agreement(self, stream: str, model: Model, live: StreamState) -> None:
-        options, window = live.options, live.history.window
-        start = None if self.start is None else max(self.start, live.offset - window)
+    def require_agreement(self, stream: str, model: Model, live: Saved) -> None:
+        stated, held, standing = self.options, live.stream.options, live.standing
+        window, detector = standing.window, model.table.detector
+        start = None if self.start is None else max(self.start, standing.offset - window)
         facts: list[tuple[str, Any, Any]] = [
-            ("window", self.window, window),
-            ("hop", self.hop, options.hop),
-            ("min_confidence", self.min_confidence, options.min_confidence),
-            ("sample_rate", self.sample_rate, options.sample_rate),
-            ("version", self.version, live.version),
-            ("offset", self.offset, live.offset),
-            ("start", start, live.start),
+            ("window", stated.window, window),
+            ("hop", stated.hop, held.hop or 1),
+            ("min_confidence", stated.min_confidence, held.min_confidence),
+            ("sample_rate", stated.sample_rate, held.sample_rate),
+            ("version", self.version, live.stream.version),
+            ("offset", self.offset, standing.offset),
+            ("start", start, standing.start),
         ]
         differences = [
-            f"{name} {'unset' if held is None else held}, not {stated}"
-            for name, stated, held in facts
-            if stated not in (None, held)
+            f"{name} {'unset' if true is None else true}, not {said}"
+            for name, said, true in facts
+            if said not in (None, true)
         ]
-        if self.events is not None and _rules(model, Options(events=self.events)) != (
-            _rules(model, options) if live.last.recent else None
-        ):
+        rules = [one and one.rules for one in map(detector, (stated.events, held.events), (1, 1))]
+        if stated.events is not None and rules[0] != rules[1]:
             differences.append("other rules for events")
-        if self.open_events is not None and set(self.open_events) != set(live.last.open_events):
+        if self.open_events is not None and set(self.open_events) != set(standing.open_events):
             differences.append("other open_events")
-        if self.history is not None and not np.array_equal(
-            self.history if start is None else self.history[-window:],
-            live.history.steps(),
-            equal_nan=True,
-        ):
-            differences.append("another history")
+        if self.history is not None:
+            assert standing.steps is not None
+            both = self.history if start is None else self.history[-window:], standing.steps
+            if model.spec.vocabulary:  # a saved history doesn't tell unknown tokens apart
+                both = both[0].clip(0), both[1].clip(0)
+            if not np.array_equal(*both, equal_nan=True):
+                differences.append("another history")
         if differences:
             raise Conflict(
                 f"stream {stream!r} is already open with {differences[0]}; close it first",
-                expected_offset=live.offset,
+                expected_offset=standing.offset,
             )
 
     def _checked_history(self, model: Model, offset: int, window: int) -> Steps:
@@ -120,6 +97,48 @@ class Opening:
         return steps
 
 
-def _rules(model: Model, options: Options) -> object:
-    detector = detector_for(model, options)
-    return detector and detector.rules
+def moved(id_: str, stream: Stream, model: Model, max_window: int) -> Saved:
+    """Resume a stream on another version, keeping its sockets, its events and its last reply."""
+    old, was = stream.home.table, stream.saved()
+    try:
+        fresh = _opening_on(model, was).begin(stream.key, model, max_window)
+    except InputError as error:
+        raise Conflict(f"stream {id_!r} can't move to version {model.version}: {error}") from None
+    notes = Notes(stream.last_digest())
+    if notes.digest:
+        notes = replace(notes, reply=last_reply(id_, old, was), unreserved=stream.notes.unreserved)
+    new, standing = fresh
+    new.epoch, new.moves, new.notes = stream.epoch, stream.moves + 1, notes
+    new.recent = new.recent and (stream.recent or new.recent)
+    standing.expires_at = was.standing.expires_at
+    if old.spec.classes == model.classes:
+        standing.answer = was.standing.answer
+    return fresh
+
+
+def _opening_on(model: Model, was: Saved) -> Opening:
+    old, new, options, standing = (
+        was.stream.home.table,
+        model.table,
+        was.stream.options,
+        was.standing,
+    )
+    if old.spec.channels != new.spec.channels:
+        raise InputError("that version takes other channels, or takes them in another order")
+    if new.spec.readout != "pooled":
+        options = options.model_copy(update={"window": None})
+    assert standing.steps is not None
+    steps = standing.steps[-new.choose_window(options.window) :]
+    if len(steps):
+        steps = new.reader.read_from(old.reader, steps, "history")
+
+    detector = new.detector(options.events, options.hop or 1)
+    raised = detector.rules if detector else {}
+    for event in standing.open_events:
+        if event.confirmed and event.label not in raised:
+            raise InputError(
+                f"an event of {event.label!r} is under way, which that version could never end; "
+                "try again once it has ended"
+            )
+    under_way = [event for event in standing.open_events if event.label in raised]
+    return Opening(options, None, standing.offset - len(steps), standing.offset, steps, under_way)

@@ -1,35 +1,40 @@
-"""What is stored for a stream.
+"""What the service keeps of a stream beside its row in a table, and where it finds each one."""
 
-A stream is its options, its offset, its last raw steps and what its last append left. Activations
-are not stored: whichever process has the stream next rebuilds them from those steps.
-"""
-
+import hashlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from tcn_model import Model
 from tcn_model.arrays import Steps
-from tcn_model.engine.engine import Engine
-from tcn_model.engine.history import History
-from tcn_model.streams.detector import Detector
-from tcn_model.streams.events import Event, EventOptions, OpenEvents
+from tcn_model.streams.append import Append, Hole
+from tcn_model.streams.events import Event
+from tcn_model.streams.options import StreamOptions
+from tcn_model.streams.table import Standing, StreamTable
 from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.replies import Reply
-
-StreamKey = tuple[str, str]  # the model's name, and the stream's id after any owner
 
 EVENT_BYTES = 100  # what an event counts for in a stream's size
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    """As the client stated them, so that they mean the same on another version of the model."""
+def key_of(name: str, part: str) -> str:
+    """Name a model's stream or version. With the length in front, no two pairs give the same."""
+    return f"{len(name)}:{name}:{part}"
 
-    hop: int = 1
-    events: EventOptions | bool | None = None
-    min_confidence: float | None = None
-    sample_rate: float | None = None
+
+def digest_of(offset: int, every: int, is_insistent: bool, steps: Steps) -> bytes:
+    """Identify a chunk, so that a repeat of it can be recognised."""
+    steps = steps.clip(0) if steps.ndim == 1 else steps  # unknown tokens are alike
+    content = b"%d %d %d " % (offset, every, not is_insistent) + steps.tobytes()
+    return hashlib.sha256(content).digest()
+
+
+def digest_in(append: Append, at: int) -> bytes:
+    """The digest of a chunk that an append has taken."""
+    row, steps = append.rows[at], append.steps_of(at)
+    start = row["offset"] - len(steps)
+    return digest_of(start, row["last_every"], row["last_was_insistent"], steps)
 
 
 class RecentEvents(NamedTuple):
@@ -45,98 +50,126 @@ class RecentEvents(NamedTuple):
         return RecentEvents(events[-MOST_RECENT_EVENTS - 1].offset, events[-MOST_RECENT_EVENTS:])
 
 
-@dataclass(frozen=True)
-class Hole:
-    """Steps that a device lost."""
-
-    start: int
-    end: int
-    taken_as: Literal["gaps", "restart"]
-
-
-@dataclass(slots=True)
-class LastAppend:
-    """Enough to recognise a repeat and word its reply again, and all else that appends change."""
+@dataclass(frozen=True, slots=True)
+class Notes:
+    """What it takes to answer a repeat of the last append, where the table's row is not enough."""
 
     digest: bytes = b""
-    answer: bytes = b""  # float32 [classes]; empty between hops
     trace: bytes = b""  # float32 [points, classes]
-    watch: bytes = b""  # the input checks' state
-    earlier_answer: bytes = b""  # without `answer`: the last one that was worked out
-    recent: RecentEvents | None = None  # None if events are off
-    open_events: OpenEvents = ()
     events: Sequence[Event] = ()
     hole: Hole | None = None
     reply: Reply | None = None  # after a move: as the earlier version worded it
     unreserved: int = 0  # the bytes of a trace, and of more events than the stream has room for
 
 
-class Cache:
-    """A claim on a stream's activations in an engine, which drops them when the claim goes."""
-
-    __slots__ = ("engine", "key")
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = weakref.ref(engine)  # idle streams must not keep an old model loaded
-        self.key = object()
-
-    def __del__(self) -> None:
-        if engine := self.engine():
-            engine.forget(self.key)
+NO_NOTES = Notes()
 
 
-@dataclass(slots=True)
-class StreamState:
+@dataclass(slots=True, eq=False)
+class Stream:
+    key: str
     epoch: str  # drawn at each open, since an id can be closed and opened again
     version: str
-    options: Options
-    offset: int
-    history: History
+    options: StreamOptions
     reserved: int  # bytes for a full window and a reply, so that a plain append always fits
-    last: LastAppend = field(default_factory=LastAppend)
-    origin: int = 0  # the offset from which its history runs unbroken
+    recent: RecentEvents | None = None  # None if events are off
+    notes: Notes = NO_NOTES
     moves: int = 0  # to other versions; a move alone changes a stream and not its offset
-    expires_at: float = 0  # seconds since 1970; the store sets it
-    # These two are never stored, so a state read from elsewhere has neither.
-    cache: Cache | None = None
-    detector: Detector | None = None
-
-    @property
-    def start(self) -> int:
-        start = self.offset - self.history.window
-        return start if start > self.origin else self.origin
+    stored_as: tuple[int, bytes] = (0, b"")  # its format and position, in a shared store
+    home: "VersionTable" = field(init=False, repr=False)  # these two, once it is in a table
+    row: int = field(init=False, repr=False)
 
     @property
     def size(self) -> int:
-        return self.reserved + self.last.unreserved
+        return self.reserved + self.notes.unreserved
 
-    def take_cache(self, engine: Engine) -> Cache:
-        """Only a commit that is applied gives it back, so any failure drops it."""
-        cache, self.cache = self.cache, None
-        return cache if cache and cache.engine() is engine else Cache(engine)
+    def note(self, notes: Notes) -> int:
+        """Take an append's notes in place of the last one's, and give the growth in size."""
+        growth, self.notes = notes.unreserved - self.notes.unreserved, notes
+        if self.recent and notes.events:
+            self.recent = self.recent.followed_by(notes.events)
+        return growth
+
+    def saved(self, with_steps: bool = True) -> "Saved":
+        return Saved(self, self.home.table.read(self.row, self.options, with_steps))
+
+    def last_digest(self) -> bytes:
+        """The last chunk's digest. Most are never asked for, and can be made from the ring."""
+        table = self.home.table
+        fields = ["offset", "last_length", "last_every", "last_was_insistent"]
+        offset, length, every, is_insistent = table.columns.rows[fields][self.row].item()
+        if self.notes.digest or not length:
+            return self.notes.digest
+        return digest_of(offset - length, every, is_insistent, table.last_steps(self.row, length))
 
 
-def origin_of(history: History, offset: int) -> int:
-    """For a history that ends at `offset`. Once it is full, what came before it doesn't matter."""
-    return offset - len(history) if len(history) < history.window else 0
+class Saved(NamedTuple):
+    """All of one stream, on its way into a table or out of one."""
+
+    stream: Stream
+    standing: Standing
 
 
-@dataclass(slots=True)
-class Commit:
-    """Steps to append, if the stream is still as `state` says."""
+class VersionTable:
+    """The table of one version of one model. It doesn't keep that model loaded."""
 
-    key: StreamKey
-    state: StreamState
-    steps: Steps
-    last: LastAppend
-    cache: Cache | None = None
+    def __init__(self, name: str, model: Model) -> None:
+        self.name, self.version, self.file = name, model.version, model.content
+        self.table = StreamTable(model.spec)
+        self.streams: dict[int, Stream] = {}  # by row
+        self.engine = weakref.ref(model.engine)  # that holds its caches
+        self.expires_at = 0.0  # when the last stream that it has had would
 
-    @property
-    def growth(self) -> int:
-        return self.last.unreserved - self.state.last.unreserved
+    def use(self, model: Model) -> None:
+        self.engine = weakref.ref(model.engine)
 
-    def apply(self) -> None:
-        state = self.state
-        state.history.extend(self.steps)
-        state.offset += len(self.steps)
-        state.last, state.cache = self.last, self.cache
+    def add(self, saved: Saved) -> Stream:
+        stream = saved.stream
+        stream.home, stream.row = self, self.table.add(saved.standing)
+        self.streams[stream.row] = stream
+        return stream
+
+    def remove(self, stream: Stream) -> None:
+        del self.streams[stream.row]
+        self.table.remove(stream.row, self.engine())
+
+
+class Directory:
+    """The streams that this process holds, by key."""
+
+    def __init__(self) -> None:
+        self.streams: dict[str, Stream] = {}
+        self.tables: dict[tuple[str, str], VersionTable] = {}  # by name and version
+        self.busy: set[str] = set()  # keys whose turn someone has; nobody else may remove those
+        self.bytes = 0
+        self.most_classes: dict[str, int] = {}  # by name, of the versions that have had tables
+
+    def table_of(self, name: str, model: Model) -> VersionTable:
+        if (key := (name, model.version)) not in self.tables:
+            self.tables[key] = VersionTable(name, model)
+            self.most_classes[name] = max(self.most_classes.get(name, 0), len(model.classes))
+        return self.tables[key]
+
+    def put(self, name: str, model: Model, saved: Saved) -> Stream:
+        """Hold a stream, in place of any that has its key."""
+        home = self.table_of(name, model)
+        stream = home.add(saved)
+        self.pop(stream.key)
+        self.streams[stream.key] = stream
+        self.bytes += stream.size
+        home.expires_at = max(home.expires_at, saved.standing.expires_at)
+        return stream
+
+    def pop(self, key: str) -> Stream | None:
+        if stream := self.streams.pop(key, None):
+            self.bytes -= stream.size
+            stream.home.remove(stream)
+        return stream
+
+    def expired(self, now: float, most: int) -> Iterator[str]:
+        """Give the keys of some streams that have expired, and drop tables that nothing needs."""
+        for name, home in list(self.tables.items()):
+            if not home.streams and home.expires_at <= now:
+                del self.tables[name]
+            rows = home.table.expired(now)[: most + len(self.busy)].tolist()
+            yield from {home.streams[row].key for row in rows} - self.busy

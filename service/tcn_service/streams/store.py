@@ -1,32 +1,65 @@
-"""What a store of streams must do."""
+"""What a store of streams must do, and the limits that it keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tcn_service.problems import TooManyStreams
-from tcn_service.streams.state import Commit, StreamKey, StreamState
+from tcn_model import Model
+from tcn_model.streams.append import Append
+from tcn_service.problems import Problem, TooManyStreams
+from tcn_service.streams.state import Directory, Notes, Saved, Stream
 
 SWEEP_SIZE = 500  # streams; few enough not to stall the others
+
+LoadModel = Callable[[str], Awaitable[Model]]  # by version
 
 
 @dataclass(frozen=True)
 class StoreLimits:
+    """Half of each limit is kept in equal shares for the API keys, and the rest is for any."""
+
     ttl: float  # seconds from a stream's last append to its expiry
     streams: int
     bytes: int  # the sum of the streams' sizes
+    keys: int = 1
+
+    def has_room(self, limit: int, held: Mapping[str, int], owner: str, growth: int) -> bool:
+        """Say whether an owner may take more, given what each holds. The Lua script does too."""
+        share = max(1, limit // (2 * self.keys))
+        others = sum(min(amount, share) for other, amount in held.items() if other != owner)
+        is_within_share = held.get(owner, 0) + growth <= share
+        kept = 0 if is_within_share else max(0, (self.keys - 1) * share - others)
+        return growth <= 0 or sum(held.values()) + growth + kept <= limit
 
     def too_many_streams(self) -> TooManyStreams:
         return TooManyStreams(
-            f"the limit of {self.streams} open streams is reached; "
+            f"the limit of {self.streams} open streams{self._less} is reached; "
             "close some, or raise --max-streams"
         )
 
     def too_many_bytes(self, wanted: int) -> TooManyStreams:
         return TooManyStreams(
-            f"{wanted:,} more bytes would take the open streams past their limit of "
-            f"{self.bytes:,}; close some, shorten the window or trace, or raise --max-stream-bytes"
+            f"{wanted:,} more bytes would take the open streams past their limit of {self.bytes:,}"
+            f"{self._less}; close some, shorten the window or trace, or raise --max-stream-bytes"
         )
+
+    @property
+    def _less(self) -> str:
+        return " (less what is kept for other API keys)" if self.keys > 1 else ""
+
+
+class Commit(NamedTuple):
+    """An append that has been run, with what each of its chunks leaves beside the table."""
+
+    append: Append
+    streams: Sequence[Stream]
+    notes: Mapping[int, Notes]  # only for the chunks that need any
+    states_offset: Callable[[int], bool]  # whether the client vouches for where its stream stands
+
+
+class Verdict(NamedTuple):
+    expires_at: float
+    refusals: Mapping[int, Problem | None]  # None for a stream that another writer has moved on
 
 
 class Sweep(NamedTuple):
@@ -36,42 +69,39 @@ class Sweep(NamedTuple):
 
 
 class Page(NamedTuple):
-    streams: list[tuple[str, StreamState]]  # by id; a state here may lack its steps
-    next: str | None  # the id to go on after, if there may be more
+    streams: list[Saved]  # by key, and without their steps
+    next: str | None  # the key to go on after, if there may be more
     renewed: float  # the expiry of a stream that takes a step now
 
 
 class StreamStore(Protocol):
     """A store owns expiry: an expired stream is the same as one that never was.
 
-    A call that raises `Overloaded` may have taken effect, or may yet.
+    Callers have the turn of the streams that they name. A call that raises `Overloaded` may have
+    taken effect, or may yet.
     """
 
-    async def create(
-        self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
-    ) -> StreamState:
-        """Store `state` unless the key is live, and return the state that is live now."""
+    directory: Directory
 
-    async def replace(
-        self, key: StreamKey, old: StreamState, new: StreamState, model_file: bytes
-    ) -> bool:
-        """Store `new` if the stream is still `old`. Only new steps renew the expiry."""
+    def now(self) -> float:
+        """The time by which the streams in the directory count as expired."""
 
-    def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
-        """What this process last saw, at no cost. Another may have moved on since."""
+    async def refresh(self, keys: Sequence[str], name: str, load: LoadModel) -> dict[str, Problem]:
+        """Make the directory true of these streams. Give the reasons for any that it can't hold."""
 
-    async def read(self, keys: Sequence[StreamKey]) -> list[StreamState | None]: ...
+    async def create(self, name: str, model: Model, new: Saved, replace: bool = False) -> bool:
+        """Store a stream, unless its key is live and `replace` is false."""
 
-    async def append(self, commits: Sequence[Commit]) -> list[bool | TooManyStreams]:
-        """Apply each commit whole, to the store and to its own state, and renew the expiry.
+    async def move(self, name: str, model: Model, old: Stream, new: Saved) -> bool:
+        """Store `new` with the same expiry, if the stream is still `old`."""
 
-        False is for a stream that is no longer where the commit found it.
-        """
+    async def commit(self, commit: Commit) -> Verdict:
+        """Store each chunk that the append has taken, whole or not at all."""
 
-    async def page(self, name: str, prefix: str, after: str, most: int) -> Page:
-        """Look at the next few of one owner's streams, in the order of their ids."""
+    async def page(self, prefix: str, after: str, most: int) -> Page:
+        """Look at the next few streams whose keys have this prefix."""
 
-    async def delete(self, key: StreamKey) -> StreamState | None: ...
+    async def delete(self, key: str) -> Saved | None: ...
 
     async def model_file(self, name: str, version: str) -> bytes | None:
         """A file is kept for as long as a stream that was opened on it could be live."""

@@ -1,50 +1,40 @@
 """Counts the labels, warnings and events that clients are given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
-from tcn_model import Model
-from tcn_model.answers.predictions import reaches, which_hold
-from tcn_model.arrays import Floats
+from tcn_model.answers import labels
+from tcn_model.arrays import Array
+from tcn_model.streams.append import Append
 from tcn_model.streams.checks import InputWarning
 from tcn_model.streams.events import Event
-from tcn_service.replies import Reply
 from tcn_service.telemetry.metrics import EVENTS, PREDICTIONS, WARNINGS, WITHHELD
 
 
-def count_batch(
-    name: str, model: Model, answers: list[Floats], min_confidence: float | None = None
-) -> None:
-    classes = model.classes
-    if len(answers) == 1 and answers[0].ndim == 1 and not (model.thresholds or min_confidence):
-        PREDICTIONS.count(name, classes[answers[0].argmax()])  # by far the commonest
-        return
-    values = np.concatenate(answers).reshape(-1, len(classes))
-    if model.thresholds:
-        counts = which_hold(values, model.thresholds, min_confidence).sum(0)
-    else:
-        best = values.argmax(axis=1)
-        if min_confidence:
-            best = best[reaches(values.max(axis=1), min_confidence)]
-            WITHHELD.values[name,] += len(values) - len(best)
-        counts = np.bincount(best)
-    for index in counts.nonzero()[0].tolist():
-        PREDICTIONS.count(name, classes[index], int(counts[index]))
+def count_labels(name: str, classes: Sequence[str], chosen: Array) -> None:
+    """Count what `labels.choose` has chosen."""
+    indices = chosen if chosen.ndim == 1 else chosen.nonzero()[1]
+    counts = np.bincount(indices - labels.WITHHELD, minlength=1).tolist()
+    if counts[0]:
+        WITHHELD.values[name,] += counts[0]
+    for label, count in compress(zip(classes, counts[1:], strict=False), counts[1:]):
+        PREDICTIONS.count(name, label, count)
 
 
-def count_append(name: str, reply: Reply) -> None:
-    if "label" not in reply:
-        for label in reply.get("labels", ()):
-            PREDICTIONS.count(name, label)
-    elif reply["label"] is None:
-        WITHHELD.values[name,] += 1
-    else:
-        PREDICTIONS.count(name, reply["label"])
-    if "warnings" in reply:
-        count_warnings(name, reply["warnings"])
-    if events := reply.get("events"):
-        count_events(name, events)
+def count_append(name: str, append: Append, chosen: Array) -> None:
+    """Count what the chunks that were taken are told. A repeat's reply is not counted again."""
+    work, table = append.work, append.table
+    is_taken = work["status"] == 0
+    count_labels(name, table.spec.classes, chosen[is_taken & work["is_answered"]])
+    if len(noted := (is_taken & work["has_extras"]).nonzero()[0]):
+        rates = append.rows["sample_rate"][noted]
+        for cause, count in table.checks.causes(append.watches[noted], rates).items():
+            WARNINGS.values[name, cause] += count
+    for at, events in append.events.items():
+        if is_taken[at]:
+            count_events(name, events)
 
 
 def count_warnings(name: str, warnings: Iterable[InputWarning]) -> None:

@@ -185,7 +185,7 @@ def test_an_old_version_is_unloaded_when_idle_and_loaded_again_when_needed(
 
     async def scenario():
         replica = InProcess(path)
-        caches = weakref.ref(replica.registry.get("a").engine._stepper.caches)
+        caches = weakref.ref(replica.registry.get("a").engine.stepper.caches)
         async with replica.running(), asyncio.timeout(30):
             await replica.open("old")
             await replica.append("old", STEPS[:2])

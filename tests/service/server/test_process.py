@@ -4,12 +4,15 @@ import http.client
 import json
 import os
 import select
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import torch
 
+from benchmarks.servers import wait_until
 from tests.processes import TCN, run, serving
 from tests.service.checks import assert_problem, open_stream
 
@@ -106,3 +109,20 @@ def test_it_says_why_it_cannot_start(server, heavy_model, tmp_path):
     assert "holds no .onnx file" in run(TCN, "serve", tmp_path, check=False).stderr
     (tmp_path / "broken.onnx").write_text("not a model")
     assert "broken.onnx: it is not an ONNX file" in run(TCN, "serve", tmp_path, check=False).stderr
+
+
+def test_ctrl_c_does_not_wait_for_a_run_that_nobody_will_read(heavy_model):
+    def is_running():
+        return 'tcn_batch_size_count{work="advance"} 1' in httpx.get(f"{server.url}/metrics").text
+
+    with serving("serve", heavy_model) as server, ThreadPoolExecutor(1) as pool:
+        streams = f"{server.url}/v1/models/heavy/streams"
+        httpx.put(f"{streams}/a", json={"window": 2000, "offset": 2000, "history": [1] * 2000})
+        body = {"steps": [2] * 1000, "every": 1}
+        reply = pool.submit(httpx.post, f"{streams}/a", json=body, timeout=60)
+        wait_until(is_running)
+        server.process.send_signal(signal.SIGINT)
+        server.wait_for("stopping")
+        server.process.send_signal(signal.SIGINT)  # which skips the wait for requests
+        assert server.process.wait(3) == 130
+        assert reply.exception() or reply.result().is_server_error

@@ -11,14 +11,13 @@ from tcn_service.api.routing import (
     DirectRoute,
     ModelName,
     body_size,
-    by_size,
+    fleet_of,
     json_response,
     make_room,
     make_router,
-    streams_of,
 )
+from tcn_service.api.wire.chunks import stream_named_in
 from tcn_service.api.wire.json_body import validate
-from tcn_service.api.wire.many_chunks import stream_named_in
 from tcn_service.api.wire.stream_schemas import (
     MoveAllReply,
     OpenManyReply,
@@ -30,7 +29,8 @@ from tcn_service.api.wire.stream_schemas import (
 from tcn_service.limits import MOST_LISTED_STREAMS
 from tcn_service.problems import Problem
 from tcn_service.replies import Reply
-from tcn_service.streams import fleet
+from tcn_service.scheduler import by_size
+from tcn_service.streams.fleet import Filter, each_or_refusal, refusal
 
 direct = make_router("Fleet", DirectRoute)
 ordinary = make_router("Fleet")
@@ -50,26 +50,26 @@ async def list_streams(
 ) -> Response:
     """Your open streams, a page at a time. `min_idle_seconds` finds the silent ones."""
     longest = math.inf if max_idle_seconds is None else max_idle_seconds
-    wanted = fleet.Filter(label, min_idle_seconds or 0, longest)
-    return json_response(await fleet.list_streams(streams_of(request), name, wanted, limit, cursor))
+    wanted = Filter(label, min_idle_seconds or 0, longest)
+    return json_response(await fleet_of(request, name).listing(wanted, limit, cursor))
 
 
 @direct.put(STREAMS, response_model=OpenManyReply)
 async def open_many(request: Request, name: ModelName, body: OpenManyRequest) -> Response:
     """Open or resume many streams. Each succeeds or fails on its own."""
-    streams, count = streams_of(request), len(body.streams)
-    make_room(request, 0, count * len((await streams.model(name, None)).classes))
+    fleet, count = fleet_of(request, name), len(body.streams)
+    make_room(request, 0, count * len((await fleet.model()).classes))
 
     async def open_one(index: int, sent: Any) -> Reply:
         one = validate(sent, StreamOpening, f"streams[{index}]")
         size = 0 if one.history is None else body_size(request)
         read = partial(by_size, size, read_opening, one)
-        reply, created = await streams.open(name, one.stream, one.version, read)
+        reply, created = await fleet.open(one.stream, one.version, read)
         return reply | {"created": created}
 
-    outcomes = await fleet.each_or_refusal(map(open_one, range(count), body.streams))
+    outcomes = await each_or_refusal(map(open_one, range(count), body.streams))
     results = [
-        fleet.refusal(stream_named_in(sent), outcome) if isinstance(outcome, Problem) else outcome
+        refusal(stream_named_in(sent), outcome) if isinstance(outcome, Problem) else outcome
         for sent, outcome in zip(body.streams, outcomes, strict=True)
     ]
     return json_response({"results": results})
@@ -78,12 +78,12 @@ async def open_many(request: Request, name: ModelName, body: OpenManyRequest) ->
 @ordinary.post(f"{STREAM}/move", response_model=StreamStatus)
 async def move_stream(request: Request, name: ModelName, stream: StreamName) -> Response:
     """Move a stream to the model's current version. It keeps its offset, options and events."""
-    streams = streams_of(request)
-    await streams.move(name, stream, await streams.model(name, None))
-    return json_response(await streams.describe(name, stream, with_history=False))
+    fleet = fleet_of(request, name)
+    await fleet.move(stream, await fleet.model())
+    return json_response(await fleet.describe(stream))
 
 
 @ordinary.post("/v1/models/{name}/move", response_model=MoveAllReply)
 async def move_all_streams(request: Request, name: ModelName) -> Response:
     """Move all your streams of this model to its current version. It is safe to repeat."""
-    return json_response(await fleet.move_all(streams_of(request), name))
+    return json_response(await fleet_of(request, name).move_all())

@@ -13,6 +13,7 @@ from tcn_service.api.errors import MEDIA_TYPE
 from tcn_service.api.routing import DATA_FILE_TYPES, context_of, encode, json_response, service_of
 from tcn_service.api.v2.protocol import BINARY_TYPE, JSON_LENGTH, is_in_protocol
 from tcn_service.api.v2.schemas import ProtocolError
+from tcn_service.api.wire.arrow import MEDIA_TYPE as ARROW
 from tcn_service.api.wire.schemas import ProblemDetails
 
 EXAMPLE_STREAM = "example"
@@ -82,6 +83,8 @@ def _describe_bodies(operation: dict[str, Any], bodies: dict[str, dict[str, Any]
     }
     if kind in ("predict", "read_sequences"):
         content |= dict.fromkeys(DATA_FILE_TYPES, _FILE)
+    elif kind == "append_to_many":
+        content[ARROW] = operation["responses"]["200"]["content"][ARROW] = _FILE
     elif kind == "infer":
         reply = operation["responses"]["200"]
         content[BINARY_TYPE] = reply["content"][BINARY_TYPE] = _FILE

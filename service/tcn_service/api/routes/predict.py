@@ -4,20 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 from fastapi import Request, Response
 
 from tcn_model import InputWarning, Model
-from tcn_model.arrays import Floats, Steps
+from tcn_model.answers.labels import choose, name_choices
+from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.explaining.explanation import Explanation, Question
 from tcn_model.inputs import require_finite
-from tcn_model.streams.event_search import EventSearch
 from tcn_model.streams.events import Event
+from tcn_model.streams.playback import EventSearch
 from tcn_service.api.routes.reading import read_batch
 from tcn_service.api.routing import (
     DataFile,
     DataFileRoute,
     ModelName,
-    by_size,
     json_response,
     make_room,
     make_router,
@@ -27,9 +28,10 @@ from tcn_service.api.wire.schemas import PredictOptions, PredictReply, PredictRe
 from tcn_service.api.wire.uploads import Batch
 from tcn_service.limits import MOST_BATCH_EVENTS, MOST_EXPLAINED, MOST_STEPS, require_at_most
 from tcn_service.problems import TooLarge
-from tcn_service.replies import Reply, answer, answer_by_step
-from tcn_service.scheduler import INLINE_COST, IsAbandoned, Scheduler
-from tcn_service.telemetry.tally import count_batch, count_events, count_warnings
+from tcn_service.replies import Reply, answer_by_step
+from tcn_service.replies import answers as word_answers
+from tcn_service.scheduler import INLINE_COST, IsAbandoned, Scheduler, by_size
+from tcn_service.telemetry.tally import count_events, count_labels, count_warnings
 
 router = make_router("Batches", DataFileRoute)
 
@@ -74,8 +76,8 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     sample_rate = options.sample_rate or batch.sample_rate
     for index, warnings in (await check_input(name, model, sequences, sample_rate)).items():
         extras[index]["warnings"] = warnings
-    count_batch(name, model, answers, options.min_confidence)
-    return await by_size(size, _respond, name, model, batch, answers, extras, options)
+    chosen = choose_and_count(name, model, answers, options.min_confidence)
+    return await by_size(size, _respond, name, model, batch, answers, chosen, extras, options)
 
 
 def _respond(
@@ -83,11 +85,16 @@ def _respond(
     model: Model,
     batch: Batch,
     answers: list[Floats],
+    chosen: Array,
     extras: _Extras,
     options: PredictOptions,
 ) -> Response:
-    word = answer_by_step if model.spec.readout == "per_step" else answer
-    predictions = [word(model, values, options.top_k, options.min_confidence) for values in answers]
+    spec, top_k = model.spec, options.top_k
+    if spec.readout == "per_step":
+        predictions = [answer_by_step(spec, one, options.min_confidence, top_k) for one in answers]
+    else:
+        values = np.array(answers)
+        predictions = word_answers(spec, values, name_choices(spec.classes, values, chosen), top_k)
     for index, fields in extras.items():
         predictions[index] |= fields
     if batch.ids:
@@ -96,6 +103,16 @@ def _respond(
     if batch.warnings:
         reply["warnings"] = batch.warnings
     return json_response(reply)
+
+
+def choose_and_count(
+    name: str, model: Model, answers: list[Floats], min_confidence: float | None = None
+) -> Array:
+    """Choose the labels of all the answers' rows, and count them in the metrics."""
+    values = np.concatenate(answers).reshape(-1, len(model.classes))
+    chosen = choose(values, model.thresholds, min_confidence)
+    count_labels(name, model.classes, chosen)
+    return chosen
 
 
 async def check_input(

@@ -11,7 +11,6 @@ from tcn_service.api.routing import (
     DataFileRoute,
     ModelName,
     body_size,
-    by_size,
     context_of,
     json_response,
     make_router,
@@ -21,6 +20,7 @@ from tcn_service.api.wire.schemas import Sequences, Steps
 from tcn_service.api.wire.uploads import Batch, Unpacker, is_packed, is_quick_to_read, read_file
 from tcn_service.limits import MOST_SEQUENCES, MOST_VALUES_READ, require_at_most
 from tcn_service.problems import Problem
+from tcn_service.scheduler import by_size
 
 _BYTES_A_VALUE = 16
 

@@ -4,15 +4,14 @@ from fastapi import Request, Response
 
 from tcn_model import Model
 from tcn_model.arrays import Floats
-from tcn_service.api.routes.predict import check_input, classify
+from tcn_service.api.routes.predict import check_input, choose_and_count, classify
 from tcn_service.api.routing import (
     ModelName,
     body_size,
-    by_size,
+    fleet_of,
     make_room,
     make_router,
     service_of,
-    streams_of,
 )
 from tcn_service.api.v2 import streams
 from tcn_service.api.v2.inputs import read_batch
@@ -29,7 +28,7 @@ from tcn_service.api.v2.protocol import (
 from tcn_service.api.v2.schemas import InferReply, InferRequest
 from tcn_service.problems import NotFound
 from tcn_service.replies import Reply
-from tcn_service.telemetry.tally import count_batch
+from tcn_service.scheduler import by_size
 
 router = make_router(TAG, InferRoute)
 
@@ -54,16 +53,18 @@ async def infer_with_version(
 
 async def _infer(request: Request, name: str, version: str | None, body: InferRequest) -> Response:
     service, model = service_of(request), await _model_for(request, name, version, body)
-    sequences, time = await by_size(body_size(request), read_batch, model, body.inputs)
+    stream = body.parameters and body.parameters.sequence_id
+    reader = model.table.reader if stream else model.reader
+    sequences, time = await by_size(body_size(request), read_batch, model.spec, reader, body.inputs)
     rows = len(sequences) * (time if model.spec.readout == "per_step" else 1)
     size = make_room(request, sum(map(len, sequences)), rows * len(model.classes))
 
     reply: Reply = {"model_name": name, "model_version": model.version}
     if body.id is not None:
         reply["id"] = body.id
-    if body.parameters and (stream := body.parameters.sequence_id):
+    if body.parameters and stream:
         values, position = await streams.append(
-            streams_of(request), name, stream, model, sequences, body.parameters
+            fleet_of(request, name), stream, model, sequences, body.parameters
         )
         answers, reply["parameters"] = [values], position
     else:
@@ -73,7 +74,7 @@ async def _infer(request: Request, name: str, version: str | None, body: InferRe
         )
         if warned := await check_input(name, model, sequences):
             reply["parameters"] = {"warnings": write_warnings(warned)}
-        count_batch(name, model, answers)
+        choose_and_count(name, model, answers)
     return await by_size(size, _respond, request, model, body, reply, answers, time)
 
 
@@ -81,7 +82,7 @@ async def _model_for(request: Request, name: str, version: str | None, body: Inf
     """A sequence that is under way keeps the version that it began on."""
     stated = body.parameters
     if stated and stated.sequence_id and not stated.sequence_start:
-        model = await streams_of(request).model_of(name, stated.sequence_id)
+        model = await fleet_of(request, name).model_of(stated.sequence_id)
         if version not in (None, model.version):
             raise NotFound(
                 f"sequence {stated.sequence_id!r} has no version {version!r:.80}; leave the "

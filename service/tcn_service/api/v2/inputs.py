@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from tcn_model import Model
 from tcn_model.arrays import Array, Steps
+from tcn_model.inputs import InputReader
 from tcn_model.spec import ModelSpec
 from tcn_service.api.v2.schemas import Datatype, Input
 from tcn_service.limits import MOST_SEQUENCES, require_at_most
@@ -28,28 +28,28 @@ class Batch(NamedTuple):
     time: int  # the length to which they were padded
 
 
-def read_batch(model: Model, inputs: list[Input]) -> Batch:
+def read_batch(spec: ModelSpec, reader: InputReader, inputs: list[Input]) -> Batch:
     named = {tensor.name: tensor for tensor in inputs}
     if "sequences" not in named or len(named) < len(inputs):
         names = [tensor.name for tensor in inputs]
         raise Problem(f"inputs: expected 'sequences', and optionally 'lengths', got {names}")
     tensor = named["sequences"]
-    _require_form(model.spec, tensor)
+    _require_form(spec, tensor)
     count, time = tensor.shape[:2]
     require_at_most(MOST_SEQUENCES, count, "sequences")
 
     rows: Any = read_tensor(tensor)
-    if model.spec.channels:
+    if spec.channels:
         rows = rows.reshape(count, time, -1)
     if "lengths" in named:  # cut first, since the padding may hold anything
         lengths = _read_lengths(named["lengths"], count, time)
         rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
-    if model.spec.vocabulary and holds_integers(tensor):
-        size = len(model.spec.vocabulary)
+    if spec.vocabulary and holds_integers(tensor):
+        size = len(spec.vocabulary)
         return Batch([_read_ids(row, size, index) for index, row in enumerate(rows)], time)
-    if model.spec.vocabulary and isinstance(tensor.data, memoryview):
+    if spec.vocabulary and isinstance(tensor.data, memoryview):
         rows = [_decode(row, index) for index, row in enumerate(rows)]
-    return Batch(model.reader.read_sequences(rows), time)
+    return Batch(reader.read_sequences(rows), time)
 
 
 def _require_form(spec: ModelSpec, tensor: Input) -> None:

@@ -9,12 +9,13 @@ from fastapi import Path, Request, Response
 from pydantic import BaseModel
 
 from tcn_model import Model
-from tcn_service.api.routing import DirectRoute, by_size, encode, header, service_of
+from tcn_service.api.routing import DirectRoute, encode, header, service_of
 from tcn_service.api.v2.schemas import InferRequest
 from tcn_service.api.wire import json_body
 from tcn_service.api.wire.compression import compress, preferred_coding
 from tcn_service.problems import NotFound, Problem
 from tcn_service.replies import Reply
+from tcn_service.scheduler import by_size
 
 TAG = "Open Inference Protocol"
 ROOT = "/v2"

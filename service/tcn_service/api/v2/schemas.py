@@ -136,6 +136,8 @@ class ReplyParameters(BaseModel):
     start: int | None = None
     offset: int | None = None
     warnings: str | None = Field(None, description="How the input is unlike the training data.")
+    events: str | None = Field(None, description="A stream's new events as JSON, if they are on.")
+    open_events: str | None = Field(None, description="Those under way, as JSON, if any are.")
 
 
 class InferReply(BaseModel):

@@ -4,19 +4,20 @@ import numpy as np
 
 from tcn_model import Model
 from tcn_model.arrays import Floats, Steps
+from tcn_model.streams.options import StreamOptions
+from tcn_service.api.routing import encode
 from tcn_service.api.v2.outputs import write_warnings
 from tcn_service.api.v2.schemas import RequestParameters
 from tcn_service.limits import MOST_TRACE_POINTS, require_at_most
 from tcn_service.problems import NotFound, Problem
 from tcn_service.replies import Reply
-from tcn_service.streams.chunks import Chunk
+from tcn_service.streams.fleet import Fleet
 from tcn_service.streams.opening import Opening
-from tcn_service.streams.service import Streams
+from tcn_service.streams.queue import Call, Chunk
 
 
 async def append(
-    streams: Streams,
-    name: str,
+    fleet: Fleet,
     stream: str,
     model: Model,
     sequences: list[Steps],
@@ -29,13 +30,13 @@ async def append(
     per_step = model.spec.readout == "per_step"
     if per_step:
         require_at_most(MOST_TRACE_POINTS, len(steps), "steps in a chunk for this model")
-    every = 1 if per_step else None
-    chunk = Chunk(
-        stream, model, steps, parameters.offset, every, place="sequences[0]", heeds_hop=False
-    )
-    opening = Opening(parameters.window) if parameters.sequence_start else None
+    call = Call(fleet.name, place="sequences[0]", reader=model.table.reader, is_insistent=True)
+    chunk = Chunk(stream, steps, parameters.offset, 1 if per_step else None)
+    opening = Opening(StreamOptions(window=parameters.window)), model
     try:
-        reply = await streams.append_between(name, opening, chunk, parameters.sequence_end)
+        reply = await fleet.append_between(
+            opening if parameters.sequence_start else None, call, chunk, parameters.sequence_end
+        )
     except NotFound:
         raise NotFound(
             f"sequence {stream!r} is not open: it has expired, has ended or never began; "
@@ -46,4 +47,6 @@ async def append(
     position = {"start": reply["start"], "offset": reply["offset"]}
     if "warnings" in reply:
         position["warnings"] = write_warnings({0: reply["warnings"]})
+    for name in {"events", "open_events"} & reply.keys():  # a parameter can't be a list
+        position[name] = encode(reply[name]).decode()
     return values, position

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, SkipValidation, model_validator
 
-from tcn_model.answers.options import EventsOption, MinConfidence, SampleRate
+from tcn_model.streams.append import Hole, HoleChoice
 from tcn_model.streams.events import Event, OpenEvent
+from tcn_model.streams.options import EventsOption, StreamOptions
 from tcn_service.api.wire.schemas import (
     LARGEST_OFFSET,
     Body,
@@ -24,8 +25,6 @@ from tcn_service.limits import (
     MOST_REFUSALS,
     MOST_TRACE_POINTS,
 )
-from tcn_service.streams.chunks import HoleChoice
-from tcn_service.streams.state import Hole
 
 StreamId = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^/\x00-\x1f\x7f]+$")]
 Offset = Annotated[int, Field(ge=0, le=LARGEST_OFFSET)]
@@ -61,14 +60,9 @@ class AppendManyRequest(Body):
     chunks: list[SkipValidation[StreamChunk]] = Field(max_length=MOST_CHUNKS)
 
 
-class OpenRequest(Body):
-    window: Count | None = Field(None, description="A pooled model answers for this many steps.")
-    hop: Count | None = Field(
-        None, description="Answer only appends that reach or pass a multiple of this."
-    )
-    events: EventsOption = None
-    min_confidence: MinConfidence | None = None
-    sample_rate: SampleRate | None = None
+class OpenRequest(Body, StreamOptions):
+    """With `hop`, only appends that reach or pass a multiple of it are answered."""
+
     version: str | None = Field(None, description="To resume: the model's version.", max_length=64)
     start: Offset | None = Field(
         None, description="To resume: the offset of `history`'s first step."
@@ -91,6 +85,8 @@ class OpenRequest(Body):
             return body
         status_fields = StreamStatus.model_fields.keys() - cls.model_fields.keys()
         fields = {name: value for name, value in body.items() if name not in status_fields}
+        if body.get("is_default_window") is True:
+            fields.pop("window", None)
         return {"events": body.get("event_options")} | fields
 
 
@@ -147,6 +143,7 @@ class StreamStatus(_Standing):
     )
     channels: tuple[str, ...] | None = Field(description="Those of the stream's own version.")
     window: int
+    is_default_window: bool = Field(description="If so, a move gives it the new version's.")
     hop: int
     event_options: EventsOption = Field(None, description="The `events` that it was opened with.")
     min_confidence: float | None = None
@@ -162,6 +159,7 @@ class OpenedStream(StreamStatus):
 class ListedStream(_Standing):
     """Its label is the last one that was worked out."""
 
+    detail: str | None = Field(None, description="Why it has no label, if its version won't load.")
     idle_seconds: float = Field(description="Since its last step, or since it was opened.")
     expires_at: datetime
 

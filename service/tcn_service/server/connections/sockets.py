@@ -1,58 +1,90 @@
 """One WebSocket's connection."""
 
-from collections.abc import Hashable
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Hashable
 from typing import Any
 
-from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.exceptions import InvalidState
 from websockets.frames import CloseCode, Frame
 from websockets.protocol import State
 
 from tcn_service.api.admission.gate import REFUSAL
-from tcn_service.api.routes.conversation import LINE, Taker
-from tcn_service.api.routes.sockets import closing_for
+from tcn_service.api.routes.sockets import LINE, closing_for
 from tcn_service.budget import SMALL, Budget, Claim
 from tcn_service.problems import Overloaded, Problem
-from tcn_service.server.connections.inbox import Inbox
 from tcn_service.server.connections.pace import Paced
 
 _FRAGMENT_OVERHEAD = 64  # bytes that even an empty one takes up
-_INTERRUPTION: Any = {"type": "tcn.interrupt"}
+_MESSAGE_OVERHEAD = 256
+_MOST_AHEAD = 2**22  # bytes of messages that are read before their turn
+_AHEAD_SHARE = 4  # and only while no more than this fraction of the budget is in use
+
+Message = dict[str, Any]
+
+
+class _Inbox:
+    """What uvicorn uses of `asyncio.Queue`, for one reader, at a third of the cost."""
+
+    __slots__ = ("_messages", "_reader", "size")
+
+    def __init__(self) -> None:
+        self._messages: deque[Message] = deque()
+        self._reader: asyncio.Future[Message] | None = None
+        self.size = 0  # in bytes
+
+    def empty(self) -> bool:
+        return not self._messages
+
+    def put_nowait(self, message: Message) -> None:
+        reader, self._reader = self._reader, None
+        if reader and not reader.done():
+            reader.set_result(message)
+        else:
+            self._messages.append(message)
+            self.size += len(message.get("bytes", b"")) + _MESSAGE_OVERHEAD
+
+    def get(self) -> asyncio.Future[Message]:
+        self._reader = reader = asyncio.get_running_loop().create_future()
+        if self._messages:
+            message = self._messages.popleft()
+            self.size -= len(message.get("bytes", b"")) + _MESSAGE_OVERHEAD
+            self.put_nowait(message)
+        return reader
 
 
 class SocketConnection(Paced, WebSocketsSansIOProtocol):
+    """Unlike uvicorn, it reads on while messages wait, so that a ping behind them is answered."""
+
+    queue: Any
     _fragment_bytes = 0
     _messages = 0
-    _is_awaited = False  # its route is waiting for a message
-    _taker: Taker | None = None
 
     def __init__(self, *, budget: Budget, **options: Any) -> None:
         super().__init__(budget=budget, **options)
         self._arriving = Claim(budget)
-        self.queue = Inbox()  # type: ignore[assignment]
+        self.queue = _Inbox()
 
     async def run_asgi(self) -> None:
         self.scope["extensions"][LINE] = self  # type: ignore[assignment]
         await super().run_asgi()
 
-    def send_at_once(self, text: bytes) -> bool:
-        if self.disconnected or self.conn.state is not State.OPEN or not self.writable.is_set():
-            return False
+    def next_message(self) -> Awaitable[Message]:
+        message: Awaitable[Message] = self.queue.get()
+        if (self._arriving.size or self.read_paused) and not self.queue.size:
+            self._arriving.hold(self._unfinished_bytes())  # its route claims a message from here on
+            if self.read_paused and not self.transport.is_closing():
+                self.transport.resume_reading()
+            self.read_paused = False
+        return message
+
+    def send_text(self, text: bytes) -> Awaitable[object] | None:
+        if self.disconnected or self.conn.state is not State.OPEN:
+            return None
         self.conn.send_text(text)
         self.transport.write(b"".join(self.conn.data_to_send()))
-        return True
-
-    async def receive_unless(self, taker: Taker | None) -> ASGIReceiveEvent:
-        self._taker = taker
-        try:
-            return await self.receive()
-        finally:
-            self._taker = None
-
-    def interrupt(self) -> None:
-        self._is_awaited = False
-        self.queue.put_nowait(_INTERRUPTION)
+        return None if self.writable.is_set() else self.writable.wait()
 
     def data_received(self, data: bytes) -> None:
         if self.disconnected:
@@ -60,8 +92,20 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
         self._received += len(data)
         try:
             WebSocketsSansIOProtocol.data_received(self, data)
-            if (unfinished := self._unfinished_bytes()) > SMALL:
+            unfinished, waiting = self._unfinished_bytes(), self.queue.size
+            if unfinished + waiting <= SMALL:
+                return
+            if not waiting:
                 self._arriving.grow(unfinished)
+                return
+            self._arriving.hold(unfinished + waiting)
+            budget = self._budget
+            is_full = (
+                self._arriving.size > _MOST_AHEAD or budget.held > budget.limit // _AHEAD_SHARE
+            )
+            if is_full and not (self.close_sent or self.transport.is_closing()):
+                self.read_paused = True
+                self.transport.pause_reading()
         except Overloaded as problem:
             self._refuse(problem)
         except InvalidState:  # uvicorn refuses a frame by closing, but the client closed behind it
@@ -89,29 +133,15 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
             self.conn.data_to_send()  # or pongs would pile up for a client that reads nothing
 
     def send_receive_event_to_app(self) -> None:
-        """uvicorn stops reading until a message is taken, which an awaited one is at once."""
-        is_taken_at_once = self._is_awaited and not self.read_paused
-        taker = self._taker if is_taken_at_once and len(self.frames) == 1 else None
-        if (
-            taker
-            and not self.close_sent
-            and taker(self.frames[0], self.curr_msg_data_type == "text")
-        ):
-            self.frames = []
-            self._messages += 1
+        content, is_text = b"".join(self.frames), self.curr_msg_data_type == "text"
+        if self.close_sent or (is_text and not _is_utf8(content)):
+            WebSocketsSansIOProtocol.send_receive_event_to_app(self)  # which drops it, or closes
             return
-        self._is_awaited = False
-        self.read_paused |= is_taken_at_once  # so that it skips two system calls
-        WebSocketsSansIOProtocol.send_receive_event_to_app(self)
-        self.read_paused &= not is_taken_at_once
-
-    async def receive(self) -> ASGIReceiveEvent:
-        self._is_awaited = self.queue.empty()
-        message = await WebSocketsSansIOProtocol.receive(self)
+        self.frames = []
         self._messages += 1
-        if self._arriving.size and not self.read_paused:  # its route claims a frame from here on
+        if self._arriving.size and not self.queue.size:
             self._arriving.release()
-        return message
+        self.queue.put_nowait({"type": "websocket.receive", "bytes": content, "is_text": is_text})
 
     def shutdown(self) -> None:
         """The frames that have arrived are answered first, which uvicorn wouldn't wait for."""
@@ -146,3 +176,7 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
         if not self.transport.is_closing():
             self.transport.write_eof()
             self.transport.resume_reading()
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.isascii() or content.decode(errors="ignore").encode() == content

@@ -1,23 +1,25 @@
-"""A stream's state as the bytes that `operations.lua` keeps.
+"""A stream as the bytes that `operations.lua` keeps.
 
-Replicas of different releases share these bytes, so any change to them needs a new `FORMAT`.
-Format 2 added options, events, restarts and moves. A stream with none of those is still written as
-format 1, so that in a rolling upgrade the older replicas can serve it. They leave its `notes` alone
-as they append, so notes name the offset that they belong to.
+What a release has stored must open in every later one, so any change here needs a new `FORMAT`.
+Format 2 added options, events, restarts and moves. Format 3 tells a chosen window from the default,
+and keeps a hash of each unknown token. Notes name the offset that they belong to, since replicas
+that knew only format 1 left them alone as they appended.
 """
 
-from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 import orjson
 
-from tcn_model.engine.history import History
-from tcn_model.streams.events import Event, EventOptions, OpenEvent
+from tcn_model.arrays import Steps
+from tcn_model.streams.append import Hole
+from tcn_model.streams.events import Event, OpenEvent
+from tcn_model.streams.options import StreamOptions
+from tcn_model.streams.table import Standing
 from tcn_service.problems import Overloaded
-from tcn_service.streams.state import Commit, Hole, LastAppend, Options, RecentEvents, StreamState
+from tcn_service.streams.state import Notes, RecentEvents, Saved, Stream
 
-FORMAT = 2
+FORMAT = 3
 _RING_MARK = b"s"
 
 Arguments = tuple[bytes, ...]
@@ -29,85 +31,76 @@ class Outcome(IntEnum):
     TOO_MANY_STREAMS = 2
     TOO_MANY_BYTES = 3
     NEEDS_MODEL = 4
+    IN_DOUBT = 5
 
 
-def identifier(name: str, part: str) -> bytes:
-    """Of a stream or a model's version. With the length in front, no two pairs give the same."""
-    return f"{len(name)}:{name}:{part}".encode(errors="surrogatepass")
+def as_id(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")
 
 
-def position(state: StreamState) -> bytes:
-    return _position(state, state.offset, state.last)
+def position(stream: Stream, offset: int, digest: bytes) -> bytes:
+    """What a writer must find unchanged."""
+    life = f"{stream.epoch}.{stream.moves}" if stream.moves else stream.epoch
+    return b"%s %d %s" % (life.encode(), offset, digest)
 
 
-def write_state(state: StreamState) -> Arguments:
+def write_stream(saved: Saved) -> Arguments:
     """terms, position, answer, notes, trace, recent, ring, size"""
-    steps, last = state.history.steps(), state.last
-    terms = {
-        "format": 1,
-        "version": state.version,
-        "hop": state.options.hop,
-        "window": state.history.window,
-        "type": steps.dtype.str,
-        "shape": steps.shape[1:],
-        "reserved": state.reserved,
-    }
-    options = state.options
-    if replace(options, hop=1) != Options() or last.recent or state.origin or state.moves:
-        events = options.events
-        terms |= {
-            "format": FORMAT,
-            "events": events.model_dump() if isinstance(events, EventOptions) else events,
-            "min_confidence": options.min_confidence,
-            "sample_rate": options.sample_rate,
-            "origin": state.origin,
-        }
+    stream, standing = saved
+    steps = standing.steps
+    assert steps is not None
     return (
-        orjson.dumps(terms),
-        position(state),
-        last.answer,
-        _write_notes(last, state.offset),
-        last.trace,
-        _write_recent(last.recent),
-        _RING_MARK + np.roll(steps, state.start - state.origin, axis=0).tobytes(),
-        b"%d" % state.size,
+        _write_terms(stream, standing, steps),
+        position(stream, standing.offset, stream.notes.digest),
+        *_write_last(standing, stream.notes),
+        _write_recent(stream.recent),
+        _RING_MARK + np.roll(steps, standing.start - standing.origin, axis=0).tobytes(),
+        b"%d" % stream.size,
     )
 
 
-def write_commit(commit: Commit) -> Arguments:
-    """id, expected, position, answer, notes, trace, recent, growth, place, steps, wrapped"""
-    state, steps, last = commit.state, commit.steps, commit.last
-    window, end = state.history.window, state.offset + len(steps)
-    if len(steps) > window:
-        steps = steps[-window:]
+def write_commit(
+    stream: Stream, after: Standing, notes: Notes, steps: Steps, breaks: bool, is_stated: bool
+) -> Arguments:
+    """id, expected, position, answer, notes, trace, recent, growth, place, steps, wrapped, terms,
+    whether the ring starts afresh, and whether the client stated the offset
+    """
+    window, (format_, expected) = after.window, stream.stored_as
+    steps = steps[-window:]
     content = steps.tobytes()
-    step_bytes, place = len(content) // len(steps), (end - len(steps) - state.origin) % window
+    step_bytes, place = (
+        len(content) // len(steps),
+        (after.offset - len(steps) - after.origin) % window,
+    )
     room = (window - place) * step_bytes
+    recent = stream.recent.followed_by(notes.events) if stream.recent and notes.events else None
     return (
-        identifier(*commit.key),
-        position(state),
-        _position(state, end, last),
-        last.answer,
-        _write_notes(last, end),
-        last.trace,
-        b"" if last.recent is state.last.recent else _write_recent(last.recent),
-        b"%d" % commit.growth,
+        as_id(stream.key),
+        expected,
+        position(stream, after.offset, notes.digest),
+        *_write_last(after, notes),
+        _write_recent(recent),
+        b"%d" % (notes.unreserved - stream.notes.unreserved),
         b"%d" % (len(_RING_MARK) + place * step_bytes),
         content[:room],
         content[room:],
+        _write_terms(stream, after, steps) if breaks or format_ < FORMAT else b"",
+        b"%d" % breaks,
+        b"%d" % is_stated,
     )
 
 
-def read_state(
+def read_stream(
+    key: str,
     expiry: bytes,
     written_terms: bytes,
     written_position: bytes,
     answer: bytes,
-    notes: bytes,
+    written_notes: bytes,
     trace: bytes = b"",
     recent: bytes = b"",
-    ring: bytes = _RING_MARK,
-) -> StreamState:
+    ring: bytes | None = None,
+) -> Saved:
     """A page of streams leaves the last three out."""
     terms = orjson.loads(written_terms)
     if terms["format"] > FORMAT:
@@ -117,63 +110,60 @@ def read_state(
         )
     life, written_offset, digest = written_position.split(b" ", 2)
     epoch, _, moves = life.decode().partition(".")
-    offset, origin = int(written_offset), terms.get("origin", 0)
-    steps = np.frombuffer(ring[len(_RING_MARK) :], terms["type"]).reshape(-1, *terms["shape"])
-    events = terms.get("events")
-    options = Options(
-        terms["hop"],
-        EventOptions(**events) if isinstance(events, dict) else events,
-        terms.get("min_confidence"),
-        terms.get("sample_rate"),
-    )
-    last = LastAppend(digest, answer, trace, recent=_read_recent(recent), unreserved=len(trace))
-    if notes:
-        _read_notes(last, notes, offset)
-    return StreamState(
-        epoch,
-        terms["version"],
-        options,
-        offset,
-        History(terms["window"], np.roll(steps, len(steps) + origin - offset, axis=0)),
-        terms["reserved"],
-        last,
-        origin,
-        int(moves or 0),
-        seconds(expiry),
-    )
+    offset, origin, window = int(written_offset), terms.get("origin", 0), terms["window"]
+    stated = {name: terms.get(name) for name in StreamOptions.model_fields}
+    options = StreamOptions(**stated | {"window": None if terms.get("is_default") else window})
+    standing = Standing(options, window, None, offset, origin, answer, bool(answer))
+    standing.expires_at = seconds(expiry)
+    if ring is not None:
+        steps = np.frombuffer(ring, terms["type"], offset=len(_RING_MARK))
+        steps = steps.reshape(-1, *terms["shape"])
+        standing.steps = np.roll(steps, len(steps) + origin - offset, axis=0)
+
+    notes = Notes(digest, trace, unreserved=len(trace))
+    if written_notes and (fields := orjson.loads(written_notes))[0] == offset:
+        _, watch, earlier_answer, open_events, events, hole, reply, unreserved = fields
+        standing.watch, standing.answer = (
+            bytes.fromhex(watch),
+            answer or bytes.fromhex(earlier_answer),
+        )
+        standing.open_events = tuple(OpenEvent(**one) for one in open_events)
+        told = tuple(Event(**one) for one in events)
+        notes = Notes(digest, trace, told, hole and Hole(**hole), reply, len(trace) + unreserved)
+    stream = Stream(key, epoch, terms["version"], options, terms["reserved"], _read_recent(recent))
+    stream.notes, stream.moves = notes, int(moves or 0)
+    stream.stored_as = terms["format"], written_position
+    return Saved(stream, standing)
 
 
 def seconds(milliseconds: bytes) -> float:
     return int(milliseconds) / 1000
 
 
-def _position(state: StreamState, offset: int, last: LastAppend) -> bytes:
-    life = f"{state.epoch}.{state.moves}" if state.moves else state.epoch
-    return b"%s %d %s" % (life.encode(), offset, last.digest)
+def _write_terms(stream: Stream, standing: Standing, steps: Steps) -> bytes:
+    terms = {
+        "format": FORMAT,
+        "version": stream.version,
+        **stream.options.model_dump(),
+        "window": standing.window,
+        "is_default": stream.options.window is None,
+        "type": steps.dtype.str,
+        "shape": steps.shape[1:],
+        "reserved": stream.reserved,
+        "origin": standing.origin,
+    }
+    return orjson.dumps(terms)
 
 
-def _write_notes(last: LastAppend, offset: int) -> bytes:
-    notes = (
-        last.watch.hex(),
-        last.earlier_answer.hex(),
-        last.open_events,
-        last.events,
-        last.hole,
-        last.reply,
-        last.unreserved - len(last.trace),
+def _write_last(standing: Standing, notes: Notes) -> Arguments:
+    """answer, notes, trace"""
+    answer, earlier = (standing.answer, b"") if standing.is_answered else (b"", standing.answer)
+    fields = (
+        *(standing.watch.hex(), earlier.hex(), standing.open_events),
+        *(notes.events, notes.hole, notes.reply, notes.unreserved - len(notes.trace)),
     )
-    return orjson.dumps((offset, *notes), option=orjson.OPT_SERIALIZE_NUMPY) if any(notes) else b""
-
-
-def _read_notes(last: LastAppend, written: bytes, offset: int) -> None:
-    written_at, *notes = orjson.loads(written)
-    if written_at == offset:
-        watch, earlier_answer, open_events, events, hole, last.reply, unreserved = notes
-        last.watch, last.earlier_answer = bytes.fromhex(watch), bytes.fromhex(earlier_answer)
-        last.open_events = tuple(OpenEvent(**fields) for fields in open_events)
-        last.events = tuple(Event(**fields) for fields in events)
-        last.hole = hole and Hole(**hole)
-        last.unreserved += unreserved
+    written = orjson.dumps((standing.offset, *fields), option=orjson.OPT_SERIALIZE_NUMPY)
+    return answer, written if any(fields) else b"", notes.trace
 
 
 def _write_recent(recent: RecentEvents | None) -> bytes:

@@ -68,8 +68,9 @@ class Link:
                 "--state-url: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER], the same "
                 "with rediss://, or unix://PATH; percent-encode any punctuation in the password"
             ) from None
-        self._limits = round(limits.ttl * 1000), limits.streams, limits.bytes
+        self._limits = round(limits.ttl * 1000), limits.streams, limits.bytes, limits.keys
         self._paused_until = 0.0
+        self._tells_settings = True
         self._faults: dict[str, str] = {}  # by operation
 
     def operation(self, name: str, width: int, flags: str = "") -> "Operation":
@@ -101,6 +102,17 @@ class Link:
             log.info("The store of streams can %s again.", name)
         return results
 
+    async def is_durable(self) -> bool:
+        """Whether the store puts each write on disk before it answers, as far as it will say."""
+        if not self._tells_settings or monotonic() < self._paused_until:
+            return False
+        try:
+            settings = await self.client.config_get("appendonly", "appendfsync")
+        except (RedisError, OSError) as error:
+            self._tells_settings = not isinstance(error, ResponseError)
+            return False
+        return bool(settings == {"appendonly": "yes", "appendfsync": "always"})
+
     async def _reconnect(self) -> None:
         """Drop every connection, each once it is idle, so that the address is looked up again.
 
@@ -118,7 +130,10 @@ class _Call(NamedTuple):
 
 
 class Operation:
-    """As in the scheduler, a round trip takes whatever queued during the last one."""
+    """Sends in one round trip whatever queued during the last one.
+
+    The store stops once its reply is large, so a call may get results for only its first items.
+    """
 
     def __init__(self, link: Link, name: str, script: AsyncScript) -> None:
         self._link = link
@@ -156,8 +171,11 @@ class Operation:
                 if not call.done.cancelled():
                     call.done.set_exception(error)
             return
-        results = iter(each)
+        results, unanswered = iter(each), []
         for call in calls:
             own = list(islice(results, len(call.items)))
-            if not call.done.cancelled():
+            if call.items and not own:
+                unanswered.append(call)
+            elif not call.done.cancelled():
                 call.done.set_result(Results(renewed, own))
+        self._waiting.extendleft(reversed(unanswered))

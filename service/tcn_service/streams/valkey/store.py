@@ -1,152 +1,200 @@
-"""The shared store, with this process's copies of the streams that it has seen.
+"""The shared store. This process's tables hold copies of the streams that it has seen.
 
-A copy is always a state that the stream once had. Appends start from it without asking, since the
-store refuses a commit from any state but the present one.
+A copy is always a state that the stream once had, and the store refuses a commit from any state but
+the present one.
 """
 
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
-from tcn_service.problems import TooManyStreams
-from tcn_service.streams.shelf import Shelf
-from tcn_service.streams.state import Commit, StreamKey, StreamState
-from tcn_service.streams.store import SWEEP_SIZE, Page, StoreLimits, Sweep
+import numpy as np
+
+from tcn_model import Model
+from tcn_service.problems import Conflict, Problem
+from tcn_service.streams.state import Directory, Notes, Saved, Stream, digest_in, key_of
+from tcn_service.streams.store import (
+    SWEEP_SIZE,
+    Commit,
+    LoadModel,
+    Page,
+    StoreLimits,
+    Sweep,
+    Verdict,
+)
 from tcn_service.streams.valkey import layout
-from tcn_service.streams.valkey.layout import Arguments, Outcome, identifier
+from tcn_service.streams.valkey.layout import FORMAT, Arguments, Outcome, as_id
 from tcn_service.streams.valkey.link import Link, Operation
 
-_MOST_PAGE_BYTES = 2**22
+_READ_AT_ONCE = 1024  # streams
 
 
-class SharedStore:
+class ValkeyStore:
     def __init__(self, url: str, limits: StoreLimits) -> None:
+        self.directory = Directory()
         self._limits = limits
-        self._copies = Shelf()
         self._link = link = Link(url, limits)
         self._create = link.operation("create", 12)
-        self._replace = link.operation("replace", 13)
-        self._append = link.operation("append", 11)
+        self._move = link.operation("move", 12)
+        self._append = link.operation("append", 14)
         self._read = link.operation("read", 2, "no-writes")
         self._model_file = link.operation("model_file", 1, "no-writes")
         self._delete = link.operation("delete", 1, "allow-oom")
-        self._page = link.operation("page", 4, "allow-oom")
-        self._sweep = link.operation("sweep", 2, "allow-oom")
+        self._page = link.operation("page", 3, "allow-oom")
+        self._sweep = link.operation("sweep", 3, "allow-oom")
         self._sweep_cursor = b"0"
         self._uploading = asyncio.Lock()
 
-    async def create(
-        self, key: StreamKey, state: StreamState, model_file: bytes, replace: bool = False
-    ) -> StreamState:
-        outcome = await self._put(self._create, (b"%d" % replace,), key, state, model_file)
-        return state if outcome == Outcome.DONE else self._keep(key, layout.read_state(*outcome))
+    def now(self) -> float:
+        """Only the store's own clock says that a stream has expired."""
+        return 0.0
 
-    async def replace(
-        self, key: StreamKey, old: StreamState, new: StreamState, model_file: bytes
-    ) -> bool:
-        renews = new.offset > old.offset
-        condition = layout.position(old), b"%d" % renews
-        if await self._put(self._replace, condition, key, new, model_file) != Outcome.DONE:
-            self._copies.pop(key)
-            return False
-        if not renews:
-            new.expires_at = old.expires_at
-        return True
+    async def refresh(self, keys: Sequence[str], name: str, load: LoadModel) -> dict[str, Problem]:
+        failures: dict[str, Problem] = {}
+        models: dict[str, Model | Problem] = {}
+        copies, done = self.directory.streams, 0
+        while lot := keys[done : done + _READ_AT_ONCE]:
+            known = [copies[key].stored_as[1] if key in copies else b"" for key in lot]
+            _, records = await self._read(list(zip(map(as_id, lot), known, strict=True)))
+            done += len(records)
+            for key, record in zip(lot, records, strict=False):
+                if record == Outcome.DONE:  # it is where the copy says, so the copy's cache holds
+                    continue
+                self.directory.pop(key)
+                try:
+                    if record != Outcome.MISSING:
+                        saved = layout.read_stream(key, *record)
+                        self._keep(
+                            name, await _load_once(load, saved.stream.version, models), saved
+                        )
+                except Problem as problem:
+                    failures[key] = problem.with_traceback(None)
+        return failures
 
-    def recall(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
-        return list(map(self._copies.get, keys))
+    async def create(self, name: str, model: Model, new: Saved, replace: bool = False) -> bool:
+        return await self._put(self._create, b"%d" % replace, name, model, new)
 
-    async def read(self, keys: Sequence[StreamKey]) -> list[StreamState | None]:
-        copies = self.recall(keys)
-        known = [layout.position(copy) if copy else b"" for copy in copies]
-        _, records = await self._read(
-            [(identifier(*key), at) for key, at in zip(keys, known, strict=True)]
-        )
-        return list(map(self._refresh, keys, copies, records))
+    async def move(self, name: str, model: Model, old: Stream, new: Saved) -> bool:
+        return await self._put(self._move, old.stored_as[1], name, model, new)
 
-    async def append(self, commits: Sequence[Commit]) -> list[bool | TooManyStreams]:
-        renewed, outcomes = await self._append(list(map(layout.write_commit, commits)))
-        expires_at, done = layout.seconds(renewed), int(Outcome.DONE)
-        results: list[bool | TooManyStreams] = []
-        for commit, outcome in zip(commits, outcomes, strict=True):
-            if outcome == done:
-                self._copies.apply(commit, commit.growth)
-                commit.state.expires_at = expires_at
-                results.append(True)
+    async def commit(self, commit: Commit) -> Verdict:
+        append, streams, items = commit.append, commit.streams, {}
+        for at, (status, gaps, breaks) in enumerate(
+            append.work[["status", "gaps", "breaks"]].tolist()
+        ):
+            if not status:
+                stream, steps = streams[at], append.steps_of(at)
+                notes = commit.notes.get(at) or Notes(digest_in(append, at))
+                if gaps:
+                    steps = np.pad(steps, [(gaps, 0), (0, 0)], constant_values=np.nan)
+                after = append.standing(at, stream.options)
+                is_stated = commit.states_offset(at)
+                items[at] = layout.write_commit(stream, after, notes, steps, breaks, is_stated)
+        if not items:
+            return Verdict(0, {})
+        renewed, outcomes = await self._append(list(items.values()))
+        refusals: dict[int, Problem | None] = {}
+        for (at, item), outcome in zip(items.items(), outcomes, strict=True):
+            if outcome == Outcome.DONE:
+                streams[at].stored_as = FORMAT, item[2]
             elif outcome == Outcome.TOO_MANY_BYTES:
-                results.append(self._limits.too_many_bytes(commit.growth))
+                refusals[at] = self._limits.too_many_bytes(int(item[7]))
+            elif outcome == Outcome.IN_DOUBT:
+                refusals[at] = _in_doubt(append.work["found_at"].item(at))
             else:
-                self._copies.pop(commit.key)
-                results.append(False)
-        return results
+                refusals[at] = None
+        return Verdict(layout.seconds(renewed), refusals)
 
-    async def page(self, name: str, prefix: str, after: str, most: int) -> Page:
-        start = identifier(name, prefix)
-        item = start, after.encode(), b"%d" % most, b"%d" % _MOST_PAGE_BYTES
-        renewed, [(records, last)] = await self._page([item])
-        streams = [(id_[len(start) :].decode(), layout.read_state(*rest)) for id_, *rest in records]
-        return Page(streams, last[len(start) :].decode() or None, layout.seconds(renewed))
+    async def page(self, prefix: str, after: str, most: int) -> Page:
+        renewed, [(records, last)] = await self._page(
+            [(as_id(prefix), after.encode(), b"%d" % most)]
+        )
+        streams = [layout.read_stream(id_.decode(), *rest) for id_, *rest in records]
+        return Page(streams, last.decode() or None, layout.seconds(renewed))
 
-    async def delete(self, key: StreamKey) -> StreamState | None:
-        self._copies.pop(key)
-        record = await self._delete.one(identifier(*key))
-        return layout.read_state(*record) if record else None
+    async def delete(self, key: str) -> Saved | None:
+        self.directory.pop(key)
+        record = await self._delete.one(as_id(key))
+        return layout.read_stream(key, *record) if record else None
 
     async def model_file(self, name: str, version: str) -> bytes | None:
-        return await self._model_file.one(identifier(name, version)) or None
+        return await self._model_file.one(as_id(key_of(name, version))) or None
 
     async def sweep(self) -> Sweep:
-        dropped = len(self._copies.sweep(time.time()))
-        swept = await self._sweep.one(b"%d" % SWEEP_SIZE, self._sweep_cursor)
+        dropped = list(islice(self.directory.expired(time.time(), SWEEP_SIZE), SWEEP_SIZE))
+        for key in dropped:
+            self.directory.pop(key)
+        is_durable = b"%d" % await self._link.is_durable()
+        swept = await self._sweep.one(b"%d" % SWEEP_SIZE, self._sweep_cursor, is_durable)
         expired, open_streams, examined, self._sweep_cursor = swept
-        return Sweep(expired, open_streams, max(dropped, examined) < SWEEP_SIZE)
+        return Sweep(expired, open_streams, max(len(dropped), examined) < SWEEP_SIZE)
 
     async def aclose(self) -> None:
         await self._link.client.aclose()
 
     async def _put(
-        self,
-        operation: Operation,
-        condition: Arguments,
-        key: StreamKey,
-        state: StreamState,
-        model_file: bytes,
-    ) -> Any:
-        """Write a whole state, and give the operation's outcome unless a limit refused it."""
-        model = identifier(key[0], state.version)
-        item = identifier(*key), *condition, *layout.write_state(state), model
-        renewed, [outcome] = await operation([(*item, b"")])
+        self, operation: Operation, condition: bytes, name: str, model: Model, new: Saved
+    ) -> bool:
+        """Write a whole stream, and say whether the operation's condition held."""
+        written = layout.write_stream(new)
+        item: Arguments = (
+            as_id(new.stream.key),
+            condition,
+            *written,
+            as_id(key_of(name, model.version)),
+        )
+        outcome: Any = await operation.one(*item, b"")
         if outcome == Outcome.NEEDS_MODEL:
             # Many streams may open at once on a new version; one of them sends its file.
             if self._uploading.locked():
                 async with self._uploading:
                     pass
-                return await self._put(operation, condition, key, state, model_file)
+                return await self._put(operation, condition, name, model, new)
             async with self._uploading:
-                renewed, [outcome] = await operation([(*item, model_file)])
+                outcome = await operation.one(*item, model.content)
         match outcome:
             case Outcome.TOO_MANY_STREAMS:
                 raise self._limits.too_many_streams()
             case Outcome.TOO_MANY_BYTES:
-                raise self._limits.too_many_bytes(state.size)
-            case Outcome.DONE:
-                state.expires_at = layout.seconds(renewed)
-                self._keep(key, state)
-        return outcome
+                raise self._limits.too_many_bytes(new.stream.size)
+            case Outcome.MISSING:
+                return False
+        new.stream.stored_as, new.standing.expires_at = (
+            (FORMAT, written[1]),
+            layout.seconds(outcome),
+        )
+        self._keep(name, model, new)
+        return True
 
-    def _refresh(self, key: StreamKey, copy: StreamState | None, record: Any) -> StreamState | None:
-        if record == Outcome.MISSING:
-            self._copies.pop(key)
-            return None
-        if record == Outcome.DONE:  # it is where the copy says, so the copy's cache holds
-            return copy
-        return self._keep(key, layout.read_state(*record))
+    def _keep(self, name: str, model: Model, saved: Saved) -> None:
+        """Hold a copy. Streams that were closed elsewhere leave copies, so those need a bound."""
+        stream, standing = saved
+        if stream.stored_as[0] < FORMAT and standing.window == model.spec.window:
+            stream.options = standing.options = stream.options.model_copy(update={"window": None})
+        copies, limits = self.directory, self._limits
+        copies.put(name, model, saved)
+        while len(copies.streams) > limits.streams or copies.bytes > limits.bytes:
+            if not copies.pop(next((key for key in copies.streams if key not in copies.busy), "")):
+                break
 
-    def _keep(self, key: StreamKey, state: StreamState) -> StreamState:
-        """Streams that were closed elsewhere leave copies here, so those need a bound too."""
-        copies, limits = self._copies, self._limits
-        copies.put(key, state)
-        while len(copies) > limits.streams or copies.bytes > limits.bytes:
-            copies.pop_oldest()
-        return state
+
+async def _load_once(load: LoadModel, version: str, tried: dict[str, Model | Problem]) -> Model:
+    if version not in tried:
+        try:
+            tried[version] = await load(version)
+        except Problem as problem:
+            tried[version] = problem
+    if isinstance(found := tried[version], Problem):
+        raise found
+    return found
+
+
+def _in_doubt(offset: int) -> Conflict:
+    return Conflict(
+        f"offset: expected one, since the store has restarted or failed over and may have lost "
+        f"this stream's latest steps; it stands at {offset}, so send again from there, or say with "
+        "`hole` that they are lost",
+        expected_offset=offset,
+    )
