@@ -20,7 +20,7 @@ from types import MethodType
 from typing import Any, TypeVar
 
 from tcn_service.problems import QueueFull
-from tcn_service.telemetry.metrics import BATCH_SIZE, QUEUE_TIME, QUEUED_JOBS
+from tcn_service.telemetry.metrics import QUEUED_JOBS, batch_size, queue_time
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -81,8 +81,8 @@ class Scheduler:
     async def advance(self, model: object, run: Callable[[], None], chunks: int, cost: int) -> None:
         """Run an append to a model's streams, which has gathered its own batch."""
         if cost <= INLINE_COST:
-            QUEUE_TIME.observe((advance.__name__,), 0)
-            BATCH_SIZE.observe((advance.__name__,), chunks)
+            queue_time(advance.__name__).observe(0)
+            batch_size(advance.__name__).observe(chunks)
             run()
         # Unlike partials, methods of one model are equal, so their jobs share a lane.
         elif error := (await self.submit(MethodType(advance, model), [run], cost, size=chunks))[0]:
@@ -111,7 +111,7 @@ class _Lane:
         self, work: Work[Any, Any], threads: ThreadPoolExecutor, longest_wait: float, cores: int
     ) -> None:
         self._work = work
-        self._labels = (work.__name__,)
+        self._name = work.__name__
         self._longest_wait = longest_wait
         self._cores = cores
         self._most_cost = BATCH_COST if cores == 1 else _SHARED_BATCH_COST
@@ -134,7 +134,7 @@ class _Lane:
             )
         self._waiting.append(job)
         self._waiting_cost += job.cost
-        QUEUED_JOBS.values[()] += 1
+        QUEUED_JOBS.inc()
         self._drain_if_a_core_is_free()
 
     def is_idle(self) -> bool:
@@ -171,7 +171,7 @@ class _Lane:
         while self._waiting and (not batch or cost + self._waiting[0].cost <= self._most_cost):
             job = self._waiting.popleft()
             self._waiting_cost -= job.cost
-            QUEUED_JOBS.values[()] -= 1
+            QUEUED_JOBS.dec()
             if job.queued_at < doubtful_before and job.is_abandoned and await job.is_abandoned():
                 _fail(job, Abandoned())
             else:
@@ -182,10 +182,10 @@ class _Lane:
     async def _run_timed(self, batch: list[_Job]) -> None:
         started, items, cost = monotonic(), 0, 1
         for job in batch:
-            QUEUE_TIME.observe(self._labels, started - job.queued_at)
+            queue_time(self._name).observe(started - job.queued_at)
             items += job.size
             cost += job.cost
-        BATCH_SIZE.observe(self._labels, items)
+        batch_size(self._name).observe(items)
         self._running.append((started, cost))
         await self._run(batch)
         self._running.remove((started, cost))

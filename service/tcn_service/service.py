@@ -68,7 +68,7 @@ class Service:
             while True:
                 sweep = await self._store.sweep()
                 metrics.OPEN_STREAMS.set(sweep.open)
-                metrics.EXPIRED_STREAMS.add(sweep.expired)
+                metrics.EXPIRED_STREAMS.inc(sweep.expired)
                 if sweep.is_complete:
                     return
                 await asyncio.sleep(0)

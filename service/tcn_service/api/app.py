@@ -19,7 +19,7 @@ from tcn_service.api.v2 import infer, metadata
 from tcn_service.api.v2.protocol import JSON_LENGTH
 from tcn_service.api.wire.uploads import Unpacker
 from tcn_service.service import Service
-from tcn_service.telemetry.exposition import Exposition
+from tcn_service.telemetry.metrics import Exposition
 
 _DESCRIPTION = """
 Classifies sequences, whole or as live streams. A sequence is a list of steps, and a step is a list

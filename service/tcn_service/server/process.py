@@ -22,7 +22,7 @@ from tcn_service.server.connections.pace import Paced
 from tcn_service.server.connections.sockets import SocketConnection
 from tcn_service.service import Service
 from tcn_service.telemetry import logs, metrics
-from tcn_service.telemetry.exposition import Exposition
+from tcn_service.telemetry.metrics import Exposition
 
 SHUTDOWN_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes first
@@ -95,7 +95,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _log.info("stopping")
         await super().shutdown(sockets)
-        self._exposition.publish()
+        self._exposition.measure_process()
 
     def _look_around(self) -> None:
         now, connections = time.monotonic(), self.server_state.connections
@@ -104,6 +104,6 @@ class _Server(uvicorn.Server):
                 connection.check_pace(now)
         metrics.CONNECTIONS.set(len(connections))
         metrics.PENDING_BYTES.set(self._service.budget.held)
-        self._exposition.publish()
+        self._exposition.measure_process()
         if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
             self.handle_exit(signal.SIGTERM, None)

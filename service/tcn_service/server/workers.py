@@ -2,13 +2,17 @@
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+from prometheus_client.multiprocess import mark_process_dead
 
 from tcn_model import TCNError
 from tcn_model.engine.cores import usable_cores
@@ -23,6 +27,8 @@ Load = Callable[[Settings, bool], tuple[Service, str]]
 _SPAWN = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
 _CHECK_INTERVAL = 0.2  # seconds
 _RESTART_INTERVAL = 2  # seconds, at the least, from one start of a worker to the next
+# Workers count in mapped files. On a full disk, a write to one would kill its worker.
+_SHARED_MEMORY = "/dev/shm" if sys.platform == "linux" else None
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +46,8 @@ def run(
     """
     threads = settings.threads or max(1, usable_cores() // settings.workers)
     settings = settings.model_copy(update={"threads": threads})
-    with tempfile.TemporaryDirectory(prefix="tcn-metrics-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tcn-metrics-", dir=_SHARED_MEMORY) as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # which workers read as they start
         workers = [_Worker(load, settings, listener, Path(folder)) for _ in range(settings.workers)]
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
@@ -70,11 +77,14 @@ def run(
 
 
 class _Worker:
-    def __init__(self, *arguments: object) -> None:
-        self._arguments = arguments
+    def __init__(
+        self, load: Load, settings: Settings, listener: socket.socket, folder: Path
+    ) -> None:
+        self._arguments, self._folder = (load, settings, listener, folder), folder
         self.has_failed = False  # at its latest start
 
     def start(self, is_replacement: bool) -> None:
+        self._folder.mkdir(0o700, exist_ok=True)  # a system's clean-up may have removed it
         self._report, theirs = _SPAWN.Pipe(duplex=False)
         self._process = _SPAWN.Process(
             target=_work, args=(*self._arguments, is_replacement, theirs)
@@ -94,7 +104,10 @@ class _Worker:
         return report
 
     def restart_if_dead(self) -> None:
-        if self._process.is_alive() or time.monotonic() - self._started < _RESTART_INTERVAL:
+        if self._process.is_alive():
+            return
+        mark_process_dead(self._process.pid)  # type: ignore[no-untyped-call]
+        if time.monotonic() - self._started < _RESTART_INTERVAL:
             return
         _log.error("worker %s ended with code %s", self._process.pid, self._process.exitcode)
         self.start(is_replacement=True)

@@ -34,7 +34,7 @@ from tcn_service.streams.reading import read_steps
 from tcn_service.streams.replies import Answers, not_open, repeated_reply
 from tcn_service.streams.state import EVENT_BYTES, NO_NOTES, Notes, Stream, digest_in, digest_of
 from tcn_service.streams.store import Commit, StreamStore
-from tcn_service.telemetry.tally import count_append
+from tcn_service.telemetry.metrics import count_append
 
 _ATTEMPTS = 8  # for a chunk whose stream other replicas keep moving
 _MOST_COST = 16 * BATCH_COST  # of one run for several chunks, which bounds its memory too

@@ -1,6 +1,8 @@
 """Several processes behind one port."""
 
 import os
+import re
+import shutil
 import signal
 import socket
 from contextlib import ExitStack
@@ -65,7 +67,10 @@ def test_two_share_streams_and_counts_and_one_that_dies_is_replaced(light_models
             assert metric(client, "tcn_workers") == 2
         eventually(lambda: metric(first, "tcn_open_streams") == 1)
 
+        cpu_seconds = metric(second, "process_cpu_seconds_total")
         os.kill(doomed, signal.SIGKILL)
+        eventually(lambda: metric(second, "tcn_workers") == 1)
+        assert metric(second, "process_cpu_seconds_total") >= cpu_seconds > 0
         server.wait_for("took its place")
         survivors = one_client_for_each_worker()
         assert [predictions(client) for client in survivors.values()] == [15, 15]
@@ -78,39 +83,50 @@ def test_two_share_streams_and_counts_and_one_that_dies_is_replaced(light_models
                 os.kill(pid, 0)
 
 
-def test_they_serve_on_when_they_cannot_write_their_metrics(light_models, empty_store, tmp_path):
+def metrics_folder(server):
+    maps = Path(f"/proc/{workers_of(server)[0]}/maps").read_text()
+    return Path(re.search(r"/\S*tcn-metrics-[^/]+", maps)[0])
+
+
+def test_they_count_in_memory_and_serve_on_if_their_files_are_removed(light_models, empty_store):
     options = ["--workers", 2, "--state-url", empty_store.url]
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
     with (
-        serving("serve", light_models / "last.onnx", *options, env=environment) as server,
+        serving("serve", light_models / "last.onnx", *options) as server,
         client_of(server) as client,
     ):
+        eventually(lambda: metric(client, "tcn_workers") == 2)
+        assert metrics_folder(server).parent == Path("/dev/shm")
+        shutil.rmtree(metrics_folder(server))
         assert client.post(PREDICT, json=BATCH).is_success
-        [folder] = tmp_path.glob("tcn-metrics-*")
-        folder.rename(tmp_path / "gone")
-        server.wait_for("(?s)(Can't share this worker's metrics.*){2}")
-        assert client.post(PREDICT, json=BATCH).is_success
-        assert metric(client, "tcn_requests_total", route="predict") == 2
-        assert len(log_lines(server)) == 2
+        assert client.get("/metrics").is_success
+        assert not log_lines(server)
+        kill_workers(server)
+        server.wait_for("(?s)(took its place.*){2}")
+        eventually(lambda: metric(client, "tcn_workers") == 2)
 
 
-def test_they_stop_when_their_supervisor_is_killed(light_models, empty_store, tmp_path):
+def test_they_stop_when_their_supervisor_is_killed(light_models, empty_store):
     def is_closed():
         with socket.socket() as link:
             return link.connect_ex(("127.0.0.1", server.port)) != 0
 
     options = ["--workers", 2, "--state-url", empty_store.url]
-    environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with serving("serve", light_models / "last.onnx", *options, env=environment) as server:
+    with serving("serve", light_models / "last.onnx", *options) as server:
+        folder = metrics_folder(server)
         server.process.kill()
         eventually(is_closed)
+    shutil.rmtree(folder)
+
+
+def workers_of(server):
+    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text()
+    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_text() for pid in children.split()}
+    return [pid for pid, command in commands.items() if "spawn_main" in command]
 
 
 def kill_workers(server):
-    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text()
-    for pid in children.split():
-        if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text():
-            os.kill(int(pid), signal.SIGKILL)
+    for pid in workers_of(server):
+        os.kill(pid, signal.SIGKILL)
 
 
 def test_they_are_replaced_whatever_state_the_folder_is_in(light_models, empty_store, tmp_path):

@@ -77,6 +77,10 @@ def test_a_paused_client_sees_the_expiry_and_resumes(case_named, state_url):
     asyncio.run(scenario())
 
 
+def value_of(instrument):
+    return instrument.collect()[0].samples[0].value
+
+
 def test_reaping_100_000_abandoned_streams_stalls_no_other(case_named):
     async def scenario():
         replica = InProcess(case_named("last").path, stream_ttl=1, max_streams=10**6)
@@ -84,16 +88,15 @@ def test_reaping_100_000_abandoned_streams_stalls_no_other(case_named):
             await replica.open(str(stream))
         await asyncio.sleep(1)
         await replica.open("live")
-        expired, waits = metrics.EXPIRED_STREAMS.values, []
-        all_gone = expired[()] + 100_000
+        all_gone, waits = value_of(metrics.EXPIRED_STREAMS) + 100_000, []
         gc.freeze()  # the collector's pauses are not the reaper's
         async with replica.running():
-            while expired[()] < all_gone:
+            while value_of(metrics.EXPIRED_STREAMS) < all_gone:
                 started = time.thread_time()
                 await replica.append("live", STEPS[:1])
                 waits.append(time.thread_time() - started)
         gc.unfreeze()
         assert max(waits) < sum(waits) / 10
-        assert metrics.OPEN_STREAMS.values[()] == 1
+        assert value_of(metrics.OPEN_STREAMS) == 1
 
     asyncio.run(scenario())

@@ -18,8 +18,7 @@ from tcn_service.api.errors import CLIENT_CLOSED_REQUEST, EXPECTED, response_to
 from tcn_service.api.routing import CONTEXT, Context, DirectRoute
 from tcn_service.budget import Budget
 from tcn_service.settings import Settings
-from tcn_service.telemetry import logs
-from tcn_service.telemetry.metrics import LATENCY, REQUESTS
+from tcn_service.telemetry import logs, metrics
 
 REQUEST_ID = b"x-request-id"
 REFUSAL = "refusal"  # in a request's state: what is wrong with its connection, or closed its socket
@@ -90,12 +89,12 @@ class Gate:
         route = scope["route"].name if "route" in scope else _OTHER_ROUTES[scope["type"]]
         if status == _SOCKET_ACCEPTED and REFUSAL in scope["state"]:
             status = scope["state"][REFUSAL].status.value
-        REQUESTS.values[route, f"{status:d}"] += 1
+        metrics.requests(route, status).inc()
         refused = status >= _FIRST_REFUSAL
         # Only a success shows that the name is a model's, and no client's invention.
         model = scope["path_params"].get("name", "") if "route" in scope and not refused else ""
         if not refused and scope["type"] == "http":
-            LATENCY.observe((route, model), seconds)
+            metrics.latency(route, model).observe(seconds)
         if not (refused or fault or self._settings.access_log):
             return
 

@@ -31,7 +31,7 @@ from tcn_service.problems import TooLarge
 from tcn_service.replies import Reply, answer_by_step
 from tcn_service.replies import answers as word_answers
 from tcn_service.scheduler import INLINE_COST, IsAbandoned, Scheduler, by_size
-from tcn_service.telemetry.tally import count_events, count_labels, count_warnings
+from tcn_service.telemetry.metrics import count_events, count_labels, count_warnings
 
 router = make_router("Batches", DataFileRoute)
 

@@ -102,7 +102,7 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
             line.send_text(encode(problem.document()))
             return problem
         del message, content, chunk  # a socket that is idle, or slow to read, must not keep them
-        FRAMES.add()
+        FRAMES.inc()
 
 
 async def _watch_for_expiry(socket: WebSocket, name: str, stream: str) -> None:

@@ -54,7 +54,7 @@ class Paced(asyncio.Protocol):
         is_short, timeout = self._budget.is_short(now), self._settings.client_timeout
         if now - (self._began if is_short else self._moved) <= timeout:
             return
-        STALLED.add()
+        STALLED.inc()
         if unread:
             self.transport.abort()  # closing would wait for the client to read
         else:
