@@ -10,6 +10,7 @@ from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client.asynchronous import AsyncClient, AsyncStream
 from tcn_service.client.blocking import Client, Stream
 from tcn_service.client.connection import Refused, Unreachable
+from tcn_service.client.fleet import PartlyRefused
 
 __all__ = [
     "AsyncClient",
@@ -17,6 +18,7 @@ __all__ = [
     "Client",
     "ModelInfo",
     "MultiLabelPrediction",
+    "PartlyRefused",
     "Prediction",
     "Refused",
     "StepPredictions",

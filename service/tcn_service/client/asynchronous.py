@@ -8,7 +8,7 @@ import pycurl
 
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
-from tcn_service.client import batches
+from tcn_service.client import batches, fleet
 from tcn_service.client.batches import AnyPrediction, PredictOptions
 from tcn_service.client.connection import Call, Connection, Result
 from tcn_service.client.record import StreamOptions
@@ -48,6 +48,17 @@ class AsyncClient:
     ) -> "AsyncStream":
         return AsyncStream(self._runner, self._server, model, id, channels, options)
 
+    async def push(
+        self,
+        streams: Sequence["AsyncStream"],
+        chunks: Any,
+        *,
+        lost: Sequence[int] | None = None,
+        every: int | None = None,
+    ) -> list[StreamAnswer]:
+        fleet.check_streams(self._server, streams)
+        return await self._runner.in_turn(streams, fleet.push(streams, chunks, lost, every))
+
     async def close(self) -> None:
         await self._runner.transfers.aclose()
         self._server.close()
@@ -65,19 +76,16 @@ class AsyncStream(TrackedStream):
     def __init__(self, runner: "_Runner", *details: Any) -> None:
         super().__init__(*details)
         self._runner = runner
-        self._turn = asyncio.Lock()
+        self._calls: list[asyncio.Event] = []  # in the order of their start; each is set at its end
 
     async def push(self, steps: Any, *, lost: int = 0, every: int | None = None) -> StreamAnswer:
-        async with self._turn:
-            return await self._runner.carry_out(self._push(steps, lost, every))
+        return await self._runner.in_turn([self], self._push(steps, lost, every))
 
     async def close(self) -> None:
-        async with self._turn:
-            await self._runner.carry_out(self._close())
+        await self._runner.in_turn([self], self._close())
 
     async def __aenter__(self) -> Self:
-        async with self._turn:
-            await self._runner.carry_out(self._open())
+        await self._runner.in_turn([self], self._open())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -92,6 +100,24 @@ class _Runner:
         self.transfers.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)  # that are kept open
         # Under libcurl's own limit, a wait for a connection would count as a failure to connect.
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
+
+    async def in_turn(self, streams: Sequence[AsyncStream], call: Call[Result]) -> Result:
+        """Carry out a call after the earlier ones of all its streams.
+
+        It joins all their queues at once and waits only for earlier calls, so none can deadlock.
+        """
+        queues, ended = [stream._calls for stream in streams], asyncio.Event()
+        for queue in queues:
+            queue.append(ended)
+        try:
+            for queue in queues:
+                while place := queue.index(ended):
+                    await queue[place - 1].wait()
+            return await self.carry_out(call)
+        finally:
+            for queue in queues:
+                queue.remove(ended)
+            ended.set()
 
     async def carry_out(self, call: Call[Result]) -> Result:
         error: pycurl.error | None = None

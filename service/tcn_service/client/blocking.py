@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Self, Unpack
 
 import pycurl
 
 from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
-from tcn_service.client import batches
+from tcn_service.client import batches, fleet
 from tcn_service.client.batches import AnyPrediction, PredictOptions
 from tcn_service.client.connection import Call, Connection, Result
 from tcn_service.client.record import StreamOptions
@@ -54,6 +55,30 @@ class Client:
         version that the stream opens on.
         """
         return Stream(self._server, model, id, channels, options)
+
+    def push(
+        self,
+        streams: Sequence["Stream"],
+        chunks: Any,
+        *,
+        lost: Sequence[int] | None = None,
+        every: int | None = None,
+    ) -> list[StreamAnswer]:
+        """Append a chunk to each of several streams of one model, in one request.
+
+        If some streams fail, the others take their chunks, and `PartlyRefused` holds each one's
+        answer or error. After any other error, no stream has taken its chunk.
+        """
+        fleet.check_streams(self._server, streams)
+        held = []
+        try:
+            for stream in sorted(streams, key=attrgetter("id")):  # in one order, so none deadlock
+                stream._turn.acquire()
+                held.append(stream._turn)
+            return _carry_out(fleet.push(streams, chunks, lost, every))
+        finally:
+            for turn in held:
+                turn.release()
 
     def close(self) -> None:
         self._server.close()

@@ -53,6 +53,11 @@ class Refused(TCNError):
         self.status = status
         self.problem = problem
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.status in _PASSING
+
     def __str__(self) -> str:
         return f"{self.problem['detail']} (HTTP {self.status})"
 
@@ -60,6 +65,22 @@ class Refused(TCNError):
 class Body(NamedTuple):
     content: bytes
     media_type: str = "application/json"
+
+
+class Retries:
+    """Gives the pauses between attempts, for so many seconds after the first failure."""
+
+    def __init__(self, seconds: float, failure: TCNError) -> None:
+        self._deadline, self._pause = time.monotonic() + seconds, _FIRST_PAUSE
+        if seconds:
+            log.warning("%s; trying again for up to %g s", failure, seconds)
+
+    def next_pause(self, asked: float = 0) -> float:
+        """Give the seconds to wait, which are at least those `asked`; or 0 once time is up."""
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        # Spread out, so that a fleet that failed together doesn't return together.
+        spread = random.uniform(pause / 2, pause)
+        return max(0, min(self._deadline - time.monotonic(), asked + spread))
 
 
 class Connection:
@@ -70,7 +91,7 @@ class Connection:
         if not key.isprintable():
             raise InputError("key: expected one line of text")
         self.identity = self._url, key  # a stream's id means one stream only within these
-        self._retry_for = retry_for
+        self.retry_for = retry_for
         self._options = _curl_options(self._url, timeout)
         # A header with no value is one that libcurl is told not to add.
         self._headers = [b"Accept:", b"Expect:"]
@@ -88,7 +109,7 @@ class Connection:
     ) -> Call[bytes]:
         """Get the reply's content. `path` is under /v1/models, and the request may be repeated."""
         url = self._url + _as_path(path) + (f"?{urlencode(query)}" if query else "")
-        deadline, pause = None, _FIRST_PAUSE
+        retries = None
         while True:
             curl, content = self._prepare(method, url, body)
             error = yield curl  # a handle that is abandoned here never goes back to the pool
@@ -98,17 +119,12 @@ class Connection:
             failure = self._failure(curl, content.getvalue(), error)
             wait_asked = curl.getinfo(pycurl.RETRY_AFTER)
             self._idle.append(curl)
-            if not retry or (isinstance(failure, Refused) and failure.status not in _PASSING):
+            if not retry or (isinstance(failure, Refused) and not failure.may_pass):
                 raise failure
-            if deadline is None:
-                deadline = time.monotonic() + self._retry_for
-                if self._retry_for:
-                    log.warning("%s; trying again for up to %g s", failure, self._retry_for)
-            if (left := deadline - time.monotonic()) <= 0:
+            retries = retries or Retries(self.retry_for, failure)
+            if not (pause := retries.next_pause(wait_asked)):
                 raise failure
-            # Spread out, so that a fleet that failed together doesn't return together.
-            yield min(left, wait_asked + random.uniform(pause / 2, pause))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            yield pause
 
     def close(self) -> None:
         with suppress(IndexError):

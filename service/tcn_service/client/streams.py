@@ -15,7 +15,7 @@ from tcn_service.client.connection import Body, Call, Connection, Refused, Unrea
 from tcn_service.client.encoding import as_json
 from tcn_service.client.record import Chunk, Reply, StreamOptions, StreamRecord
 
-_MOST_RESUMES = 5  # for one chunk; any more, and the server can't be keeping streams at all
+MOST_RESUMES = 5  # for one chunk; any more, and the server can't be keeping streams at all
 # Any other refusal may follow an attempt that was stored, and whose reply was lost.
 _FAULTS_OF_A_CHUNK = {HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY}
 
@@ -24,10 +24,16 @@ _FAULTS_OF_A_CHUNK = {HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY}
 _in_doubt: dict[tuple[str, ...], tuple[StreamRecord, StreamOptions]] = {}
 
 
+def chunk_fields(chunk: Chunk, every: int | None) -> Reply:
+    hole = "auto" if chunk.lost else None
+    return {"offset": chunk.offset, "steps": chunk.steps, "hole": hole, "every": every}
+
+
 class TrackedStream:
     """Keeps a server's stream equal to its record.
 
-    A push is `_begin`, a request, and `_settle`, so one request can carry many streams' chunks.
+    A push is `_begin`, a request, `_settle` and `_accept`, so that one request can carry the
+    chunks of many streams.
     """
 
     def __init__(
@@ -58,12 +64,12 @@ class TrackedStream:
         """The order in which `push` takes a step's values, once the stream is open."""
         return (self._record.columns or None) if self._record else self._columns
 
-    def _open(self) -> Call[StreamRecord]:
-        """Open the stream, or go on with the one that is open under this id."""
+    def _open(self, status: Reply | None = None) -> Call[StreamRecord]:
+        """Open the stream, unless its `status` shows that done, or go on with one that was open."""
         if self._closed:
             raise InputError(f"stream {self.id!r} is closed")
         if self._record is None:
-            status = yield from self._ask("PUT", self._options)
+            status = status or (yield from self._ask("PUT", self._options))
             if status["offset"]:
                 status = yield from self._ask("GET", query={"history": "true"})
             self._record = self._inherited(status) or StreamRecord(status, self._columns)
@@ -86,16 +92,18 @@ class TrackedStream:
 
     def _push(self, steps: Any, lost: int, every: int | None) -> Call[StreamAnswer]:
         record = yield from self._open()
-        for _ in range(_MOST_RESUMES):
-            chunk, hole = self._begin(record, steps, lost), "auto" if lost else None
-            fields = {"offset": chunk.offset, "steps": chunk.steps, "hole": hole, "every": every}
+        for _ in range(MOST_RESUMES):
+            chunk = self._begin(record, steps, lost)
             try:
-                outcome: Reply | Refused = yield from self._ask("POST", fields)
+                outcome: Reply | Refused = yield from self._ask("POST", chunk_fields(chunk, every))
             except Refused as refusal:
                 outcome = refusal
-            if answer := (yield from self._settle(record, chunk, outcome)):
-                return answer
-        raise Unreachable(f"the server lost stream {self.id!r} {_MOST_RESUMES} times in a row")
+            if reply := (yield from self._settle(record, chunk, outcome)):
+                return self._accept(record, chunk, reply)
+        raise self._lost_too_often()
+
+    def _lost_too_often(self) -> Unreachable:
+        return Unreachable(f"the server lost stream {self.id!r} {MOST_RESUMES} times in a row")
 
     def _begin(self, record: StreamRecord, steps: Any, lost: int) -> Chunk:
         """Make a chunk, and note the doubt first, since an interrupted call does nothing more."""
@@ -105,8 +113,8 @@ class TrackedStream:
 
     def _settle(
         self, record: StreamRecord, chunk: Chunk, outcome: Reply | Refused
-    ) -> Call[StreamAnswer | None]:
-        """Answer or raise; or mend the server's stream, and give None to have the chunk resent."""
+    ) -> Call[Reply | None]:
+        """Give a reply that stands, or raise; or mend the stream, and give None for a resend."""
         if isinstance(outcome, Refused):
             if outcome.status == HTTPStatus.NOT_FOUND:
                 yield from self._resume(record)
@@ -130,8 +138,11 @@ class TrackedStream:
             return None
         if isinstance(outcome, Refused):
             raise outcome
-        answer = StreamAnswer.model_validate(outcome)
-        record.accept(chunk, outcome)
+        return outcome
+
+    def _accept(self, record: StreamRecord, chunk: Chunk, reply: Reply) -> StreamAnswer:
+        answer = StreamAnswer.model_validate(reply)
+        record.accept(chunk, reply)
         _in_doubt.pop(self._key, None)
         return answer
 

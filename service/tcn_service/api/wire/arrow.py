@@ -145,7 +145,7 @@ class _Rows:
         }
 
     def _detail(self, at: int, fields: Reply) -> None:
-        if told := {name: value for name, value in fields.items() if value}:
+        if told := {name: value for name, value in fields.items() if value or value == 0}:
             self._details[at] = orjson.dumps(told, option=orjson.OPT_SERIALIZE_NUMPY)
 
 

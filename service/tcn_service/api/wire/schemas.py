@@ -72,8 +72,8 @@ class Explanation(BaseModel):
 
 class _Answer(BaseModel):
     id: str | None = Field(None, description="With a data file: the sequence's id there.")
-    warnings: InputWarnings = []
-    events: Events = []
+    warnings: InputWarnings = Field(default_factory=list)
+    events: Events = Field(default_factory=list)
     explanation: Explanation | None = None
 
 
@@ -101,7 +101,9 @@ class PredictReply(BaseModel):
     model: str
     version: str
     predictions: list[Prediction | MultiLabelPrediction | StepPredictions]
-    warnings: list[str] = Field([], description="With a data file: what may be wrong with it.")
+    warnings: list[str] = Field(
+        default_factory=list, description="With a data file: what may be wrong with it."
+    )
 
 
 class ProblemDetails(BaseModel):

@@ -118,9 +118,10 @@ class _Standing(BaseModel):
     labels: LabelsThatHold | None = Field(
         None, description="From a multi-label model, in place of `label` and `confidence`."
     )
-    warnings: InputWarnings = []
+    warnings: InputWarnings = Field(default_factory=list)
     open_events: list[OpenEvent] = Field(
-        [], description="Events that are under way, or not yet long enough. Left out if none."
+        default_factory=list,
+        description="Events that are under way, or not yet long enough. Left out if none.",
     )
 
 
@@ -128,7 +129,7 @@ class StreamAnswer(_Standing):
     """The batch answer on the stream's steps from `start` up to `offset`."""
 
     probabilities: dict[str, float] | None = None
-    events: Events = []
+    events: Events = Field(default_factory=list)
     hole: Hole | None = None
     trace: Trace | None = None
 
