@@ -12,6 +12,7 @@ from websockets.sync.client import connect
 import tcn_model
 from tcn_model.spec import Description
 from tcn_service.api.wire import schemas, stream_schemas
+from tcn_service.client import Client
 from tests.commands import tcn, tcn_json
 from tests.linear_models import write_linear_model
 from tests.processes import serving
@@ -130,3 +131,10 @@ def test_the_commands_show_labels_and_thresholds(folder, tmp_path):
     ]
     np.testing.assert_allclose(np.array(rows)[:, 3:].astype(float), PROBABILITIES, atol=1e-6)
     assert tcn_json("inspect", folder / "last.onnx")["thresholds"] == list(THRESHOLDS.values())
+
+
+def test_the_clients_push_to_many_streams_gives_each_its_labels(server):
+    with Client(server.url) as client:
+        streams = [client.stream("last") for _ in STEPS]
+        for step, answer in enumerate(client.push(streams, np.float32(STEPS)[:, None])):
+            assert_answer(answer.model_dump(exclude_unset=True), step)

@@ -18,6 +18,7 @@ from tests.linear_models import write_linear_model
 from tests.processes import TCN
 
 WEIGHTS = {"x": [1, 0], "y": [0, 2], "z": [3, 0], "channel_0": [1, 0], "channel_1": [0, 2]}
+WEIGHTS["offset"] = WEIGHTS["x"]
 NUMBERED = "channel_0", "channel_1"
 STEPS = np.random.default_rng(0).normal([2, -1], size=(8, 2))
 
@@ -144,3 +145,22 @@ def test_the_command_matches_its_header_to_each_version(served, first):
         served.restart()
         for device in ("old", "new"):
             send(device)
+
+
+def test_a_push_to_many_follows_each_streams_version(served, client):
+    served.swap("many", "xy")
+    streams = [client.stream("many", channels=["x", "y"]) for _ in range(3)]
+    client.push(streams[:2], [STEPS[:2]] * 2)
+    served.swap("many", "yx")
+    streams[2].push(STEPS[:2])
+    httpx.post(f"{served.server.url}/v1/models/many/streams/{streams[1].id}/move")
+    for start, together in [(2, [streams[:2], streams[2:]]), (5, [streams])]:
+        for some in together:
+            for answer in client.push(some, [STEPS[start : start + 3]] * len(some)):
+                assert_allclose(answer.probabilities["a"], expected(STEPS[: start + 3]), 1e-5)
+
+
+def test_a_push_to_many_takes_a_channel_named_offset(served, client):
+    served.swap("clashing", ("offset", "y"))
+    [answer] = client.push([client.stream("clashing")], [STEPS])
+    assert_allclose(answer.probabilities["a"], expected(STEPS), 1e-5)
