@@ -36,11 +36,11 @@ class Tiling:
 
 
 def stack(sequences: Sequence[Steps], lengths: Sequence[int]) -> Steps:
-    """Pad sequences with zeros on the right to the first and longest: [sequences, time, ...]."""
-    first = sequences[0]
-    if lengths[-1] == lengths[0]:
+    """Pad sequences with zeros on the right to the longest: [sequences, time, ...]."""
+    first, longest = sequences[0], max(lengths)
+    if min(lengths) == longest:
         return np.concatenate(sequences).reshape(len(sequences), *first.shape)
-    stacked = np.zeros((len(sequences), *first.shape), first.dtype)
+    stacked = np.zeros((len(sequences), longest, *first.shape[1:]), first.dtype)
     for row, sequence in zip(stacked, sequences, strict=True):
         row[: len(sequence)] = sequence
     return stacked

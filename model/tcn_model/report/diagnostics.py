@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tcn_model.answers.labels import choose
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
@@ -101,7 +102,8 @@ class Diagnostics:
 
     def _claims(self, probabilities: Floats) -> Array:
         """Tell which classes the model says hold, as bool [rows, classes]."""
-        return Labels.answered(self._description, probabilities).indicators()
+        model = self._description
+        return Labels(model.classes, choose(probabilities, model.thresholds)).indicators()
 
     def _is_right(self, probabilities: Floats, truth: Labels) -> Array:
         holds = truth.indicators()

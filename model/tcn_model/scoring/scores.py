@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tcn_model.answers.labels import choose
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels import Labels
 from tcn_model.scoring.event_scores import EventScores
@@ -183,7 +184,7 @@ class _OneLabel(_Tally):
         self._table = np.zeros((size, size), np.int64) if size <= _MOST_CLASSES_IN_A_TABLE else None
 
     def add(self, truth: Labels, probabilities: Floats) -> None:
-        rows, predicted = np.arange(len(probabilities)), probabilities.argmax(axis=1)
+        rows, predicted = np.arange(len(probabilities)), choose(probabilities, None)
         is_right = predicted == truth.codes
         self.right += np.bincount(predicted[is_right], minlength=len(self.right))
         self.claimed += np.bincount(predicted, minlength=len(self.claimed))
@@ -205,12 +206,12 @@ class _SeveralLabels(_Tally):
     def __init__(self, truth: Labels, thresholds: Sequence[float]) -> None:
         super().__init__(truth)
         self._rows = len(truth.codes)
-        self._thresholds = np.array(thresholds, np.float64)
+        self._thresholds = tuple(thresholds)
 
     def add(self, truth: Labels, probabilities: Floats) -> None:
         known, holds = len(self._thresholds), truth.indicators()
         predicted = np.zeros_like(holds)
-        predicted[:, :known] = probabilities >= self._thresholds
+        predicted[:, :known] = choose(probabilities, self._thresholds)
         self.right += (predicted & holds).sum(axis=0)
         self.claimed += predicted.sum(axis=0)
         self.right_rows += int((predicted == holds).all(axis=1).sum())

@@ -6,6 +6,7 @@ from math import ceil, inf
 
 import numpy as np
 
+from tcn_model.answers.labels import choose
 from tcn_model.arrays import Array, Indices
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
@@ -76,7 +77,7 @@ def evaluate_stream(
         ends = offsets[rows[~is_point[rows]]].tolist()
         for piece in play(model.table, model.engine, steps, window, every, ends, locate):
             taken, rows = rows[: len(piece)], rows[len(piece) :]
-            decided = Labels.answered(model.spec, piece)
+            decided = Labels(model.classes, choose(piece, model.thresholds))
             answers[taken] = decided.renamed(model.classes, truth.names).codes
             if log:
                 log.add(piece[is_point[taken]])

@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from tcn_model.answers.labels import choose
 from tcn_model.arrays import LARGEST_VALUE, Array
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.labels import Labels
@@ -92,9 +93,8 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return rows
 
     def predict(self, X: Any) -> Array:
-        probabilities = self.predict_proba(X)
-        labels = Labels.answered(self.outcome_.model.description, probabilities)
-        return np.asarray(labels.codes, int) if labels.multi_label else self.classes_[labels.codes]
+        chosen = choose(self.predict_proba(X), self.outcome_.model.description.thresholds)
+        return chosen.astype(int) if chosen.ndim == 2 else self.classes_[chosen]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `tcn serve` and `tcn_model.load` take."""

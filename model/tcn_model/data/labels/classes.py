@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tcn_model.arrays import Array, Floats
-from tcn_model.spec import Description
+from tcn_model.arrays import Array
 
 UNLABELLED = -1
 A_QUANTITY = "its target is a number to regress, not a class"
@@ -37,13 +36,6 @@ class Labels:
         names = tuple(dict.fromkeys(name for part in parts for name in part.names))
         codes = [part.renamed(part.names, names).codes for part in parts]
         return cls(names, np.concatenate(codes), parts[0].per_step)
-
-    @classmethod
-    def answered(cls, model: Description, probabilities: Floats) -> "Labels":
-        """Label each row with its likeliest class; or with thresholds, those that reach theirs."""
-        if model.thresholds:
-            return cls(model.classes, probabilities >= np.array(model.thresholds))
-        return cls(model.classes, probabilities.argmax(axis=1))
 
     @property
     def multi_label(self) -> bool:

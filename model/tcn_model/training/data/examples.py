@@ -13,6 +13,7 @@ from torch import Tensor
 from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
+from tcn_model.engine.tiles import stack
 from tcn_model.errors import DataError
 from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.spec import Description
@@ -78,11 +79,8 @@ class Examples:
 
 def padded(sequences: Sequence[Steps]) -> tuple[Tensor, Tensor]:
     """Stack the sequences as one tensor, and return it with their lengths."""
-    lengths, first = [len(steps) for steps in sequences], sequences[0]
-    stacked = np.zeros((len(sequences), max(lengths), *first.shape[1:]), first.dtype)
-    for row, steps in zip(stacked, sequences, strict=True):
-        row[: len(steps)] = steps
-    return torch.from_numpy(stacked), torch.tensor(lengths)
+    lengths = [len(steps) for steps in sequences]
+    return torch.from_numpy(stack(sequences, lengths)).contiguous(), torch.tensor(lengths)
 
 
 def as_targets(codes: Array) -> Tensor:
