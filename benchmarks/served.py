@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
 from benchmarks.load import Client, SocketClient, ask
 from benchmarks.servers import Program
@@ -16,6 +17,7 @@ from benchmarks.workloads import Workload, batches, window_of
 
 Body = Literal["JSON", "npy", "CSV", "/v2 JSON", "/v2 binary"]
 Carrier = Literal["JSON", "/v2 JSON", "/v2 binary", "JSON frames", "binary frames"]
+ARROW = "application/vnd.apache.arrow.stream"
 _ids = map(str, count())
 
 
@@ -29,6 +31,15 @@ def as_csv(sequences: Sequence[np.ndarray], channels: Sequence[str]) -> bytes:
     table, header = np.column_stack([ids, np.concatenate(sequences)]), ",".join(["id", *channels])
     formats = ["%d", *["%.6f"] * len(channels)]
     np.savetxt(file := io.BytesIO(), table, formats, ",", header=header, comments="")
+    return file.getvalue()
+
+
+def as_arrow(ids: Sequence[str], chunks: np.ndarray, channels: Sequence[str]) -> bytes:
+    values = np.float32(np.concatenate(chunks).T)
+    columns = {"stream": np.repeat(ids, chunks.shape[1]), **dict(zip(channels, values, strict=True))}
+    batch = pa.record_batch(columns)
+    with pa.ipc.new_stream(file := io.BytesIO(), batch.schema) as writer:
+        writer.write_batch(batch)
     return file.getvalue()
 
 
@@ -78,20 +89,27 @@ class Served:
         read = self._reader(carrier)
         return Workload(self.server, self.file, clients, subject, read, signals.shape[2])
 
-    def streams_together(self, signals: np.ndarray, full: bool = False) -> Workload:
+    def streams_together(
+        self, signals: np.ndarray, full: bool = False, arrow: bool = False
+    ) -> Workload:
         """One client, each of whose requests has a chunk for every stream."""
         ids, before = self._open(signals, full, {})
-        bodies = [
-            {"chunks": [{"stream": s, "steps": x} for s, x in zip(ids, chunks, strict=True)]}
-            for chunks in signals.swapaxes(0, 1)
-        ]
-        client = Client([request("POST", f"{self.route}/streams", body) for body in bodies])
+
+        def write(chunks: np.ndarray) -> bytes:
+            path = f"{self.route}/streams"
+            if arrow:
+                return request("POST", path, as_arrow(ids, chunks, self.channels), content_type=ARROW)
+            listed = [{"stream": s, "steps": x} for s, x in zip(ids, chunks, strict=True)]
+            return request("POST", path, {"chunks": listed})
+
+        client = Client(list(map(write, signals.swapaxes(0, 1))))
 
         def subject(_: int) -> np.ndarray:
             return window_of(signals[-1], client.sent, self.window, before)
 
         steps = len(signals) * signals.shape[2]
-        return Workload(self.server, self.file, [client], subject, self._reader("JSON"), steps)
+        read = self._reader("Arrow" if arrow else "JSON")
+        return Workload(self.server, self.file, [client], subject, read, steps)
 
     def _open(self, signals: np.ndarray, full: bool, options: dict) -> tuple[list[str], int]:
         ids, before, requests = [next(_ids) for _ in signals], self.window * full, []
@@ -116,13 +134,16 @@ class Served:
             [inference(self.name, "sequences", x[None], binary, sequence_id=stream) for x in chunks]
         )
 
-    def _reader(self, kind: Body | Carrier) -> Any:
+    def _reader(self, kind: Body | Carrier | Literal["Arrow"]) -> Any:
         classes = len(self.classes)
 
         def read(reply: bytes) -> Any:
             if kind == "/v2 binary":
                 return np.frombuffer(reply[-4 * classes :], "<f4")
-            answer = json.loads(reply)
+            if kind == "Arrow":
+                answer = {"results": pa.ipc.open_stream(reply).read_all().to_pylist()}
+            else:
+                answer = json.loads(reply)
             if kind == "/v2 JSON":
                 return answer["outputs"][0]["data"][-classes:]
             *_, last = answer.get("predictions") or answer.get("results") or [answer]

@@ -29,7 +29,7 @@ ROWS = {
     "batch": Row(
         f"Batch route, one JSON sequence a request, {CLIENTS} clients",
         lambda stage: stage.batches(CLIENTS),
-        least_mean=2.2,
+        least_mean=2.3,
         least=1.25,
     ),
     "lone": Row(
@@ -43,17 +43,23 @@ ROWS = {
     "requests": Row(
         f"{STREAMS} streams, one step a request",
         lambda stage: stage.streams("JSON"),
-        least_mean=2,
-        least=1.1,
+        least_mean=2.5,
+        least=1.5,
     ),
     "frames": Row(
-        f"{STREAMS} streams, one step a WebSocket frame",
+        f"{STREAMS} streams, one step a WebSocket message",
         lambda stage: stage.streams("binary frames"),
-        least_mean=4,
-        least=2.2,
+        least_mean=5,
+        least=3,
     ),
     "together": Row(
         f"{STREAMS} streams in one request", Stage.streams_together, least_mean=15, least=10
+    ),
+    "arrow": Row(
+        f"{STREAMS} streams in one request, as Arrow",
+        lambda stage: stage.streams_together(arrow=True),
+        least_mean=25,
+        least=18,
     ),
     "step": Row(
         "One stream, one step, in process", Stage.lone_stream, least_mean=2, least=1.5, length=0.4

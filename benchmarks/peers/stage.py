@@ -58,9 +58,9 @@ class Stage(ExitStack):
         yield Entrant(OURS, partial(self._our_streams, carrier))
         yield from self._sequence_batchers()
 
-    def streams_together(self) -> Iterator[Entrant]:
+    def streams_together(self, arrow: bool = False) -> Iterator[Entrant]:
         yield Entrant(
-            OURS, lambda: self._served(self._last_file).streams_together(self._steps, full=True)
+            OURS, lambda: self._served(self._last_file).streams_together(self._steps, True, arrow)
         )
         yield from self._sequence_batchers()
 

@@ -33,7 +33,16 @@ _NOT_BLOCKS = AttributeError, LookupError, TypeError, ValueError
 
 
 def parse(content: bytes | str, schema: type[Schema]) -> Schema:
-    return validate(_load(content.encode() if isinstance(content, str) else content), schema)
+    return validate(load(content.encode() if isinstance(content, str) else content), schema)
+
+
+def load_block(content: bytes) -> Array:
+    """Load a list of numbers, or of equal lists of them. Anything else is a ValueError."""
+    try:
+        steps: Array = _load_with_arrays(b'{"steps":%b}' % content)["steps"]
+    except (*_NOT_BLOCKS, RuntimeError) as error:
+        raise ValueError("expected a block of numbers") from error
+    return steps
 
 
 def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schema:
@@ -47,7 +56,7 @@ def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schem
         raise Problem(prefix + describe_fields(error)) from None
 
 
-def _load(content: bytes) -> Any:
+def load(content: bytes) -> Any:
     try:
         return _load_large(content) if len(content) > _WORTH_ARRAYS else orjson.loads(content)
     except (ValueError, RuntimeError):
