@@ -36,7 +36,10 @@ def as_csv(sequences: Sequence[np.ndarray], channels: Sequence[str]) -> bytes:
 
 def as_arrow(ids: Sequence[str], chunks: np.ndarray, channels: Sequence[str]) -> bytes:
     values = np.float32(np.concatenate(chunks).T)
-    columns = {"stream": np.repeat(ids, chunks.shape[1]), **dict(zip(channels, values, strict=True))}
+    columns = {
+        "stream": np.repeat(ids, chunks.shape[1]),
+        **dict(zip(channels, values, strict=True)),
+    }
     batch = pa.record_batch(columns)
     with pa.ipc.new_stream(file := io.BytesIO(), batch.schema) as writer:
         writer.write_batch(batch)
@@ -98,7 +101,9 @@ class Served:
         def write(chunks: np.ndarray) -> bytes:
             path = f"{self.route}/streams"
             if arrow:
-                return request("POST", path, as_arrow(ids, chunks, self.channels), content_type=ARROW)
+                return request(
+                    "POST", path, as_arrow(ids, chunks, self.channels), content_type=ARROW
+                )
             listed = [{"stream": s, "steps": x} for s, x in zip(ids, chunks, strict=True)]
             return request("POST", path, {"chunks": listed})
 

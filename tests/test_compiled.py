@@ -29,7 +29,8 @@ before = count()
 for path in sys.argv[1:]:
     model = tcn_model.load(path, "cpu")
     width = len(model.spec.channels or ())
-    odd = np.frombuffer(bytes(800 * width), np.float32).reshape(100, -1)[:, ::2] if width else ["a"] * 99
+    zeros = np.frombuffer(bytes(800 * width), np.float32)  # read-only, and then strided
+    odd = zeros.reshape(100, -1)[:, ::2] if width else ["a"] * 99
     model.predict([odd, odd[:1]], events=True)
     streams = [model.stream(events=at % 2 == 0) for at in range(70)]
     for size in (1, 1, 99):

@@ -5,50 +5,59 @@ loop suits both, so one piece of code serves a lone step and a fleet.
 """
 
 import hashlib
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCES = ("streams/*.py", "engine/slots.py")  # all that a compiled loop may call or refer to
-_waiting: dict[Callable[..., Any], tuple[Callable[..., Any], bool]] = {}
+_waiting: dict[Callable[..., Any], tuple[Callable[..., Any], bool, bool]] = {}
 
 
-def compiled(function: Function, releases_gil: bool = False) -> Function:
+def compiled_with(
+    allocates: bool = False, releases_gil: bool = False
+) -> Callable[[Function], Function]:
     """Compile a function when the first one is called, since importing Numba takes 0.4 s.
 
-    It holds the GIL, and so is atomic among threads. Import it by name, not through its module.
+    One that holds the GIL is atomic among threads. One that makes no array or list needs no
+    reference counts, which would cost as much as its work.
     """
 
-    @wraps(function)
-    def first_call(*arguments: Any) -> Any:
-        return _dispatchers()[first_call](*arguments)
+    def stand_in_for(function: Function) -> Function:
+        @wraps(function)
+        def first_call(*arguments: Any) -> Any:
+            return _dispatchers()[first_call](*arguments)
 
-    _waiting[first_call] = function, releases_gil
-    return cast(Function, first_call)
+        _waiting[first_call] = function, allocates, releases_gil
+        return cast(Function, first_call)
+
+    return stand_in_for
 
 
-compiled_without_gil = partial(compiled, releases_gil=True)
+def compiled(function: Function) -> Function:
+    return compiled_with()(function)
 
 
 def _dispatchers() -> dict[Callable[..., Any], Any]:
-    """Put Numba's dispatchers in the place of their stand-ins, where compiled callers look."""
+    """Put Numba's dispatchers in the place of their stand-ins, throughout this package."""
     dispatchers = {stand_in: _dispatcher(*entry) for stand_in, entry in _waiting.items()}
-    for function, _ in _waiting.values():
-        for name, value in list(function.__globals__.items()):
-            if callable(value) and hasattr(value, "__wrapped__") and value in dispatchers:
-                function.__globals__[name] = dispatchers[value]
+    for module in [one for name, one in sys.modules.copy().items() if name.startswith(__package__)]:
+        for name, value in list(vars(module).items()):
+            if isinstance(value, FunctionType) and value in dispatchers:
+                setattr(module, name, dispatchers[value])
     return dispatchers
 
 
 @cache
-def _dispatcher(function: Callable[..., Any], releases_gil: bool) -> Any:
+def _dispatcher(function: Callable[..., Any], allocates: bool, releases_gil: bool) -> Any:
     from numba import njit
 
-    dispatcher = njit(function, nogil=releases_gil, error_model="numpy")
+    dispatcher = njit(function, _nrt=allocates, nogil=releases_gil, error_model="numpy")
     with suppress(RuntimeError):  # there is no cache to read, and nowhere to write one
         dispatcher._cache = _cache_class()(function)
     return dispatcher

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -32,14 +31,14 @@ from tcn_model.errors import InputError, ModelFileError, TCNError
 from tcn_model.explaining.explanation import Explainer
 from tcn_model.graph.model_file import ModelParts, cut
 from tcn_model.inputs import InputReader, overflow_error, require_finite
-from tcn_model.streams.append import Append, Chunk
+from tcn_model.streams.append import Append, ChunkHeader
 from tcn_model.streams.events import OpenEvents
 from tcn_model.streams.options import StreamKeywords, StreamOptions
 from tcn_model.streams.playback import EventSearch
 from tcn_model.streams.table import StreamTable
 
 CACHE_BYTES = 2**30
-_LENGTH = Chunk._fields.index("length")
+_LENGTH = ChunkHeader._fields.index("length")
 _FIRST_ROOM = 2**17  # steps; a stream with a longer window gets more room as it needs it
 
 
@@ -183,13 +182,13 @@ class Model:
             raise
         append.apply()
         kind = MultiLabelStreamAnswer if self.thresholds else StreamAnswer
-        spec, values, events, warnings = self.spec, append.answers, append.events, append.warner()
+        starts, ends, events = append.work["start"], append.work["end"], append.events
         answers: list[AnyStreamAnswer] = []
         for at, stream in enumerate(streams):
-            least = stream._options.min_confidence
-            answer = kind(spec, values[at], least, partial(warnings, at), events.get(at) or [])
-            answer.start = append.work["start"].item(at)
-            answer.offset = stream.offset = append.rows["offset"].item(at)
+            least, warnings = stream._min_confidence, append.warnings(at)
+            answer = kind(self.spec, append.answers[at], least, warnings, events.get(at) or [])
+            answer.start = starts.item(at)
+            answer.offset = stream.offset = ends.item(at)
             answers.append(answer)
         return answers
 
@@ -201,6 +200,7 @@ class Stream:
         self.model = model
         self.window = window
         self.offset = 0
+        self._min_confidence = options.min_confidence
         self._room = window if window == model.spec.window else min(window, _FIRST_ROOM)
         self._options = options.model_copy(update={"window": self._room})
         self._take_row(model.table.add(model.table.begin(self._options)))
@@ -225,5 +225,5 @@ class Stream:
         return self._chunk
 
     def _take_row(self, row: int) -> None:
-        self._row, self._chunk = row, np.array([Chunk(row, 0, is_insistent=True)])
+        self._row, self._chunk = row, np.array([ChunkHeader(row, 0, is_insistent=True)])
         self._drop_row = weakref.finalize(self, self.model._dropped_rows.append, row)

@@ -13,8 +13,9 @@ from tcn_model.engine.caches import Caches
 from tcn_model.engine.provider import CPU
 from tcn_model.engine.selfcheck import run_plain
 from tcn_model.engine.tape import STREAK, Tape
-from tcn_model.streams.append import HOLES, Append, Chunk, Status
+from tcn_model.streams.append import HOLES, Append, ChunkHeader
 from tcn_model.streams.options import StreamOptions
+from tcn_model.streams.stages import Status
 from tests.architectures import CUDA_ON_CPU, pick
 from tests.graphs import random_model
 
@@ -34,7 +35,7 @@ class Player:
     def propose(self, size, every=0, is_answered=True, lost=0):
         steps = self.random.standard_normal((size, self.steps.shape[1]), np.float32)
         offset = len(self.steps) + lost
-        return Chunk(self.row, size, offset, every, HOLES["restart"], is_answered), steps
+        return ChunkHeader(self.row, size, offset, every, HOLES["restart"], is_answered), steps
 
     def accept(self, chunk, steps, offsets, answers):
         if lost := chunk.offset - len(self.steps):
@@ -238,12 +239,25 @@ def test_the_table_keeps_each_history_as_it_grows_and_gives_its_memory_back(case
     assert len(table.columns.steps) < 2**18
 
 
+def test_streams_that_come_and_go_take_each_others_room(case_named):
+    table = tcn_model.load(case_named("pooled").path, "cpu").table
+    stream = table.begin(StreamOptions(window=5000, events=True))
+    rows = [table.add(stream) for _ in range(20)]
+    steps = table.columns.steps
+    for _ in range(200):
+        table.remove(rows.pop(0), None)
+        rows.append(table.add(stream))
+    assert table.columns.steps is steps
+
+
 def test_a_step_that_overflows_is_refused_even_between_answers(touchy_model):
     model = tcn_model.load(touchy_model, "cpu")
     row = model.table.add(model.table.begin(StreamOptions(hop=5)))
     statuses = []
     for value in [1, 1e15, 1, 1, 1, 1]:
-        append = Append(model.table, model.engine, np.array([Chunk(row, 1)]), np.float32([[value]]))
+        append = Append(
+            model.table, model.engine, np.array([ChunkHeader(row, 1)]), np.float32([[value]])
+        )
         append.run()
         append.apply()
         statuses += append.work["status"].tolist()
@@ -255,7 +269,9 @@ def test_a_history_that_overflows_refuses_one_chunk_and_then_restarts(touchy_mod
     model = tcn_model.load(touchy_model, "cpu")
     row = model.table.add(model.table.begin(StreamOptions(), np.float32([[1], [1e15]]), 2))
     for status in (Status.OVERFLOWED, Status.TAKEN):
-        append = Append(model.table, model.engine, np.array([Chunk(row, 1)]), np.float32([[1]]))
+        append = Append(
+            model.table, model.engine, np.array([ChunkHeader(row, 1)]), np.float32([[1]])
+        )
         append.run()
         append.apply()
         assert append.work["status"] == status

@@ -51,7 +51,7 @@ def _last_answer(engine: Engine, steps: Steps) -> Floats:
     first, stepper = len(steps) - _LONE_STEPS, engine.stepper
     stepper.run([Run(SCRATCH, 0, True, steps[:first], (), np.empty((0, engine.classes), "f4"))])
     for at in range(first, len(steps)):
-        answer = stepper.step(np.array([SCRATCH]), np.array([at]), steps[at : at + 1])
+        answer = stepper.step(np.array([[SCRATCH], [at]]), steps[at : at + 1])
     return answer
 
 

@@ -70,13 +70,17 @@ class Stepper:
         """How many streams have a cache."""
         return int(self.pool["held"][0])
 
-    def step(self, slots: Indices, positions: Indices, steps: Steps) -> Floats:
-        """Take a row of `steps` into each slot, which holds its stream up to that position."""
+    def step(self, cursors: Indices, steps: Steps) -> Floats:
+        """Take each row of `steps` into a slot that holds its stream up to there.
+
+        `cursors` begins with a column for each: that slot and position.
+        """
         if len(steps) == 1:
-            slot, position = slots.item(), positions.item()
+            slot, position = cursors.item(0, 0), cursors.item(1, 0)
             answer = self._tape.step(self.caches, slot, position, steps) if self._tape else None
             return self.caches.lone_step(slot, position, steps) if answer is None else answer
         self._put_tape_away()
+        slots, positions = cursors[:, : len(steps)]
         tiles = [slice(at, at + self._rows) for at in range(0, len(steps), self._rows)]
         answers = [self.caches.step(slots[one], positions[one], steps[one]) for one in tiles]
         return np.concatenate(answers) if len(answers) > 1 else answers[0]

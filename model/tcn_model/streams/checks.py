@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from tcn_model.arrays import LARGEST_VALUE, Array, Floats, Steps, as_floats
-from tcn_model.compiled import compiled_without_gil
+from tcn_model.compiled import compiled_with
 from tcn_model.spec import ChannelRange, Description
 
 Cause = Literal["out_of_range", "stuck", "sample_rate"]
@@ -38,9 +38,12 @@ class InputWarning:
     detail: str
 
 
-@compiled_without_gil
-def follow(watch: Array, limits: Array, gaps: int, steps: Floats, span: float) -> bool:
-    """Take gaps and then steps into a watch. Say if its last `span` steps call for a warning."""
+@compiled_with(releases_gil=True)
+def follow(watch: Array, limits: Array, gaps: float, steps: Floats, span: float) -> bool:
+    """Take gaps and then steps into a watch. Say if its last `span` steps call for a warning.
+
+    Infinitely many gaps leave nothing of what came before.
+    """
     warns, count = False, len(steps)
     for channel in range(len(limits)):
         limit = limits[channel]
@@ -87,7 +90,7 @@ class Checks:
         most = max(1, min(MOST_CHANNELS, MOST_WARNINGS // len(sequences)))
         for warnings, steps in zip(found, sequences if self._ranges else (), strict=False):
             watch = self.blank.copy()
-            if follow(watch, self.limits, 0, as_floats(steps), math.inf):
+            if follow(watch, self.limits, 0.0, as_floats(steps), math.inf):
                 warnings += self._word(watch, len(steps), most)
         return found
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from tcn_model.arrays import Array, Floats, Indices, Records
-from tcn_model.compiled import compiled_without_gil
+from tcn_model.compiled import compiled_with
 from tcn_model.errors import InputError
 from tcn_model.spec import EventRule, ModelSpec
 from tcn_model.streams.events import (
@@ -46,7 +46,7 @@ _END, _START = range(2)
 UNLIMITED = 2**62
 
 
-@compiled_without_gil
+@compiled_with(allocates=True, releases_gil=True)
 def scan(
     trackers: Records, offsets: Indices, probabilities: Floats, hop: int, most: int
 ) -> list[Finding]:

@@ -9,7 +9,7 @@ import numpy as np
 from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.engine import Engine
 from tcn_model.inputs import overflow_error
-from tcn_model.streams.append import Append, Chunk
+from tcn_model.streams.append import Append, ChunkHeader
 from tcn_model.streams.detector import Detector
 from tcn_model.streams.events import Event
 from tcn_model.streams.options import LARGEST_OFFSET, StreamOptions
@@ -38,7 +38,7 @@ def play(
     edges = sorted({*range(0, len(steps), _CHUNK_STEPS), *others, len(steps)})
     try:
         for start, end in pairwise(edges):
-            chunk = Chunk(row, end - start, every=every, is_insistent=end in others)
+            chunk = ChunkHeader(row, end - start, every=every, is_insistent=end in others)
             append = Append(table, engine, np.array([chunk]), steps[start:end])
             append.run()
             append.apply()

@@ -5,9 +5,10 @@ table holds no activations and doesn't refer to the engine, so it outlives a mod
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import count
+from itertools import count, repeat
 from numbers import Integral
 from threading import Lock
 from typing import NamedTuple
@@ -93,12 +94,13 @@ class StreamTable:
         self.reader = InputReader(spec, marks_unknown_tokens=True)
         self.checks = Checks(spec)
         self.detector = lru_cache(64)(partial(choose_detector, spec))  # by `events` and `hop`
+        self.takes_tokens, self.watch_shape = spec.channels is None, self.checks.blank.shape
         self.lock = Lock()  # for writing
         no_steps = as_floats(self.reader.no_steps)
         self.columns = Columns(
             np.zeros(0, ROW),
             np.zeros((0, len(spec.classes)), np.float32),
-            np.zeros((0, *self.checks.blank.shape)),
+            np.zeros((0, *self.watch_shape)),
             no_steps,
             NO_TRACKERS,
         )
@@ -107,6 +109,8 @@ class StreamTable:
         if seen := spec.statistics:
             self.ordinary = np.abs(seen.mean) + _ORDINARY_SPREADS * np.abs(seen.spread)
         self._free: list[int] = []
+        # The rings and trackers of closed streams, by their sizes.
+        self._spare: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         self._steps_used = self._trackers_used = self._steps_live = 0
 
     def __len__(self) -> int:
@@ -132,7 +136,7 @@ class StreamTable:
         window = self.choose_window(options.window)
         steps = (self.reader.no_steps if steps is None else steps)[-window:]
         watch = self.checks.blank.copy()
-        follow(watch, self.checks.limits, 0, as_floats(steps), float(window))
+        follow(watch, self.checks.limits, 0.0, as_floats(steps), float(window))
         origin = offset - len(steps) if len(steps) < window else 0
         return Standing(options, window, steps, offset, origin, watch=self.checks.pack(watch))
 
@@ -142,20 +146,23 @@ class StreamTable:
         options, window, offset = stream.options, stream.window, stream.offset
         detector = self.detector(options.events, options.hop or 1)
         trackers = detector.trackers(stream.open_events) if detector else NO_TRACKERS
+        fields = {
+            "key": next(_keys),
+            "offset": offset,
+            "origin": stream.origin,
+            "window": window,
+            "hop": options.hop or 1,
+            "event_hop": detector.hop if detector else 0,
+            "tracker_count": len(trackers),
+            "answered_at": offset if stream.is_answered else 0 if stream.answer else -1,
+            "min_confidence": options.min_confidence or 0,
+            "sample_rate": options.sample_rate or 0,
+            "expires_at": stream.expires_at,
+        }
         with self.lock:
-            columns = self._room_for(window, len(trackers))
-            row, ring, first = self._free.pop(), self._steps_used, self._trackers_used
-            self._steps_used += window
-            self._steps_live += window
-            self._trackers_used += len(trackers)
-            columns.rows[row] = (
-                *(next(_keys), offset, stream.origin, window),
-                *(options.hop or 1, detector.hop if detector else 0),
-                *(ring, first, len(trackers), 0),
-                offset if stream.is_answered else 0 if stream.answer else -1,
-                *(0, 0, False, False),
-                *(options.min_confidence or 0, options.sample_rate or 0, stream.expires_at),
-            )
+            row, ring, first = self._make_room(window, len(trackers))
+            columns, fields = self.columns, fields | {"ring": ring, "trackers": first}
+            columns.rows[row] = tuple(map(fields.get, ROW.names or (), repeat(0)))
             if stream.answer:
                 columns.answers[row] = np.frombuffer(stream.answer, np.float32)
             columns.watches[row] = self.checks.unpack(stream.watch)
@@ -172,7 +179,10 @@ class StreamTable:
                 free(stepper.pool, stepper.slots, int(record["slot"]), int(record["key"]))
             record["key"], record["expires_at"] = 0, math.inf
             self._free.append(row)
-            self._steps_live -= int(record["window"])
+            self._steps_live -= (window := int(record["window"]))
+            self._spare[window, int(record["tracker_count"])].append(
+                (int(record["ring"]), int(record["trackers"]))
+            )
             if 4 * self._steps_live + len(self.columns.rows) + _FEW_STEPS < self._steps_used:
                 self._repack(0, 0)
 
@@ -184,33 +194,44 @@ class StreamTable:
         return stream
 
     def standing(
-        self, options: StreamOptions, row: np.void, answer: Floats, watch: Array, trackers: Records
+        self, options: StreamOptions, row: Records, answer: Floats, watch: Array, trackers: Records
     ) -> Standing:
         """A stream without its steps, from its part of each column."""
-        _, offset, origin, window, _, _, _, first, count, _, answered_at, *_, expiry = row.item()
+        offset, answered_at = int(row["offset"]), row["answered_at"]
         return Standing(
-            *(options, window, None, offset, origin),
+            options,
+            int(row["window"]),
+            None,
+            offset,
+            int(row["origin"]),
             answer.tobytes() if answered_at >= 0 else b"",
-            0 < answered_at == offset,
+            bool(0 < answered_at == offset),
             self.checks.pack(watch),
-            open_events(self.spec.classes, trackers[first : first + count]) if count else (),
-            expiry,
+            self.open_events(row, trackers) if row["event_hop"] else (),
+            float(row["expires_at"]),
         )
+
+    def open_events(self, row: Records, trackers: Records) -> OpenEvents:
+        return open_events(self.spec.classes, trackers[row["trackers"] :][: row["tracker_count"]])
 
     def last_steps(self, row: int, count: int) -> Steps:
         columns = self.columns
-        offset, window, ring = columns.rows[["offset", "window", "ring"]][row].item()
-        places = ring + np.arange(offset - count, offset) % window
+        record = columns.rows[row]
+        places = (
+            record["ring"]
+            + np.arange(record["offset"] - count, record["offset"]) % record["window"]
+        )
         return self.as_steps(columns.steps[places])
 
     def as_steps(self, floats: Floats) -> Steps:
         """The reverse of `as_floats`."""
-        return floats if self.spec.channels else floats.view(np.int64).ravel()
+        return floats.view(np.int64).ravel() if self.takes_tokens else floats
 
     def expired(self, now: float) -> Indices:
         return np.flatnonzero(self.columns.rows["expires_at"] <= now)
 
-    def _room_for(self, steps: int, trackers: int) -> Columns:
+    def _make_room(self, steps: int, trackers: int) -> tuple[int, int, int]:
+        """Take a row, a ring and a run of trackers, and give where each is."""
         old = self.columns
         if not self._free:
             size = len(old.rows)
@@ -218,11 +239,17 @@ class StreamTable:
             self.columns = Columns(rows, answers, watches, old.steps, old.trackers)
             self.columns.rows["expires_at"][size:] = math.inf
             self._free = list(reversed(range(size, len(self.columns.rows))))
-        if self._steps_used + steps > len(old.steps) or (
-            self._trackers_used + trackers > len(old.trackers)
-        ):
-            self._repack(steps, trackers)
-        return self.columns
+        if spare := self._spare.get((steps, trackers)):
+            places = spare.pop()
+        else:
+            has_room = self._trackers_used + trackers <= len(old.trackers)
+            if not has_room or self._steps_used + steps > len(old.steps):
+                self._repack(steps, trackers)
+            places = self._steps_used, self._trackers_used
+            self._steps_used += steps
+            self._trackers_used += trackers
+        self._steps_live += steps
+        return self._free.pop(), *places
 
     def _repack(self, more_steps: int, more_trackers: int) -> None:
         """Move the live rings and trackers to new arrays, with as much room again.
@@ -238,6 +265,7 @@ class StreamTable:
         _move(rows, old.steps, old.trackers, steps, trackers)
         self.columns = Columns(rows, old.answers, old.watches, steps, trackers)
         self._steps_used, self._trackers_used = self._steps_live, live
+        self._spare.clear()
 
 
 def _resized(column: Array, size: int) -> Array:

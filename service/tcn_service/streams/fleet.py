@@ -29,7 +29,7 @@ from tcn_service.streams.replies import (
     summary,
 )
 from tcn_service.streams.rounds import Rounds
-from tcn_service.streams.state import Saved, Stream, key_of
+from tcn_service.streams.state import UNKNOWN_VERSION, Saved, Stream, key_of
 from tcn_service.streams.store import StreamStore
 
 Result = TypeVar("Result")
@@ -244,6 +244,8 @@ class Fleet:
         raise not_open(id_)
 
     async def _table(self, version: str) -> StreamTable:
+        if version == UNKNOWN_VERSION:
+            raise Overloaded("it is stored in a later release's format")
         home = self._all.store.directory.tables.get((self.name, version))
         return home.table if home else (await self.model(version)).table
 

@@ -3,15 +3,16 @@
 import time
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice, takewhile
 
 from tcn_model import Model
+from tcn_model.streams.append import Append
 from tcn_service.problems import Problem
-from tcn_service.streams.state import NO_NOTES, Directory, Saved, Stream
+from tcn_service.streams.queue import Chunk
+from tcn_service.streams.state import NO_NOTES, Directory, Notes, Saved, Stream
 from tcn_service.streams.store import (
     SWEEP_SIZE,
-    Commit,
     LoadModel,
     Page,
     StoreLimits,
@@ -49,12 +50,14 @@ class MemoryStore:
         self._put(name, model, new)
         return True
 
-    async def commit(self, commit: Commit) -> Verdict:
+    async def commit(
+        self, append: Append, chunks: Sequence[Chunk], notes: Mapping[int, Notes]
+    ) -> Verdict:
         limits, refusals = self._limits, {}
-        statuses, noted = commit.append.work["status"], commit.notes
-        for at, stream in enumerate(commit.streams):
-            if (stream.notes.unreserved or at in noted) and not statuses[at]:
-                growth = noted.get(at, NO_NOTES).unreserved - stream.notes.unreserved
+        for at, chunk in enumerate(chunks):
+            stream = chunk.target
+            if (stream.notes.unreserved or at in notes) and not append.work["status"][at]:
+                growth = notes.get(at, NO_NOTES).unreserved - stream.notes.unreserved
                 if limits.has_room(limits.bytes, self._bytes, owner := _owner(stream.key), growth):
                     self._bytes[owner] += growth
                 else:

@@ -16,6 +16,7 @@ from tcn_model.streams.append import HoleChoice
 from tcn_model.streams.events import MOST_EVENTS
 from tcn_service.limits import MOST_WAITING_TURNS
 from tcn_service.problems import Conflict, Overloaded
+from tcn_service.streams.state import Stream
 
 
 @dataclass(slots=True, eq=False)
@@ -32,7 +33,7 @@ class Call:
     is_insistent: bool = False  # some protocols have no reply without an answer
     count: int = 1  # of its chunks
     most_events: int = MOST_EVENTS  # for each
-    recomputed: int = 0  # the steps of full windows that it has had run
+    extra_steps: int = 0  # that it has had run beside its own: gaps, and full windows again
     left: int = field(init=False)
     done: asyncio.Future[None] = field(init=False)
 
@@ -49,9 +50,16 @@ class Chunk:
     index: int = 0  # in its request
     outcome: Any = None  # `Answers`, the reply to a repeat, or an exception
     follows_refusal: bool = False  # of an earlier chunk in its request, for the same stream
-    at: int = field(init=False)  # among those answers
+    extra_steps: int = 0  # its part of its call's
+    at: int = field(init=False)  # among its `Answers`
+    target: Stream = field(init=False)  # while it has the turn
     key: str = field(init=False)
     call: Call = field(init=False)
+
+    @property
+    def states_offset(self) -> bool:
+        """Whether the client vouches for where the stream stands."""
+        return self.offset is not None and not self.call.assumes_offset
 
     @property
     def place(self) -> str:

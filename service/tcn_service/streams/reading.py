@@ -22,7 +22,7 @@ def read_steps(table: StreamTable, chunks: list[Chunk]) -> tuple[list[Chunk], li
     sent = [chunk.steps for chunk in chunks]
     kinds, reader = set(map(type, sent)), table.reader
     with suppress(ValueError):
-        if kinds == {np.ndarray} and not any([one.call.reader for one in chunks]):
+        if kinds == {np.ndarray} and not any(one.call.reader for one in chunks):
             return chunks, list(map(len, sent)), reader.read(np.concatenate(sent))
         if kinds == {list} and all(sent):
             return chunks, list(map(len, sent)), reader.read(list(chain.from_iterable(sent)))

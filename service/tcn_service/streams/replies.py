@@ -34,7 +34,7 @@ class Answers:
     @cached_property
     def replies(self) -> list[Reply]:
         work, version = self.append.work, self.version
-        positions = self._streams, work["start"].tolist(), self.append.rows["offset"].tolist()
+        positions = self._streams, work["start"].tolist(), work["end"].tolist()
         verdicts = answers(self.spec, self.append.answers, self.labels)
         replies = [
             {"stream": stream, "version": version, "start": start, "offset": offset, **verdict}
@@ -51,20 +51,24 @@ class Answers:
     @cached_property
     def extras(self) -> dict[int, Reply]:
         """For the chunks that have any: warnings, events, a hole and a trace."""
-        append, found = self.append, {}
-        for at in append.work["has_extras"].nonzero()[0].tolist():
-            work, row, fields = append.work[at], append.rows[at], Reply()
-            if (work["warns"] or row["sample_rate"]) and (warnings := append.warner()(at)):
+        append, work, rows, found = self.append, self.append.work, self.append.rows, {}
+        noted = work["has_extras"].nonzero()[0]
+        flags = (work["warns"], rows["sample_rate"], work["has_events"], rows["event_hop"])
+        columns = (column[noted].tolist() for column in flags) if len(noted) else ()
+        for at, warns, has_rate, has_open, has_events in zip(noted.tolist(), *columns, strict=True):
+            fields = found[at] = Reply()
+            if (warns or has_rate) and (warnings := append.warnings(at)()):
                 fields["warnings"] = warnings
-            if work["has_events"]:
+            if has_open:
                 fields["open_events"] = append.open_events(at)
-            if row["event_hop"]:
+            if has_events:
                 fields["events"] = append.events.get(at, ())
             if notes := self._notes.get(at):
+                row = rows[at]
                 fields |= _hole_and_trace(self.spec, notes, row["min_confidence"])
-                chunk = row[["offset", "last_length", "last_every"]].item()
-                _number_trace(self.spec, fields, *chunk)
-            found[at] = fields
+                _number_trace(
+                    self.spec, fields, row["offset"], row["last_length"], row["last_every"]
+                )
         return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tcn_model import Model
-from tcn_model.arrays import Steps
+from tcn_model.arrays import Records, Steps
 from tcn_model.streams.append import Append, Hole
 from tcn_model.streams.events import Event
 from tcn_model.streams.options import StreamOptions
@@ -16,6 +16,7 @@ from tcn_service.limits import MOST_RECENT_EVENTS
 from tcn_service.replies import Reply
 
 EVENT_BYTES = 100  # what an event counts for in a stream's size
+UNKNOWN_VERSION = ""  # of a listed stream that is stored in a later release's format
 
 
 def key_of(name: str, part: str) -> str:
@@ -32,9 +33,13 @@ def digest_of(offset: int, every: int, is_insistent: bool, steps: Steps) -> byte
 
 def digest_in(append: Append, at: int) -> bytes:
     """The digest of a chunk that an append has taken."""
-    row, steps = append.rows[at], append.steps_of(at)
-    start = row["offset"] - len(steps)
-    return digest_of(start, row["last_every"], row["last_was_insistent"], steps)
+    return _digest_before(append.rows[at], append.steps_of(at))
+
+
+def _digest_before(row: Records, steps: Steps) -> bytes:
+    return digest_of(
+        row["offset"] - len(steps), row["last_every"], row["last_was_insistent"], steps
+    )
 
 
 class RecentEvents(NamedTuple):
@@ -83,24 +88,16 @@ class Stream:
     def size(self) -> int:
         return self.reserved + self.notes.unreserved
 
-    def note(self, notes: Notes) -> int:
-        """Take an append's notes in place of the last one's, and give the growth in size."""
-        growth, self.notes = notes.unreserved - self.notes.unreserved, notes
-        if self.recent and notes.events:
-            self.recent = self.recent.followed_by(notes.events)
-        return growth
-
     def saved(self, with_steps: bool = True) -> "Saved":
         return Saved(self, self.home.table.read(self.row, self.options, with_steps))
 
     def last_digest(self) -> bytes:
         """The last chunk's digest. Most are never asked for, and can be made from the ring."""
         table = self.home.table
-        fields = ["offset", "last_length", "last_every", "last_was_insistent"]
-        offset, length, every, is_insistent = table.columns.rows[fields][self.row].item()
-        if self.notes.digest or not length:
+        row = table.columns.rows[self.row]
+        if self.notes.digest or not (length := row["last_length"]):
             return self.notes.digest
-        return digest_of(offset - length, every, is_insistent, table.last_steps(self.row, length))
+        return _digest_before(row, table.last_steps(self.row, length))
 
 
 class Saved(NamedTuple):
@@ -165,6 +162,14 @@ class Directory:
             self.bytes -= stream.size
             stream.home.remove(stream)
         return stream
+
+    def note(self, stream: Stream, notes: Notes) -> None:
+        """Give a stream an append's notes, in place of the last one's."""
+        if self.streams.get(stream.key) is stream:
+            self.bytes += notes.unreserved - stream.notes.unreserved
+        stream.notes = notes
+        if stream.recent and notes.events:
+            stream.recent = stream.recent.followed_by(notes.events)
 
     def expired(self, now: float, most: int) -> Iterator[str]:
         """Give the keys of some streams that have expired, and drop tables that nothing needs."""

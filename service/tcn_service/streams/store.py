@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from tcn_model import Model
 from tcn_model.streams.append import Append
 from tcn_service.problems import Problem, TooManyStreams
+from tcn_service.streams.queue import Chunk
 from tcn_service.streams.state import Directory, Notes, Saved, Stream
 
 SWEEP_SIZE = 500  # streams; few enough not to stall the others
@@ -48,15 +49,6 @@ class StoreLimits:
         return " (less what is kept for other API keys)" if self.keys > 1 else ""
 
 
-class Commit(NamedTuple):
-    """An append that has been run, with what each of its chunks leaves beside the table."""
-
-    append: Append
-    streams: Sequence[Stream]
-    notes: Mapping[int, Notes]  # only for the chunks that need any
-    states_offset: Callable[[int], bool]  # whether the client vouches for where its stream stands
-
-
 class Verdict(NamedTuple):
     expires_at: float
     refusals: Mapping[int, Problem | None]  # None for a stream that another writer has moved on
@@ -86,7 +78,9 @@ class StreamStore(Protocol):
     def now(self) -> float:
         """The time by which the streams in the directory count as expired."""
 
-    async def refresh(self, keys: Sequence[str], name: str, load: LoadModel) -> dict[str, Problem]:
+    async def refresh(
+        self, keys: Sequence[str], name: str, load: LoadModel
+    ) -> Mapping[str, Exception]:
         """Make the directory true of these streams. Give the reasons for any that it can't hold."""
 
     async def create(self, name: str, model: Model, new: Saved, replace: bool = False) -> bool:
@@ -95,8 +89,10 @@ class StreamStore(Protocol):
     async def move(self, name: str, model: Model, old: Stream, new: Saved) -> bool:
         """Store `new` with the same expiry, if the stream is still `old`."""
 
-    async def commit(self, commit: Commit) -> Verdict:
-        """Store each chunk that the append has taken, whole or not at all."""
+    async def commit(
+        self, append: Append, chunks: Sequence[Chunk], notes: Mapping[int, Notes]
+    ) -> Verdict:
+        """Store each chunk that the append has taken, whole or not at all, with any notes on it."""
 
     async def page(self, prefix: str, after: str, most: int) -> Page:
         """Look at the next few streams whose keys have this prefix."""

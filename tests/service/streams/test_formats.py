@@ -132,6 +132,10 @@ def test_a_later_format_is_left_to_a_later_release(play):
     async def scenario(replica):
         with pytest.raises(Overloaded, match="format 3 or below, got format 4"):
             await replica.append("watch", STEPS)
+        await replica.open("good")
+        await replica.store.sweep()
+        good, later = (await replica.fleet.listing(Filter(), 9, ""))["streams"]
+        assert ("detail" in good, "later release" in later["detail"]) == (False, True)
 
     play(scenario, 2, terms='{"format":4}')
 

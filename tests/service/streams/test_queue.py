@@ -167,10 +167,31 @@ def test_the_work_of_a_request_is_limited_as_a_whole(case_named, monkeypatch):
         assert {type(chunk.outcome) for chunk in chunks} == {TooLarge}
         assert "10,000,000 steps" in str(chunks[0].outcome)
 
-        monkeypatch.setattr("tcn_service.streams.rounds.MOST_STEPS", 7000)
+        monkeypatch.setattr("tcn_service.streams.workload.MOST_STEPS", 7000)
         in_a_row = await replica.append_many([Chunk("1", STEPS[:1]) for _ in range(4)])
         assert [reply_to(chunk)["offset"] for chunk in in_a_row[:3]] == [2001, 2002, 2003]
         assert type(in_a_row[3].outcome) is TooLarge
+
+    asyncio.run(scenario())
+
+
+def test_gaps_count_towards_the_limits_on_work(case_named, monkeypatch):
+    step = np.ones((1, 5))
+
+    async def scenario():
+        replica = InProcess(case_named("gaps").path)
+        await replica.open("events", 2500, step.repeat(2500, 0), window=2500, events=True)
+        with pytest.raises(Problem, match="at most 800 answers, got one that needs 2500"):
+            await replica.append("events", step, 4999, hole="gaps")
+
+        monkeypatch.setattr("tcn_service.streams.workload.MOST_STEPS", 5000)
+        await replica.open("plain", window=2500)
+        chunks = []
+        for start in range(1, 9000, 3000):
+            chunks += [Chunk("plain", step, start, hole="restart")]
+            chunks += [Chunk("plain", step, start + 2001, hole="gaps")]
+        await replica.append_many(chunks)
+        assert [type(one.outcome) is TooLarge for one in chunks] == [False] * 5 + [True]
 
     asyncio.run(scenario())
 

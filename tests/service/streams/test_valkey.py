@@ -1,6 +1,7 @@
 """Replicas that share a store: when they race, and when the store fails in each of its ways."""
 
 import asyncio
+import json
 import signal
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -8,6 +9,7 @@ import httpx
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from websockets.sync.client import connect
 
 from benchmarks.cluster import Store
 from benchmarks.servers import free_port, wait_until
@@ -199,6 +201,41 @@ def test_a_store_that_syncs_each_write_leaves_no_doubt_after_a_crash(play, case,
         assert_answer(await insist(there.append, "a", STEPS[1:2]), case.expected(STEPS[:2]))
 
     play(scenario)
+
+
+def test_a_binary_socket_goes_on_after_a_loss_only_if_it_states_its_offset(case, tmp_path):
+    options = {"program": system_program("redis-server")}
+    with (
+        Store(tmp_path, "--appendonly", "no", **options) as store,
+        serving("serve", case.path, "--state-url", store.ready().url) as server,
+    ):
+        stream = f"{server.url}/v1/models/last/streams/a"
+        httpx.put(stream, json={"offset": 2, "history": STEPS[:2].tolist()})
+        store.ask("SAVE")
+        crash(store)
+        wait_until(lambda: httpx.get(stream).is_success)
+        replies = []
+        for query in ("", "?offset=7", "?offset=2"):
+            with connect(f"{stream.replace('http', 'ws')}/ws{query}") as socket:
+                socket.recv()
+                socket.send(STEPS[2].tobytes())
+                replies.append(json.loads(socket.recv()))
+    assert [reply.get("expected_offset") for reply in replies] == [2, 2, None]
+    assert_answer(replies[2], case.expected(STEPS[:3]))
+
+
+def test_a_user_who_is_denied_a_command_is_told_what_to_allow(case, empty_store):
+    async def scenario():
+        url = empty_store.url.replace("//", "//tcn:secret@")
+        async with InProcess(case.path, state_url=url) as replica:
+            with pytest.raises(Overloaded, match=r"\+info"):
+                await replica.open("a")
+            empty_store.ask("ACL", "SETUSER", "tcn", "+info")
+            await replica.open("a")
+            assert (await replica.store.sweep()).open == 1
+
+    empty_store.ask("ACL", "SETUSER", "tcn", "on", ">secret", "~*", "+@all", "-@dangerous")
+    asyncio.run(scenario())
 
 
 def test_a_stream_that_is_put_back_as_it_once_was_refuses_too(play, empty_store):

@@ -72,10 +72,12 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
     """Answer each message in its turn, until the client leaves or one is refused."""
     line: Line = socket.scope["extensions"][LINE]
     fleet, context = fleet_of(socket, name), context_of(socket)
+    stated = _stated_offset(socket)
     reply, epoch = await fleet.attach(stream)
-    is_vouched_for = False  # whether an append has shown that the client agrees on the offset
+    # Whether the client has shown that it agrees on the offset, which it must once one is in doubt.
+    offset, is_vouched_for = reply["offset"] if stated is None else stated, stated is not None
     while True:
-        offset, behind = reply["offset"], line.send_text(encode(reply))
+        behind = line.send_text(encode(reply))
         context.release()
         if behind:
             await behind
@@ -95,7 +97,8 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
             call = Call(name, size, epoch=epoch)
             if chunk.offset is None:
                 chunk.offset, call.assumes_offset = offset, not is_vouched_for
-            reply, is_vouched_for = await append_one(socket, fleet, call, chunk), True
+            reply = await append_one(socket, fleet, call, chunk)
+            offset, is_vouched_for = reply["offset"], True
         except (Problem, InputError, MemoryError) as error:
             # Closing keeps the messages that were sent behind this one from taking its place.
             problem = as_problem(error)
@@ -103,6 +106,13 @@ async def _converse(socket: WebSocket, name: str, stream: str) -> Problem | None
             return problem
         del message, content, chunk  # a socket that is idle, or slow to read, must not keep them
         FRAMES.inc()
+
+
+def _stated_offset(socket: WebSocket) -> int | None:
+    if (text := socket.query_params.get("offset")) is None:
+        return None
+    offset = int(text) if text.isdecimal() and len(text) < 20 else text
+    return json_body.validate({"steps": [], "offset": offset}, AppendRequest).offset
 
 
 async def _watch_for_expiry(socket: WebSocket, name: str, stream: str) -> None:

@@ -94,7 +94,7 @@ class _Rows:
         append, spec, taken = answers.append, answers.spec, np.array(own)
         self._version[places] = answers.version
         self._start[places] = append.work["start"][taken]
-        self._offset[places] = append.rows["offset"][taken]
+        self._offset[places] = append.work["end"][taken]
         for place, at in zip(places.tolist(), own, strict=True) if answers.extras else ():
             self._detail(place, answers.extras.get(at, {}))
         is_answered = append.work["is_answered"][taken]

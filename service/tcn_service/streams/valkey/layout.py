@@ -7,6 +7,7 @@ that knew only format 1 left them alone as they appended.
 """
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -17,7 +18,7 @@ from tcn_model.streams.events import Event, OpenEvent
 from tcn_model.streams.options import StreamOptions
 from tcn_model.streams.table import Standing
 from tcn_service.problems import Overloaded
-from tcn_service.streams.state import Notes, RecentEvents, Saved, Stream
+from tcn_service.streams.state import UNKNOWN_VERSION, Notes, RecentEvents, Saved, Stream
 
 FORMAT = 3
 _RING_MARK = b"s"
@@ -32,6 +33,25 @@ class Outcome(IntEnum):
     TOO_MANY_BYTES = 3
     NEEDS_MODEL = 4
     IN_DOUBT = 5
+
+
+class Commit(NamedTuple):
+    """The arguments of the script's `append`."""
+
+    id: bytes
+    expected: bytes
+    position: bytes
+    answer: bytes
+    notes: bytes
+    trace: bytes
+    recent: bytes  # empty to leave them as they are, like `terms`
+    growth: bytes
+    place: bytes  # in the ring, of `steps`; any that are `wrapped` go at its start
+    steps: bytes
+    wrapped: bytes
+    terms: bytes
+    breaks: bytes  # whether the ring starts afresh
+    is_stated: bytes  # whether the client stated the offset
 
 
 def as_id(key: str) -> bytes:
@@ -61,10 +81,7 @@ def write_stream(saved: Saved) -> Arguments:
 
 def write_commit(
     stream: Stream, after: Standing, notes: Notes, steps: Steps, breaks: bool, is_stated: bool
-) -> Arguments:
-    """id, expected, position, answer, notes, trace, recent, growth, place, steps, wrapped, terms,
-    whether the ring starts afresh, and whether the client stated the offset
-    """
+) -> Commit:
     window, (format_, expected) = after.window, stream.stored_as
     steps = steps[-window:]
     content = steps.tobytes()
@@ -74,7 +91,7 @@ def write_commit(
     )
     room = (window - place) * step_bytes
     recent = stream.recent.followed_by(notes.events) if stream.recent and notes.events else None
-    return (
+    return Commit(
         as_id(stream.key),
         expected,
         position(stream, after.offset, notes.digest),
@@ -136,6 +153,16 @@ def read_stream(
     return Saved(stream, standing)
 
 
+def read_listed(key: str, expiry: bytes, *fields: bytes) -> Saved:
+    """Read a page's stream. Of one in a later format, nothing is known but its key and expiry."""
+    try:
+        return read_stream(key, expiry, *fields)
+    except Overloaded:
+        options = StreamOptions()
+        stream = Stream(key, "", UNKNOWN_VERSION, options, 0)
+        return Saved(stream, Standing(options, 0, None, expires_at=seconds(expiry)))
+
+
 def seconds(milliseconds: bytes) -> float:
     return int(milliseconds) / 1000
 
@@ -155,7 +182,7 @@ def _write_terms(stream: Stream, standing: Standing, steps: Steps) -> bytes:
     return orjson.dumps(terms)
 
 
-def _write_last(standing: Standing, notes: Notes) -> Arguments:
+def _write_last(standing: Standing, notes: Notes) -> tuple[bytes, bytes, bytes]:
     """answer, notes, trace"""
     answer, earlier = (standing.answer, b"") if standing.is_answered else (b"", standing.answer)
     fields = (

@@ -33,6 +33,9 @@ _UNAVAILABLE = (
     "try again shortly, giving an append its `offset`"
 )
 _FULL = "the store of streams is out of memory, and this was not stored; try again shortly"
+_DENIED = (
+    "the store of streams denies this server a command; its user needs `+@all -@dangerous +info`"
+)
 
 log = logging.getLogger(__name__)
 
@@ -95,8 +98,9 @@ class Link:
             if self._faults.get(name) != fault:
                 self._faults[name] = fault
                 log.error("The store of streams failed to %s: %s", name, fault)
+            reason = _FULL if isinstance(error, OutOfMemoryError) else _UNAVAILABLE
             raise Overloaded(
-                _FULL if isinstance(error, OutOfMemoryError) else _UNAVAILABLE
+                _DENIED if "can't run" in fault or "ACL" in fault else reason
             ) from None
         if self._faults.pop(name, None):
             log.info("The store of streams can %s again.", name)

@@ -6,18 +6,19 @@ the present one.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tcn_model import Model
+from tcn_model.streams.append import Append
 from tcn_service.problems import Conflict, Problem
+from tcn_service.streams.queue import Chunk
 from tcn_service.streams.state import Directory, Notes, Saved, Stream, digest_in, key_of
 from tcn_service.streams.store import (
     SWEEP_SIZE,
-    Commit,
     LoadModel,
     Page,
     StoreLimits,
@@ -38,7 +39,7 @@ class ValkeyStore:
         self._link = link = Link(url, limits)
         self._create = link.operation("create", 12)
         self._move = link.operation("move", 12)
-        self._append = link.operation("append", 14)
+        self._append = link.operation("append", len(layout.Commit._fields))
         self._read = link.operation("read", 2, "no-writes")
         self._model_file = link.operation("model_file", 1, "no-writes")
         self._delete = link.operation("delete", 1, "allow-oom")
@@ -79,28 +80,30 @@ class ValkeyStore:
     async def move(self, name: str, model: Model, old: Stream, new: Saved) -> bool:
         return await self._put(self._move, old.stored_as[1], name, model, new)
 
-    async def commit(self, commit: Commit) -> Verdict:
-        append, streams, items = commit.append, commit.streams, {}
-        for at, (status, gaps, breaks) in enumerate(
-            append.work[["status", "gaps", "breaks"]].tolist()
-        ):
+    async def commit(
+        self, append: Append, chunks: Sequence[Chunk], notes: Mapping[int, Notes]
+    ) -> Verdict:
+        writes: dict[int, layout.Commit] = {}
+        work = (append.work[name].tolist() for name in ("status", "gaps", "breaks"))
+        for at, (chunk, status, gaps, breaks) in enumerate(zip(chunks, *work, strict=True)):
             if not status:
-                stream, steps = streams[at], append.steps_of(at)
-                notes = commit.notes.get(at) or Notes(digest_in(append, at))
+                stream, steps = chunk.target, append.steps_of(at)
+                own = notes.get(at) or Notes(digest_in(append, at))
                 if gaps:
                     steps = np.pad(steps, [(gaps, 0), (0, 0)], constant_values=np.nan)
                 after = append.standing(at, stream.options)
-                is_stated = commit.states_offset(at)
-                items[at] = layout.write_commit(stream, after, notes, steps, breaks, is_stated)
-        if not items:
+                writes[at] = layout.write_commit(
+                    stream, after, own, steps, breaks, chunk.states_offset
+                )
+        if not writes:
             return Verdict(0, {})
-        renewed, outcomes = await self._append(list(items.values()))
+        renewed, outcomes = await self._append(list(writes.values()))
         refusals: dict[int, Problem | None] = {}
-        for (at, item), outcome in zip(items.items(), outcomes, strict=True):
+        for (at, write), outcome in zip(writes.items(), outcomes, strict=True):
             if outcome == Outcome.DONE:
-                streams[at].stored_as = FORMAT, item[2]
+                chunks[at].target.stored_as = FORMAT, write.position
             elif outcome == Outcome.TOO_MANY_BYTES:
-                refusals[at] = self._limits.too_many_bytes(int(item[7]))
+                refusals[at] = self._limits.too_many_bytes(int(write.growth))
             elif outcome == Outcome.IN_DOUBT:
                 refusals[at] = _in_doubt(append.work["found_at"].item(at))
             else:
@@ -108,10 +111,9 @@ class ValkeyStore:
         return Verdict(layout.seconds(renewed), refusals)
 
     async def page(self, prefix: str, after: str, most: int) -> Page:
-        renewed, [(records, last)] = await self._page(
-            [(as_id(prefix), after.encode(), b"%d" % most)]
-        )
-        streams = [layout.read_stream(id_.decode(), *rest) for id_, *rest in records]
+        item = as_id(prefix), after.encode(), b"%d" % most
+        renewed, [(records, last)] = await self._page([item])
+        streams = [layout.read_listed(id_.decode(), *rest) for id_, *rest in records]
         return Page(streams, last.decode() or None, layout.seconds(renewed))
 
     async def delete(self, key: str) -> Saved | None:
