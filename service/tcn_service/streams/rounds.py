@@ -9,7 +9,7 @@ import asyncio
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 
 import numpy as np

@@ -180,7 +180,9 @@ def test_gaps_count_towards_the_limits_on_work(case_named, monkeypatch):
 
     async def scenario():
         replica = InProcess(case_named("gaps").path)
-        await replica.open("events", 2500, step.repeat(2500, 0), window=2500, events=True)
+        await replica.open(
+            "events", 2500, step.repeat(2500, 0).astype("f4"), window=2500, events=True
+        )
         with pytest.raises(Problem, match="at most 800 answers, got one that needs 2500"):
             await replica.append("events", step, 4999, hole="gaps")
 

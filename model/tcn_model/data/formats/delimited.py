@@ -21,7 +21,6 @@ from tcn_model.errors import DataError
 
 _BLOCK_BYTES = 2**20
 _RELEASE_SECONDS = 1
-_EMPTY = pa.scalar("")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
@@ -166,7 +165,7 @@ def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
 def _without_empty_rows(block: pa.RecordBatch) -> pa.RecordBatch:
     empty = None
     for column in map(block.column, range(block.num_columns)):
-        blank = pc.equal(pc.utf8_trim_whitespace(column), _EMPTY)
+        blank = pc.equal(pc.utf8_trim_whitespace(column), pa.scalar("", pa.string()))
         empty = blank if empty is None else pc.and_(empty, blank)
         if not empty.true_count:
             return block
