@@ -195,13 +195,13 @@ def _group(column: pa.ChunkedArray) -> tuple[list[str], Indices, Indices]:
         raise Problem(f"stream: expected text with no nulls, got {column.type!s:.60}")
     if not len(column):
         return [], np.zeros(0, int), np.zeros(1, int)
-    coded = column.combine_chunks()
-    if not pa.types.is_dictionary(coded.type):
-        coded = coded.dictionary_encode()
-    used = coded.indices.dictionary_encode()
+    sent = column.combine_chunks()
+    is_coded = pa.types.is_dictionary(sent.type)  # in any order, and perhaps with unused ids
+    used = (sent.indices if is_coded else sent).dictionary_encode()
     require_at_most(MOST_CHUNKS, len(used.dictionary), "streams")
+    names = sent.dictionary.take(used.dictionary) if is_coded else used.dictionary
     try:
-        ids = _IDS.validate_python(coded.dictionary.take(used.dictionary).to_pylist())
+        ids = _IDS.validate_python(names.to_pylist())
     except ValidationError as error:
         raise Problem(f"stream{describe_fields(error, 1)}") from None
     codes = used.indices.to_numpy()
