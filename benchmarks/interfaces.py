@@ -29,6 +29,7 @@ from benchmarks.served import Body, Carrier, Served
 from benchmarks.servers import Service
 from benchmarks.timing import pinned, print_table, two_cores
 from benchmarks.workloads import CLIENTS, STREAMS, Work
+from tcn_model.warm_up import warm_up
 from tcn_service.client import Client
 
 Row = tuple[str, Callable[[], Work]]
@@ -158,6 +159,7 @@ def measure(work: Work, seconds: float) -> str:
 
 
 def main() -> int:
+    warm_up()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
     parser.add_argument("--only", default="", help="the rows whose names hold these words")

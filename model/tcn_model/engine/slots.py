@@ -12,14 +12,15 @@ from tcn_model.compiled import compiled
 SCRATCH = 0  # a slot that holds no stream, and that runs take turns in
 NO_SLOT = -1  # for a run through the batch plan
 NOT_CACHED = -1
+_SEARCHED = 32  # slots, for one stream at a time
 
 _SLOT = np.dtype(
     [
         ("key", "i8"),
         ("cached", "i8"),  # the position up to which it holds that stream
         ("next_free", "i8"),
+        ("used_at", "i8"),
         ("is_lent", "?"),
-        ("is_recent", "?"),
     ],
     align=True,
 )
@@ -30,6 +31,7 @@ POOL = np.dtype(
         ("held", "i8"),
         ("first_free", "i8"),
         ("hand", "i8"),  # goes round the slots, in search of one that is no longer used
+        ("clock", "i8"),  # counts the times that a slot was asked for
         ("field", "i8"),
         ("stream_cost", "i8"),  # multiply-adds for a step through a cache
         ("batch_cost", "i8"),  # and for one through the batch plan
@@ -50,29 +52,37 @@ def cached_up_to(slots: Records, slot: int, key: int) -> int:
 
 
 @compiled
-def lend(pools: Records, slots: Records, slot: int, key: int) -> int:
-    """Lend a stream its slot, a free one, or one that has gone unused; or else NO_SLOT.
+def lend(pools: Records, slots: Records, slot: int, key: int, asked_at: int) -> int:
+    """Lend a stream its slot, a free one, or one unused since it last asked; or else NO_SLOT.
 
     A slot in steady use is never taken, so more streams than slots don't all lose theirs in turn.
     """
     pool = pools[0]
+    pool.clock += 1
     if cached_up_to(slots, slot, key) == NOT_CACHED:
         if pool.first_free:
             slot, pool.first_free = pool.first_free, slots[pool.first_free].next_free
         elif pool.issued < pool.limit:
             slot = pool.issued = pool.issued + 1
-        elif pool.issued:
-            slot = pool.hand = pool.hand % pool.issued + 1
-            if slots[slot].is_lent or slots[slot].is_recent:
-                slots[slot].is_recent = False
-                return NO_SLOT
-            pool.held -= 1
         else:
-            return NO_SLOT
-        pool.held += 1
+            slot = _unused_since(pools, slots, asked_at)
+            if slot == NO_SLOT:
+                return NO_SLOT
+        pool.held += slots[slot].key == 0
         slots[slot].key = key
-    slots[slot].is_lent = slots[slot].is_recent = True
+    slots[slot].is_lent, slots[slot].used_at = True, pool.clock
     return slot
+
+
+@compiled
+def _unused_since(pools: Records, slots: Records, time: int) -> int:
+    pool = pools[0]
+    for _ in range(min(pool.issued, _SEARCHED)):
+        slot: int = pool.hand % pool.issued + 1
+        pool.hand = slot
+        if slots[slot].used_at < time and not slots[slot].is_lent:
+            return slot
+    return NO_SLOT
 
 
 @compiled

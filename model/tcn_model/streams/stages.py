@@ -138,7 +138,8 @@ def plan(works: Records, pool: Records, slots: Records, cursors: Indices) -> tup
         suits_cache, work.run_from, stepping_cost, batch_cost = _weigh(work, pool, slots)
         work.is_fresh = work.run_from != cached_up_to(slots, row.slot, row.key)
         if suits_cache:
-            work.slot = lend(pool, slots, row.slot, row.key)
+            work.slot = lend(pool, slots, row.slot, row.key, row.asked_at)
+            row.asked_at = pool[0].clock
             if work.slot == NO_SLOT and stepping_cost < batch_cost:
                 work.slot = SCRATCH
         if work.slot == NO_SLOT:

@@ -39,6 +39,7 @@ ROW = np.dtype(
         ("trackers", "i8"),
         ("tracker_count", "i8"),
         ("slot", "i8"),  # where its cache last was
+        ("asked_at", "i8"),  # when it last wanted one, by the pool's clock
         ("answered_at", "i8"),  # the offset of its latest answer, or -1
         ("last_length", "i8"),  # these three describe its last chunk, to recognise a repeat
         ("last_every", "i8"),

@@ -88,6 +88,9 @@ class Fleet:
         self, opening: tuple[Opening, Model] | None, call: Call, chunk: Chunk, close: bool
     ) -> Reply:
         """In one turn: open afresh if asked, append, and close if asked. A refusal does none."""
+        if not (opening or close):
+            await self.append(call, (chunk,))  # in a round with other requests' chunks
+            return reply_to(chunk)
         chunk.key, chunk.call = self._prefix + chunk.stream, call
         async with self._all.queue.turn(chunk.key):
             if opening:
