@@ -428,3 +428,17 @@ def test_a_bad_url_is_refused_without_being_repeated(url):
     with pytest.raises(TCNError, match="--state-url: expected redis://") as refusal:
         ValkeyStore(url, LIMITS)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_replica_stops_at_any_point_of_its_chores(play):
+    async def run_for(replica, turns):
+        async with replica.running():
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    async def scenario(here, _):
+        for turns in range(60):
+            async with asyncio.timeout(10):
+                await run_for(here, turns)
+
+    play(scenario)
