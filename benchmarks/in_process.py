@@ -65,10 +65,10 @@ def steps(reference: Reference, folder: Path) -> Iterator[Row]:
     session = plain_session(module, example, [{0: "streams"}] * len(example))
     names = [declared.name for declared in session.get_inputs()]
 
-    def measure(count: int, different_steps: int = 8) -> str:
+    def measure(count: int) -> str:
         streams = [model.stream() for _ in range(count)]
         histories = [history.numpy() for history in module.empty_histories(count)]
-        signal = noise(different_steps, count, 1, reference.channels)
+        signal = noise(8, count, 1, reference.channels)
         ours, theirs = cycle(signal), cycle(signal.swapaxes(2, 3).copy())
 
         def usual() -> np.ndarray:
@@ -85,7 +85,6 @@ def steps(reference: Reference, folder: Path) -> Iterator[Row]:
         return ratio(*compare(usual, push, rounds=21), count)
 
     yield "One step of 256 streams", measure(256)
-    yield "The same, with a warning about every channel", measure(256, different_steps=1)
     yield "One step of 1 stream", measure(1)
 
 
