@@ -15,7 +15,8 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SOURCES = ("streams/*.py", "engine/slots.py")  # all that a compiled loop may call or refer to
+# All that a compiled loop may call or refer to.
+_SOURCES = ("streams/*.py", "engine/slots.py", "data/time/grid.py")
 _waiting: dict[Callable[..., Any], tuple[Callable[..., Any], bool, bool]] = {}
 
 

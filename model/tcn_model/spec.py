@@ -23,6 +23,7 @@ Split = Literal["words", "characters"]
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first"]
 Axes = Literal["time-channels", "channels-time"]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h"]
 
 
 class Frozen(BaseModel):
@@ -102,6 +103,19 @@ class Reading(Frozen):
     array: str | None = None  # an archive's sequences, if their name doesn't say so
     tokens: str | None = None
     split: Split | None = None
+    sheet: str | None = None
+    tag: str | None = None  # the column that names each row's channel
+    value: str | None = None  # and the one that holds its reading
+    patterns: tuple[str, ...] | None = None  # that chose a signal file's channels
+    file_names: str | None = None
+    class_members: dict[str, tuple[str, ...]] | None = None  # the labels that make each class
+    unlabelled: str | None = None  # the class of steps that have no label
+    time_unit: TimeUnit | None = None
+    rate: PositiveFloat | None = None  # steps a second, as stated
+    window: PositiveInt | None = None  # the steps into which recordings are cut
+    units: dict[str, str] | None = None  # by channel
+    # The usual time between readings, for each channel that only some of the readings hold.
+    intervals: dict[str, float] | None = None
     # These three decide only where the file itself is ambiguous.
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None

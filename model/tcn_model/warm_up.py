@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from tcn_model.data.time.grid import Grid
 from tcn_model.engine.provider import CPU
 from tcn_model.graph.model_file import join
 from tcn_model.graph.writer import FLOAT, GraphWriter
@@ -21,6 +22,7 @@ def warm_up() -> None:
     model = Model(join(trunk.finish(), ["last"], head.finish(), description, 1), CPU, cache_bytes=0)
     model.predict([np.ones((2, 2))], events=True)
     model.stream(events=True).push(np.ones((2, 2)))
+    Grid(1, np.zeros(2)).take(np.arange(2), np.ones((2, 2), np.float32))
 
 
 if __name__ == "__main__":

@@ -136,6 +136,7 @@ def guide_of_a_model(dataset, **chosen):
         classes=labels.names,
         thresholds=[0.5] * len(labels.names) if labels.multi_label else None,
         channels=dataset.channels,
+        sample_rate=dataset.sample_rate,
         reading=Reading.model_validate_json(dataset.reading.model_dump_json()),
     )
     return Guide(chosen=Reading(**chosen)).for_model(model)

@@ -41,7 +41,7 @@ GUIDES = [
     Guide().expecting(Reading(split="words"), ()),
     Guide(chosen=Reading(shape="continuous")),
     Guide(chosen=Reading(shape="wide")),
-    Guide(in_class_folder=True),
+    Guide(is_recording=True),
 ]
 
 
@@ -77,7 +77,8 @@ def test_a_damaged_file_gives_sound_data_or_a_clear_error(name):
                 assert not np.isinf(steps).any(), content
         if labels := dataset.labels:
             count = sum(dataset.lengths()) if labels.per_step else len(dataset.ids)
-            assert sum(labels.counts().values()) == count, content
+            unlabelled = np.count_nonzero(~labels.is_labelled()) if labels.per_step else 0
+            assert sum(labels.counts().values()) + unlabelled == count, content
         assert "the file" in dataset.locate(len(dataset.ids) - 1, 0)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.recordings import load
 from tcn_model import DataError
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
@@ -70,3 +71,29 @@ def test_the_piano_rolls(public_data):
     for name, count in [("JSB_Chorales", "229"), ("Nottingham", "694")]:
         dataset = read_files([public_data / f"music/{name}.npz"], Guide(array="train_frames"))
         assert shape_of(dataset)[:2] == [count, "88"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "counts"),
+    [
+        ("digits/train", {"sequences": 2700, "rate": 8000}),
+        ("digits/test", {"sequences": 300, "rate": 8000}),
+        ("bearings/train", {"sequences": 9, "channels": 1, "classes": [1] * 9}),
+        ("bearings/test", {"sequences": 9, "channels": 1, "classes": [1] * 9}),
+        ("activity/train", {"sequences": 42, "channels": 6, "steps": 797_484, "groups": 21}),
+        ("activity/test", {"sequences": 19, "channels": 6, "steps": 325_288, "groups": 9}),
+        ("heartbeats/train", {"sequences": 22, "rate": 360, "classes": [415, 45_866, 944, 3788]}),
+        ("heartbeats/test", {"sequences": 22, "rate": 360, "classes": [388, 44_259, 1837, 3221]}),
+    ],
+)
+def test_the_recordings(public_data, folder, counts):
+    dataset = load(public_data / "recordings" / folder)
+    found = {
+        "sequences": len(dataset.ids),
+        "channels": len(dataset.channels),
+        "steps": sum(dataset.lengths()),
+        "rate": dataset.sample_rate,
+        "groups": len(dataset.group_names),
+        "classes": list(dataset.labels.counts().values()),
+    }
+    assert {name: found[name] for name in counts} == counts

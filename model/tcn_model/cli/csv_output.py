@@ -3,11 +3,11 @@
 import csv
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tcn_model.cli.terminal import writing_results
 from tcn_model.spec import Reading
-from tcn_model.streams.events import Event
 
 EVENT_COLUMNS = ("type", "label", "start", "end", "offset", "peak")
 
@@ -35,9 +35,11 @@ def answer_cells(
     return [as_text(label or ""), *(f"{value:.6f}" for value in probabilities)]
 
 
-def event_cells(event: Event) -> list[object]:
-    label, peak = as_text(event.label), f"{event.peak:.6f}"
-    return [event.type, label, event.start, event.end, event.offset, peak]
+def event_cells(event: Mapping[str, Any]) -> list[object]:
+    """Format an event's fields: those of `EVENT_COLUMNS`, and then any times."""
+    return list(
+        {**event, "label": as_text(event["label"]), "peak": f"{event['peak']:.6f}"}.values()
+    )
 
 
 def as_text(cell: str) -> str:

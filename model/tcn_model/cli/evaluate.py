@@ -1,7 +1,7 @@
 """`tcn evaluate` scores a model on labelled data, and puts the scores into words."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from rich.table import Column, Table
 from typer import BadParameter, Option
@@ -11,6 +11,8 @@ from tcn_model.cli.options import (
     DataPaths,
     ModelPath,
     Provider,
+    as_stream,
+    in_panel,
     read_and_tell,
     scoring_guide,
     with_data_options,
@@ -18,6 +20,7 @@ from tcn_model.cli.options import (
 )
 from tcn_model.cli.predict import tell_warnings
 from tcn_model.cli.terminal import messages, print_json, results
+from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.errors import DataError
 from tcn_model.model import load
@@ -31,8 +34,7 @@ _MOST_CLASSES_SHOWN = 100
 _MOST_MISTAKES_SHOWN = 5
 
 
-def _stream_option(text: str, least: int) -> Any:
-    return Option(help=text, min=least, max=2**31, rich_help_panel="With --stream")
+_stream = in_panel("With --stream")
 
 
 @with_data_options
@@ -45,9 +47,10 @@ def evaluate(
     stream: Annotated[
         bool, Option("--stream", help="Play the data as a stream, with its sequences joined.")
     ] = False,
-    window: Annotated[int | None, _stream_option("A pooled model's window, in steps.", 1)] = None,
-    hop: Annotated[int | None, _stream_option("The steps from one answer to the next.", 1)] = None,
-    seed: Annotated[int | None, _stream_option("Draws the order of the sequences.", 0)] = None,
+    hop: Annotated[
+        str | None, _stream("Steps between answers, or a duration.", metavar="LENGTH")
+    ] = None,
+    seed: Annotated[int | None, _stream("Draws the order of the sequences.", min=0)] = None,
     events: Annotated[
         bool, Option("--events", help="Score events, even if the model has no rules for them.")
     ] = False,
@@ -55,13 +58,16 @@ def evaluate(
     provider: Provider = "auto",
 ) -> None:
     """Score a model on labelled data."""
-    for name, value in {"--window": window, "--hop": hop, "--seed": seed}.items():
+    for name, value in {"--hop": hop, "--seed": seed}.items():
         if value is not None and not stream:
             raise BadParameter("it applies only with --stream", param_hint=name)
     model, asked = load(model_path, provider), event_options or events or None
     by_step = stream or model.spec.readout == "per_step"
     if asked and not by_step:
         raise BadParameter("events need --stream, since this model labels whole sequences")
+    window = hop_steps = None
+    if stream:
+        guide, window, hop_steps = as_stream(guide, hop, model.spec)
     dataset = read_and_tell(files, scoring_guide(guide, model.spec))
     if dataset.require_labels().per_step and not by_step:
         raise DataError(
@@ -73,17 +79,23 @@ def evaluate(
         messages.print(f"The model has no class for {', '.join(unknown)}; these count as wrong.")
 
     scores = (
-        evaluate_stream(model, dataset, window=window, hop=hop, seed=seed or 0, events=asked)
+        evaluate_stream(model, dataset, window=window, hop=hop_steps, seed=seed or 0, events=asked)
         if stream
         else evaluation.evaluate(model, dataset, asked)
     )
     if as_json:
         print_json(asdict(scores))
     elif isinstance(scores, Scores):
-        _tell(scores, "steps" if by_step else "sequences")
+        _tell(scores, _what_is_answered(dataset, by_step))
     else:
         _tell_stream(scores)
     tell_warnings(model, dataset)
+
+
+def _what_is_answered(dataset: Dataset, by_step: bool) -> str:
+    if by_step:
+        return "instants" if dataset.labels_at_instants else "steps"
+    return "windows" if dataset.reading.window else "sequences"
 
 
 def _tell(scores: Scores, answered: str) -> None:

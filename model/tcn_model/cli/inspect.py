@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument
 
 from tcn_model.cli.options import AsJson, read_and_tell, with_data_options
@@ -10,7 +11,11 @@ from tcn_model.cli.terminal import print_json, results
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels import Labels
+from tcn_model.data.recordings import in_windows
+from tcn_model.data.time.clock import Clock
 from tcn_model.model import Model, load
+
+_FORMS = {"sample_rate": "{:g} a second", "duration": "{:,.6g} s", "labelled_share": "{:.1%}"}
 
 
 @with_data_options
@@ -28,7 +33,8 @@ def inspect(
         print_json(facts)
         return
     for name, fact in facts.items():
-        results.print(f"{name.replace('_', ' '):<16} {_in_words(fact)}")
+        words = _FORMS.get(name, "{}").format(fact) if isinstance(fact, float) else _in_words(fact)
+        results.print(f"{name.replace('_', ' '):<16} {words}")
 
 
 def _describe_model(model: Model) -> dict[str, object]:
@@ -44,7 +50,9 @@ def _describe_model(model: Model) -> dict[str, object]:
 
 
 def _describe_data(dataset: Dataset) -> dict[str, object]:
-    lengths = dataset.lengths()
+    lengths, labels = dataset.lengths(), dataset.labels
+    steps = sum(lengths)
+    labelled = 0 if labels is None else len(labels.labelled().codes) if labels.per_step else steps
     facts: dict[str, object] = {
         "sequences": len(lengths),
         "channels": list(dataset.channels),
@@ -54,12 +62,33 @@ def _describe_data(dataset: Dataset) -> dict[str, object]:
         "missing": dataset.gap_count(),
         "per_step": bool(dataset.labels and dataset.labels.per_step),
         "multi_label": bool(dataset.labels and dataset.labels.multi_label),
+        "id": list(dataset.reading.id),
+        "time": list(dataset.reading.time),
+        "steps": steps,
+        "unlabelled": steps - labelled,
+        "labelled_share": round(labelled / steps, 4),
+        "sample_rate": dataset.sample_rate,
+        "duration": _duration(dataset),
+        "holes": sum(len(clock.holes) for clock in dataset.clocks or ()),
+        "missing_steps": dataset.missing_steps,
     }
+    if dataset.reading.units:
+        facts["units"] = dataset.reading.units
+    if window := dataset.reading.window:
+        facts["windows"] = len(in_windows(dataset, window).sequences)
     if dataset.groups is not None:
         facts["groups"] = Labels(dataset.group_names, dataset.groups).counts()
     if dataset.vocabulary is not None:
         facts["vocabulary"] = sorted(dataset.vocabulary)
     return facts
+
+
+def _duration(dataset: Dataset) -> float | None:
+    """Add up the seconds that the sequences cover, holes and all."""
+    if not dataset.clocks or any(clock.scale == "unknown" for clock in dataset.clocks):
+        return None
+    ends = (np.array([0, length]) for length in dataset.lengths())
+    return round(float(sum(map(np.ptp, map(Clock.at, dataset.clocks, ends)))), 6)
 
 
 def _in_words(fact: object, most: int = 30) -> str:
@@ -68,7 +97,7 @@ def _in_words(fact: object, most: int = 30) -> str:
     if isinstance(fact, list):
         more = f", and {len(fact) - most} more" if len(fact) > most else ""
         return ", ".join(map(str, fact[:most])) + more or "none"
-    return str(fact)
+    return "none" if fact is None else str(fact)
 
 
 def _named(name: str, fact: object) -> str:

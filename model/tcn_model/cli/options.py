@@ -14,11 +14,23 @@ from typer import Argument, BadParameter, Option
 
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
+from tcn_model.data.file_names import compile_pattern
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide, split_names
+from tcn_model.data.labels import class_name
+from tcn_model.data.time.lengths import Length
 from tcn_model.engine.provider import ProviderChoice
 from tcn_model.errors import InputError, ModelFileError, describe_fields
-from tcn_model.spec import Axes, DateOrder, DecimalMark, Description, Reading, Shape, Split
+from tcn_model.spec import (
+    Axes,
+    DateOrder,
+    DecimalMark,
+    Description,
+    Reading,
+    Shape,
+    Split,
+    TimeUnit,
+)
 from tcn_model.streams.events import EventOptions
 
 Command = Callable[..., None]
@@ -28,8 +40,8 @@ DataPaths = Annotated[
     list[Path],
     Argument(
         metavar="FILE",
-        help="CSV, TSV, Parquet, JSON Lines, .ts, ARFF, .npz, .npy or text files, which may be "
-        "gzipped; or a folder with a folder for each class.",
+        help="Tables (CSV, Parquet, JSON Lines, .xlsx), signals (WAV, FLAC, EDF, BDF, WFDB, "
+        "MATLAB), .ts, ARFF, NumPy or text files; or folders of them.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -76,6 +88,7 @@ def in_panel(panel: str) -> Callable[..., Any]:
 
 
 _reading = in_panel("Reading data (found where it is plain)")
+_recordings = in_panel("Reading recordings")
 
 
 def make_guide(
@@ -96,7 +109,7 @@ def make_guide(
         list[str] | None, _reading("The columns that tell sequences apart.", "--id")
     ] = None,
     time: Annotated[list[str] | None, _reading("The time column, or date and time.")] = None,
-    channels: Annotated[list[str] | None, _reading("The channels, as in x,y,z.")] = None,
+    channels: Annotated[list[str] | None, _reading("The channels, as in x,y,z or 'acc*'.")] = None,
     ignore: Annotated[list[str] | None, _reading("Columns to leave out.")] = None,
     shape: Annotated[
         Shape | None,
@@ -113,7 +126,38 @@ def make_guide(
     dates: Annotated[DateOrder | None, _reading("How to read 01/02/2024.")] = None,
     array: Annotated[str | None, _reading("The array of sequences in an .npz file.")] = None,
     axes: Annotated[Axes | None, _reading("An array's last two axes.")] = None,
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None,
     encoding: Annotated[str, _reading("The text encoding.")] = "utf-8",
+    file_names: Annotated[
+        str | None,
+        _recordings(
+            "Take {label}, {group}, {id} and {channels} from each file's name; {} skips a part.",
+            metavar="PATTERN",
+        ),
+    ] = None,
+    label_file: Annotated[
+        list[Path] | None,
+        _recordings("A table of id,label or id,start,end,label or id,time,label.", metavar="FILE"),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        _recordings("Make one class of these labels; repeat it.", "--class", metavar="NAME=A,B"),
+    ] = None,
+    rate: Annotated[
+        float | None,
+        _recordings("Steps a second: of a file with no times, or of the grid.", metavar="HZ"),
+    ] = None,
+    window: Annotated[
+        str | None,
+        _recordings(
+            "Cut recordings with one label into windows of so many steps, or of a duration such "
+            "as 2s. With --stream or --events: a pooled model's window.",
+            metavar="LENGTH",
+        ),
+    ] = None,
+    time_unit: Annotated[TimeUnit | None, _recordings("What the time column counts.")] = None,
+    tag: Annotated[str | None, _recordings("The column that names each row's channel.")] = None,
+    value: Annotated[str | None, _recordings("With --tag: the column of readings.")] = None,
 ) -> Guide:
     try:
         "".encode(encoding)  # unlike the look-up, this refuses codecs such as hex
@@ -127,6 +171,10 @@ def make_guide(
         raise BadParameter("expected at least one character", param_hint="--label-separator")
     if next_token and (labels or label_separator):
         raise BadParameter("it makes the labels, so it takes no others", param_hint="--next-token")
+    if rate is not None and not 0 < rate < 1e12:
+        raise BadParameter(f"expected a number above 0, got {rate}", param_hint="--rate")
+    if file_names is not None:
+        compile_pattern(file_names)
     chosen = Reading(
         label=labels[0] if len(labels) == 1 else None,
         label_columns=labels if len(labels) > 1 else (),
@@ -143,8 +191,43 @@ def make_guide(
         decimal=decimal,
         dates=dates,
         axes=axes,
+        sheet=sheet,
+        file_names=file_names,
+        class_members=_class_members(classes or ()) or None,
+        rate=rate,
+        time_unit=time_unit,
+        tag=tag,
+        value=value,
     )
-    return Guide(chosen=chosen, array=array, encoding=encoding)
+    return Guide(
+        chosen=chosen,
+        array=array,
+        encoding=encoding,
+        label_files=tuple(label_file or ()),
+        window=Length.of("--window", window),
+    )
+
+
+def _class_members(options: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    members: dict[str, tuple[str, ...]] = {}
+    for option in options:
+        name, _, labels = option.partition("=")
+        own = tuple(filter(None, map(class_name, split_names([labels]))))
+        if not (name := class_name(name)) or not own:
+            raise BadParameter(f"expected NAME=A,B,C, got {option!r}", param_hint="--class")
+        if twice := {*own} & {one for other in members.keys() - {name} for one in members[other]}:
+            raise BadParameter(f"the label {min(twice)!r} is in two classes", param_hint="--class")
+        members[name] = (*members.get(name, ()), *own)
+    return members
+
+
+def as_stream(
+    guide: Guide, hop: str | None, model: Description
+) -> tuple[Guide, int | None, int | None]:
+    """Read recordings uncut, and take --window and --hop as a stream's, in steps."""
+    lengths = guide.window, Length.of("--hop", hop)
+    window, hop_steps = (one and one.in_steps(model.sample_rate) for one in lengths)
+    return replace(guide, window=None, is_by_step=True), window, hop_steps
 
 
 with_data_options = with_options("guide", make_guide)

@@ -1,6 +1,6 @@
 """`tcn predict` prints a model's labels, events, evidence or warnings as CSV."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
@@ -16,6 +16,7 @@ from tcn_model.cli.options import (
     DataPaths,
     ModelPath,
     Provider,
+    as_stream,
     in_panel,
     read_and_tell,
     with_data_options,
@@ -24,6 +25,7 @@ from tcn_model.cli.options import (
 from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
+from tcn_model.data.placing import Placing, placings
 from tcn_model.explaining.explanation import Focus
 from tcn_model.model import Model, load
 from tcn_model.scoring.evaluation import classify, classify_in_pieces
@@ -32,6 +34,7 @@ from tcn_model.streams.events import EventOptions
 from tcn_model.streams.playback import EventSearch
 
 _Rows = Iterator[list[object]]
+_Places = Iterator[tuple[Sequence[object], Sequence[object]]]  # cells before and after each answer
 
 _MOST_WARNINGS_SHOWN = 5
 
@@ -57,8 +60,9 @@ def predict(
     warnings: Annotated[
         bool, _instead("A row for each way that input is unlike the training data.", "--warnings")
     ] = False,
-    window: Annotated[int | None, _events("A pooled model's window.", min=1)] = None,
-    hop: Annotated[int | None, _events("Steps between answers.", min=1)] = None,
+    hop: Annotated[
+        str | None, _events("Steps between answers, or a duration.", metavar="LENGTH")
+    ] = None,
     explain_label: Annotated[str | None, _explain("Any class, by name.")] = None,
     explain_step: Annotated[
         int | None, _explain("Of a per-step model: whose answer.", min=0)
@@ -66,35 +70,43 @@ def predict(
     provider: Provider = "auto",
 ) -> None:
     """Classify sequences, and print a CSV row for each."""
-    events = events or any((event_options, window, hop))
+    events = events or any((event_options, hop))
     explain = explain or (explain_label, explain_step) != (None, None)
     if sum((events, explain, warnings, min_confidence is not None)) > 1:
         raise BadParameter("choose one of --events, --explain, --warnings and --min-confidence")
+    model, window, hop_steps = load(model_path, provider), None, None
+    if events:
+        guide, window, hop_steps = as_stream(guide, hop, model.spec)
     options = check_options(
         {
             "min_confidence": min_confidence,
             "events": event_options or events,
             "window": window,
-            "hop": hop,
+            "hop": hop_steps,
             "explain": explain and Focus(label=explain_label, step=explain_step),
         }
     )
-    model = load(model_path, provider)
     search = model.choose_event_search(options)
     dataset = read_and_tell(files, replace(guide.for_model(model.spec), with_labels=False))
+    placed = placings(dataset) or [Placing(length, None, None) for length in dataset.lengths()]
     if search:
-        _write(["id", *csv_output.EVENT_COLUMNS], _event_rows(model, dataset, search))
+        columns = ["id", *csv_output.EVENT_COLUMNS, *placed[0].span()]
+        _write(columns, _event_rows(model, dataset, placed, search))
     elif options.focus:
         channels = map(as_text, model.spec.channels or ())
         columns = ["id", "label", "step", "start", "end", "evidence", *channels]
-        _write(columns, _evidence_rows(model, dataset, options.focus))
+        _write(columns, _evidence_rows(model, dataset, placed, options.focus))
     elif warnings:
         _write(["id", "cause", "channel", "detail"], _warning_rows(model, dataset))
         return
     else:
-        columns = ["id", "step"] if model.spec.readout == "per_step" else ["id"]
-        columns += csv_output.answer_columns(model.classes, multi_label=bool(model.thresholds))
-        _write(columns, _answer_rows(model, dataset, min_confidence))
+        before, after = list(placed[0].steps()), list(placed[0].span())
+        if model.spec.readout == "per_step":
+            before, after = ["step"], ["time"] * bool(after)
+        answers = csv_output.answer_columns(model.classes, multi_label=bool(model.thresholds))
+        _write(
+            ["id", *before, *answers, *after], _answer_rows(model, dataset, placed, min_confidence)
+        )
     tell_warnings(model, dataset)
 
 
@@ -103,40 +115,54 @@ def _write(columns: list[str], rows: _Rows) -> None:
     csv_output.write_rows(chain([columns], first, rows))
 
 
-def _answer_rows(model: Model, dataset: Dataset, min_confidence: float | None) -> _Rows:
-    ids = map(as_text, dataset.ids)
-    places: _Rows = ([id_] for id_ in ids)
-    if model.spec.readout == "per_step":
-        lengths = zip(ids, dataset.lengths(), strict=True)
-        places = ([id_, step] for id_, length in lengths for step in range(length))
+def _answer_rows(
+    model: Model, dataset: Dataset, placed: list[Placing], min_confidence: float | None
+) -> _Rows:
+    cells_of = _cells_of_steps if model.spec.readout == "per_step" else _cells_of_sequence
+    places = chain.from_iterable(map(cells_of, map(as_text, dataset.ids), placed))
     verdicts = partial(labels_of, model.classes, model.thresholds)
     cells = (
         csv_output.answer_cells(label, values.tolist(), model.spec.reading)
         for piece in classify_in_pieces(model, dataset)
         for label, values in zip(verdicts(piece, min_confidence), piece, strict=True)
     )
-    return ([*place, *own] for place, own in zip(places, cells, strict=True))
+    return ([*before, *own, *after] for (before, after), own in zip(places, cells, strict=True))
 
 
-def _event_rows(model: Model, dataset: Dataset, search: EventSearch) -> _Rows:
+def _cells_of_sequence(id_: str, placing: Placing) -> _Places:
+    yield [id_, *placing.steps().values()], list(placing.span().values())
+
+
+def _cells_of_steps(id_: str, placing: Placing) -> _Places:
+    first, times = placing.first_step or 0, placing.times()
+    return (((id_, first + step), times[step : step + 1]) for step in range(placing.length))
+
+
+def _event_rows(
+    model: Model, dataset: Dataset, placed: list[Placing], search: EventSearch
+) -> _Rows:
     sequences, answers = dataset.as_input_of(model.spec), classify(model, dataset)
-    for id_, steps, values in zip(dataset.ids, sequences, answers, strict=True):
+    for id_, placing, steps, values in zip(dataset.ids, placed, sequences, answers, strict=True):
         for event in search.find(steps, values):
-            yield [as_text(id_), *csv_output.event_cells(event)]
+            yield [as_text(id_), *csv_output.event_cells(placing.event(vars(event)))]
 
 
-def _evidence_rows(model: Model, dataset: Dataset, focus: Focus) -> _Rows:
+def _evidence_rows(model: Model, dataset: Dataset, placed: list[Placing], focus: Focus) -> _Rows:
     sequences, answers = dataset.as_input_of(model.spec), classify(model, dataset)
     questions = model.explainer.questions(
         sequences, answers, focus, lambda index: dataset.locate(index, 0)
     )
-    for id_, question in zip(dataset.ids, questions, strict=True):
-        [why] = model.explainer.explain([question])
-        for stretch, evidence in zip(pairwise(why.edges), why.evidence, strict=True):
+    for id_, placing, question in zip(dataset.ids, placed, questions, strict=True):
+        [why], first = model.explainer.explain([question]), placing.first_step or 0
+        step, edges = (
+            None if why.step is None else first + why.step,
+            [first + at for at in why.edges],
+        )
+        for stretch, evidence in zip(pairwise(edges), why.evidence, strict=True):
             figures = [
                 f"{one:z.5f}" for one in [evidence.sum(), *(evidence if why.channels else ())]
             ]
-            yield [as_text(id_), as_text(why.label), why.step, *stretch, *figures]
+            yield [as_text(id_), as_text(why.label), step, *stretch, *figures]
 
 
 def _warning_rows(model: Model, dataset: Dataset) -> _Rows:

@@ -63,7 +63,7 @@ def _make_options(
         str | None,
         _streams(
             "The class that means nothing is happening, and raises no events; '' for none. "
-            "With --streaming, a new name adds a class for a signal at rest.",
+            "Steps with no label join it. With --streaming, a new name adds a signal at rest.",
             metavar="CLASS",
         ),
     ] = None,

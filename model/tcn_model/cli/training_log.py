@@ -68,6 +68,10 @@ def _tell_plan(run: TrainingRun) -> None:
         f"{filters if recipe.filters else ''}."
     )
     _tell_about_streams(run)
+    if window := run.task.window:
+        asked = run.description.reading and run.description.reading.window
+        advice = "" if asked else "; --window chooses another length, and answers for each window"
+        messages.print(f"Training on crops of {window:,} steps{advice}.")
     if run.split.validation:
         joining = f", until epoch {recipe.epochs - recipe.final_epochs}"
         messages.print(f"Holding out {run.split.method}{joining if recipe.final_epochs else ''}.")
@@ -193,7 +197,7 @@ def _tell(trial: Trial, run: TrainingRun, outcome: Outcome, joined: Joined | Non
     if joined:
         ends = _at_the_ends(trial, joined, outcome.model.description)
         results.print(f"  at the sequences' ends: {ends.accuracy:.2%} of {ends.count}")
-    elif not run.task.per_step:  # steps are not separate trials, so the interval would flatter
+    elif not (run.task.per_step or run.task.window):  # else the interval would flatter
         trials = binomtest(round(scores.accuracy * scores.count), scores.count)
         low, high = trials.proportion_ci(method="wilson")
         results.print(f"  95% interval: {low:.1%} to {high:.1%}")

@@ -8,8 +8,11 @@ import numpy as np
 from tcn_model.arrays import Array, Steps
 from tcn_model.data.labels.classes import Labels
 from tcn_model.data.names import are_unnamed, find_channels, match_channels, numbered_channels
+from tcn_model.data.time.clock import Clock
 from tcn_model.errors import DataError
 from tcn_model.spec import Description, Reading
+
+Span = tuple[int, int, int]  # a sequence's index, a start and an end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,11 @@ class Dataset:
     why_unlabelled: str = "it has no labels"
     groups: Array | None = None  # each sequence's subject or machine, as an index into the names
     group_names: tuple[str, ...] = ()
+    labels_at_instants: bool = False  # so each belongs to one step, and not to a stretch
+    clocks: list[Clock] | None = None  # each sequence's
     sample_rate: float | None = None  # steps a second, where the file's times have a known unit
+    missing_steps: int = 0  # for which no reading came
+    first_steps: Array | None = None  # if sequences were cut from recordings, where each starts
     reading: Reading = field(default_factory=Reading)
     notes: tuple[str, ...] = ()  # how the file was understood
     warnings: tuple[str, ...] = ()  # what may be wrong with its content
@@ -42,16 +49,18 @@ class Dataset:
             return labels
         return Labels(labels.names, np.repeat(labels.codes, self.lengths(), axis=0), per_step=True)
 
-    def pieces(self, spans: Sequence[tuple[int, int, int]]) -> "Dataset":
+    def pieces(self, spans: Sequence[Span]) -> "Dataset":
         """Make a dataset of these stretches, each a sequence's index, a start and an end."""
         lengths = self.lengths()
         owners, starts, ends = np.array(spans, np.int64).reshape(-1, 3).T
         if not ((starts >= 0) & (starts < ends) & (ends <= np.take(lengths, owners))).all():
             raise ValueError("expected stretches that hold steps, and lie within their sequences")
-        rows = owners
-        if self.labels and self.labels.per_step:
-            sizes, first_rows = ends - starts, self.bounds()[owners] + starts
-            rows = np.arange(sizes.sum()) + np.repeat(first_rows - (sizes.cumsum() - sizes), sizes)
+        labels = self.labels
+        if labels and labels.per_step:
+            rows = zip(*(self.bounds()[owners] + [starts, ends]).tolist(), strict=True)
+            labels = replace(labels, codes=np.concatenate([labels.codes[a:b] for a, b in rows]))
+        elif labels:
+            labels = labels.select(owners)
         return replace(
             self,
             sequences=[self.sequences[index][start:end] for index, start, end in spans],
@@ -60,9 +69,41 @@ class Dataset:
                 for index, start, end in spans
             ],
             locate=lambda piece, step: self.locate(int(owners[piece]), int(starts[piece]) + step),
-            labels=self.labels and self.labels.select(rows),
+            labels=labels,
             groups=None if self.groups is None else self.groups[owners],
+            clocks=self.clocks and [self.clocks[at].part(start, end) for at, start, end in spans],
+            first_steps=None,
         )
+
+    def whole(self, indices: Sequence[int]) -> "Dataset":
+        """Make a dataset of these sequences."""
+        lengths = self.lengths()
+        return self.pieces([(index, 0, lengths[index]) for index in indices])
+
+    def only_labelled(self) -> "Dataset":
+        """Leave out the sequences that have no label, of those that are labelled whole."""
+        is_labelled = self.require_labels().is_labelled()
+        if is_labelled.all() or not is_labelled.any():
+            return self
+        note = f"Left out {np.count_nonzero(~is_labelled):,} sequences that have no label."
+        return replace(self.whole(np.flatnonzero(is_labelled).tolist()), notes=(*self.notes, note))
+
+    def with_unlabelled_as(self, name: str) -> "Dataset":
+        """Put the steps that have no label in this class, which may be a new one."""
+        labels = self.require_labels()
+        names = tuple(dict.fromkeys([*labels.names, name]))
+        codes = np.where(labels.is_labelled(), labels.codes, np.int32(names.index(name)))
+        return replace(
+            self,
+            labels=Labels(names, codes, per_step=True),
+            labels_at_instants=False,
+            reading=self.reading.model_copy(update={"unlabelled": name}),
+        )
+
+    @property
+    def tells_times(self) -> bool:
+        """Whether its files have times, or a user has stated their rate."""
+        return self.clocks is not None and all(one.scale != "assumed" for one in self.clocks)
 
     def lengths(self) -> list[int]:
         return [len(steps) for steps in self.sequences]

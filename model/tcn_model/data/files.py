@@ -1,59 +1,133 @@
 """Reads files and folders into one dataset."""
 
-import re
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, compress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from tcn_model.data import recordings
 from tcn_model.data.dataset import Dataset
+from tcn_model.data.folders import File, files_in, list_files
 from tcn_model.data.formats.detection import read_source
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels.assignment import label_with_next_tokens, settle_labels
-from tcn_model.data.labels.classes import Labels, in_natural_order
+from tcn_model.data.joining import Part, guide_for_channels, joined, merged_by_recording
+from tcn_model.data.labels.assignment import label_with_next_tokens, sequence_labels, settle_labels
+from tcn_model.data.labels.classes import UNLABELLED, Labels, class_name
+from tcn_model.data.labels.label_file import LabelFile, with_label_files
+from tcn_model.data.recordings import Origin
 from tcn_model.data.source import Source
-from tcn_model.data.time.ordering import shared_rate
+from tcn_model.data.time.resampling import on_grid, with_stated_rate
+from tcn_model.data.units import in_units
 from tcn_model.errors import DataError
-
-_CLUTTER = re.compile(r"\.|__macosx|thumbs\.db|desktop\.ini|readme|licenses?\b", re.IGNORECASE)
 
 
 def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     """Read files and folders as one dataset. What is found in the first holds for the rest."""
     guide = guide or Guide()
     try:
-        parts = list(_read_each(paths, guide))
+        label_paths = [one for path in guide.label_files for one in files_in(path)]
+        label_files = [LabelFile(path, guide) for path in label_paths if guide.with_labels]
+        files = [file for path in paths for file in list_files(path, label_paths, guide)]
+        is_marked = any(file.is_by_step for file in label_files)
+        parts = _read_each(files, _for_signals_alone(guide, is_marked or len(files) > 1))
     except OSError as error:
         raise DataError(f"can't read {error.filename}: {error.strerror}") from None
-    dataset = _joined(parts)
-    if len(parts) > 1 and guide.is_first and not guide.chosen.channels:
+    origins = [origin for part in parts for origin in _origins(part)]
+    dataset, are_several = joined([part.dataset for part in parts], origins), len(parts) > 1
+    del parts
+    if are_several and guide.is_first and not guide.chosen.channels:
         dataset = _without_constants(dataset)
+    if are_several:
+        keys = _keys_to_follow_on(dataset, origins, guide, is_marked)
+        dataset, origins = recordings.following_on(dataset, origins, keys)
+    if label_files:
+        dataset = with_label_files(dataset, origins, label_files, guide)
     return _finished(dataset, guide)
 
 
 def read_content(name: str, content: bytes, guide: Guide, most_bytes: int) -> Dataset:
     """Read a file that is in memory, and that may unpack to at most `most_bytes`."""
-    return _finished(read_source(Source.of_bytes(name, content, most_bytes), guide), guide)
+    return _finished(_read(Source.of_bytes(name, content, most_bytes), guide), guide, most_bytes)
 
 
-def _read_each(paths: Sequence[Path], guide: Guide) -> Iterator[Dataset]:
-    for path, folder in chain.from_iterable(map(_list_files, paths)):
-        folder = None if guide.chosen_labels else folder
-        source = Source.of_file(path, guide.encoding)
-        part = read_source(source, replace(guide, in_class_folder=folder is not None))
-        if folder is not None:
-            if part.labels and len(part.labels.names) > 1:
-                raise DataError(
-                    f"{path}: it has labels of its own, and its folder {folder!r} would be "
-                    "another; use the column with --label, or the folder with --ignore"
-                )
-            part = replace(part, labels=Labels.of([folder] * len(part.sequences)))
-        if guide.is_first:
-            guide = guide.expecting(part.reading, part.channels)
-        yield part
+def _for_signals_alone(guide: Guide, are_recordings: bool) -> Guide:
+    """Look for no labels in the data files, if a label file has them."""
+    if not guide.label_files:
+        return guide
+    chosen = guide.chosen.model_copy(update={"label": None, "label_columns": ()})
+    return replace(guide, chosen=chosen, with_labels=False, is_recording=are_recordings)
+
+
+def _read(source: Source, guide: Guide) -> Dataset:
+    dataset = with_stated_rate(read_source(source, guide), guide)
+    return in_units(dataset, guide.known.units or {})
+
+
+def _read_each(files: list[File], guide: Guide) -> list[Part]:
+    """Read each file. Those that hold different channels of one recording become one part."""
+    guides: dict[str, Guide] = {}  # for each set of channels, once the first of it is read
+    parts = []
+    for file in files:
+        prefix = file.fields.get("channels", "")
+        own = guides.get(prefix) or guide_for_channels(prefix, guide)
+        if own is None:
+            continue
+        is_recording = own.is_recording or bool(file.fields.keys() & {"label", "channels"})
+        source = Source.of_file(file.path, guide.encoding)
+        part = _read(source, replace(own, is_recording=is_recording))
+        guides[prefix] = own.expecting(part.reading, part.channels) if own.is_first else own
+        parts.append(Part(_with_fields(part, file), file))
+    if not parts:
+        raise DataError(f"{files[0].path}: no file has any of the model's channels in its name")
+    return merged_by_recording(parts, guide) if any(guides) else parts
+
+
+def _with_fields(part: Dataset, file: File) -> Dataset:
+    """Give a file's sequences the label and the group that its name or its folder states."""
+    count = len(part.sequences)
+    if label := file.fields.get("label"):
+        if part.labels and len(part.labels.names) > 1:
+            raise DataError(
+                f"{file.path}: it has labels of its own, and {label!r}, from its folder or name, "
+                "would be another; use the column with --label, or leave it out with --ignore"
+            )
+        part = replace(part, labels=Labels.of([label] * count))
+    if group := file.fields.get("group"):
+        part = replace(part, groups=np.zeros(count, np.int32), group_names=(class_name(group),))
+    return part
+
+
+def _origins(part: Part) -> list[Origin]:
+    dataset, named = part.dataset, part.file.fields.get("id")
+    if named and len(dataset.ids) == 1:
+        return [Origin(dataset.name, named, is_named=True)]
+    return [Origin(dataset.name, id_ if dataset.reading.id else None) for id_ in dataset.ids]
+
+
+def _keys_to_follow_on(
+    dataset: Dataset, origins: list[Origin], guide: Guide, is_marked: bool
+) -> list[object]:
+    """Give each sequence a key that any must share to go on from it.
+
+    Only recordings follow on. Sequences that were cut to be labelled or answered stay as they are.
+    """
+    count, labels, shape = len(origins), dataset.labels, guide.chosen.shape or guide.known.shape
+    codes, is_changing = np.full(count, UNLABELLED) if labels is None else labels.codes, False
+    if labels and labels.per_step:
+        codes, changes = sequence_labels(dataset, labels)
+        is_changing = shape is None and bool(changes.any())
+    is_by_step = is_marked or is_changing or guide.is_by_step or shape == "continuous"
+    if is_by_step and (labels is None or labels.per_step):
+        codes = np.zeros(count, int)
+    is_bare = labels is None and guide.is_first and not guide.label_files
+    are_recordings = is_by_step or is_bare or guide.window or guide.known.window
+    groups = np.zeros(count, int) if dataset.groups is None else dataset.groups
+    return [
+        (code, group) if are_recordings or origin.is_named else None
+        for origin, code, group in zip(origins, codes.tolist(), groups.tolist(), strict=True)
+    ]
 
 
 def _without_constants(dataset: Dataset) -> Dataset:
@@ -72,15 +146,33 @@ def _without_constants(dataset: Dataset) -> Dataset:
     return replace(kept, notes=(*dataset.notes, note))
 
 
-def _finished(dataset: Dataset, guide: Guide) -> Dataset:
+def _finished(dataset: Dataset, guide: Guide, most_bytes: int | None = None) -> Dataset:
     if guide.picked and {*guide.picked} < {*dataset.channels}:
         dataset = dataset.with_only(guide.picked)
     if guide.vocabulary and (share := _share_unseen(dataset, set(guide.vocabulary))) > 0.5:
         warning = f"The model has never seen {share:.0%} of the tokens."
         dataset = replace(dataset, warnings=(*dataset.warnings, warning))
     if guide.next_token:
-        return label_with_next_tokens(dataset, guide.with_labels)
-    return settle_labels(dataset, guide)
+        dataset = label_with_next_tokens(dataset, guide.with_labels)
+    else:
+        dataset = settle_labels(dataset, guide)
+    dataset = on_grid(dataset, guide, most_bytes)
+
+    window = guide.window.in_steps(dataset.sample_rate) if guide.window else guide.known.window
+    chosen = guide.chosen.model_dump(include={"file_names", "class_members", "rate"})
+    dataset = replace(
+        dataset, reading=dataset.reading.model_copy(update=chosen | {"window": window})
+    )
+    is_by_step = guide.is_by_step or (dataset.labels and dataset.labels.per_step)
+    if guide.window and is_by_step:
+        raise DataError(
+            "--window cuts recordings that have one label each, and here each step has its own"
+        )
+    if not guide.has_model:  # training cuts its data once it has held some out
+        return dataset
+    if is_by_step:
+        return recordings.cut_at_holes(dataset)
+    return recordings.in_windows(dataset, window) if window else dataset
 
 
 def _share_unseen(dataset: Dataset, seen: set[str]) -> float:
@@ -88,84 +180,3 @@ def _share_unseen(dataset: Dataset, seen: set[str]) -> float:
         return 0
     is_unseen = np.array([token not in seen for token in dataset.vocabulary])
     return float(is_unseen[np.concatenate(dataset.sequences)].mean())
-
-
-def _list_files(path: Path) -> Iterator[tuple[Path, str | None]]:
-    """List each file, with the label that its folder gives it."""
-    if not path.is_dir():
-        yield path, None
-        return
-    entries = _visible(path)
-    folders = [entry for entry in entries if entry.is_dir()]
-    found: list[tuple[Path, str | None]] = [(entry, None) for entry in entries]
-    if folders:
-        found = [(file, folder.name) for folder in folders for file in _visible(folder)]
-    for file, _ in found:
-        if file.is_dir():
-            raise DataError(f"{file}: expected a file, since {path} has a folder for each class")
-    if not found:
-        raise DataError(f"{path}: the folder holds no data files")
-    yield from found
-
-
-def _visible(folder: Path) -> list[Path]:
-    names = in_natural_order(entry.name for entry in folder.iterdir())
-    return [folder / name for name in names if not _CLUTTER.match(name)]
-
-
-def _joined(parts: list[Dataset]) -> Dataset:
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    vocabulary = None
-    if first.vocabulary is None:
-        sequences = [steps for part in parts for steps in part.matched_to(first.channels).sequences]
-    else:
-        vocabulary = tuple(
-            dict.fromkeys(token for part in parts for token in part.vocabulary or ())
-        )
-        id_of = {token: id_ for id_, token in enumerate(vocabulary)}
-        sequences = [steps for part in parts for steps in part.with_token_ids(id_of)]
-    starts = list(accumulate((len(part.sequences) for part in parts), initial=0))
-
-    def locate(sequence: int, step: int) -> str:
-        index = bisect_right(starts, sequence) - 1
-        return parts[index].locate(sequence - starts[index], step)
-
-    left_out = [note for part in parts for note in part.notes if note.startswith("Left out")]
-    bare = next((part for part in parts if part.labels is None), None)
-    joined = replace(
-        first,
-        name=f"{first.name} and {len(parts) - 1} more",
-        sequences=sequences,
-        ids=[
-            part.name if len(part.ids) == 1 else f"{part.name}:{id_}"
-            for part in parts
-            for id_ in part.ids
-        ],
-        locate=locate,
-        vocabulary=vocabulary,
-        sample_rate=shared_rate([part.sample_rate for part in parts]),
-        labels=None if bare else _joined_labels(parts),
-        why_unlabelled=f"in {bare.name}, {bare.why_unlabelled}" if bare else first.why_unlabelled,
-        notes=tuple(dict.fromkeys([*first.notes, *left_out]))[:10],
-        warnings=tuple(warning for part in parts for warning in part.warnings),
-    )
-    return _with_joined_groups(joined, parts)
-
-
-def _with_joined_groups(joined: Dataset, parts: list[Dataset]) -> Dataset:
-    """Give the joined dataset its parts' groups. One name is one group in every file."""
-    grouped = [Labels(one.group_names, one.groups) for one in parts if one.groups is not None]
-    if len(grouped) == len(parts):
-        groups = Labels.joined(grouped)
-        return replace(joined, groups=groups.codes, group_names=groups.names)
-    bare = next(part for part in parts if part.groups is None)
-    warnings = [f"{bare.name} has no groups, so the others' are not used."] if grouped else []
-    return replace(joined, groups=None, group_names=(), warnings=(*joined.warnings, *warnings))
-
-
-def _joined_labels(parts: list[Dataset]) -> Labels:
-    if any(part.require_labels().per_step for part in parts):
-        return Labels.joined([part.labels_by_step() for part in parts])
-    return Labels.joined([part.require_labels() for part in parts])

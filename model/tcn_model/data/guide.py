@@ -1,11 +1,13 @@
 """What a reader knows about a file before it opens it."""
 
 import csv
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from tcn_model.data.names import are_unnamed, finder, numbered_channels
-from tcn_model.spec import DateOrder, DecimalMark, Description, Reading
+from tcn_model.data.time.lengths import Length
+from tcn_model.spec import DateOrder, DecimalMark, Description, ModelSpec, Reading, TimeUnit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +22,11 @@ class Guide:
     vocabulary: tuple[str, ...] = ()
     multi_label: bool = False  # so that a file that happens to have one label a row is read alike
     with_labels: bool = True
-    in_class_folder: bool = False  # so the file is one sequence, unless it has ids
+    is_recording: bool = False  # the file is one sequence, unless it has ids, and labelled apart
+    label_files: tuple[Path, ...] = ()
+    window: Length | None = None  # as asked; a model's is in `known`
+    sample_rate: float | None = None  # a model's
+    is_by_step: bool = False  # each step is answered: by a per-step model, or as a stream
     encoding: str = "utf-8"
     array: str | None = None
 
@@ -31,6 +37,9 @@ class Guide:
             classes=model.classes,
             vocabulary=model.vocabulary or (),
             multi_label=model.thresholds is not None,
+            sample_rate=model.sample_rate,
+            is_by_step=self.is_by_step
+            or (isinstance(model, ModelSpec) and model.readout == "per_step"),
         )
 
     def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
@@ -44,6 +53,7 @@ class Guide:
             for one in (self.chosen, self.known)
             for name in (*one.id, *one.time, *one.channels, one.label, one.tokens, one.group)
         ]
+        names += [self.chosen.tag, self.chosen.value, self.known.tag, self.known.value]
         names += [*self.known.label_columns, *split_names(self.chosen_labels)]
         return [name for name in names if name]
 
@@ -92,6 +102,18 @@ class Guide:
     @property
     def label_separator(self) -> str | None:
         return self.chosen.label_separator or self.known.label_separator
+
+    @property
+    def class_members(self) -> Mapping[str, Sequence[str]]:
+        return self.chosen.class_members or self.known.class_members or {}
+
+    @property
+    def takes_annotations(self) -> bool:
+        return self.with_labels and not self.is_recording
+
+    @property
+    def time_unit(self) -> TimeUnit | None:
+        return self.chosen.time_unit or self.known.time_unit
 
     @property
     def decimal(self) -> DecimalMark | None:

@@ -1,9 +1,11 @@
 """What a column's name says about it."""
 
+import glob
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+from fnmatch import fnmatchcase
 from functools import lru_cache, wraps
 from typing import TypeVar
 
@@ -30,6 +32,8 @@ _SECONDS_IN |= {"micros": 1e-6, "ns": 1e-9, "min": 60, "h": 3600}
 _COUNTERS = {"t", "ts", "step", "frame", "tick", "sample", "cycle", "epoch", "position", "packet"}
 _COUNTERS |= {"elapsed", "seconds", "sec", "ms", "millis", "micros", "measurement", "counter"}
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d|row(id|no|num|number|names?)?|no")
+
+_SAMPLE_RATE = re.compile(r"sampl(e|ing)(rate|freq(uency)?)(hz)?$")
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _STEP_NAMES = [
@@ -104,6 +108,32 @@ def match_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> l
     return list(range(len(given)))
 
 
+def choose_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> dict[str, str]:
+    """Map each wanted channel to its name among those given, where `*` stands for any text.
+
+    A pattern that fits just one name gives it its own, since the rest may differ in each file.
+    """
+    chosen: dict[str, str] = {}
+    for name in wanted:
+        found = matching(given, name)
+        own = name.replace("*", "").strip("_ .-") if len(found) == 1 and "*" in name else ""
+        chosen |= {own: found[0]} if own else {one: one for one in found}
+        if not found:
+            raise DataError(
+                f"{place}: the channel {name!r} is missing; it has {', '.join(given):.200}. "
+                "In --channels, * stands for any text"
+            )
+    return chosen
+
+
+def matching(given: Sequence[str], pattern: str) -> list[str]:
+    """List the names that a pattern fits, or the one that a plain name stands for."""
+    if found := finder(given)(pattern):
+        return [found]
+    escaped = "*".join(map(glob.escape, pattern.casefold().split("*")))
+    return [name for name in given if "*" in pattern and fnmatchcase(name.casefold(), escaped)]
+
+
 def find_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> list[int]:
     """Find where each wanted channel is among those given, by name alone."""
     find = finder(given)
@@ -121,48 +151,59 @@ def find_channels(given: Sequence[str], wanted: Sequence[str], place: str) -> li
 @_remembered
 def as_label(name: str) -> Fit:
     """Rate a name as a label's: `label` is certain, `fault_type` likely, `predicted` possible."""
-    words = _words(name)
-    if words & _OTHER_LABELS or key(name) in _OTHER_LABELS:
+    own = words(name)
+    if own & _OTHER_LABELS or key(name) in _OTHER_LABELS:
         return Fit.POSSIBLE
-    if words and words <= _LABELS:
+    if own and own <= _LABELS:
         return Fit.CERTAIN
-    if words & (_LABELS - {"target"}):  # `target_rpm` is a set point
+    if own & (_LABELS - {"target"}):  # `target_rpm` is a set point
         return Fit.LIKELY
-    subject = words - _LABEL_FILLERS
+    subject = own - _LABEL_FILLERS
     return Fit.LIKELY if subject and subject <= _LABEL_TOPICS | _LABELS else Fit.NONE
 
 
 @_remembered
 def as_id(name: str) -> Fit:
     """Rate a name as an id's: `series_id` is certain, `subject` likely, `event_id` possible."""
-    words = _words(name)
-    if key(name) == "id" or (words & _SEQUENCES and words <= _SEQUENCES | _ID_FILLERS):
+    own = words(name)
+    if key(name) == "id" or (own & _SEQUENCES and own <= _SEQUENCES | _ID_FILLERS):
         return Fit.CERTAIN
-    if words & _GROUPS and words <= _GROUPS | _ID_FILLERS:
+    if own & _GROUPS and own <= _GROUPS | _ID_FILLERS:
         return Fit.LIKELY
-    return Fit.POSSIBLE if words & {"id", "uuid"} else Fit.NONE
+    return Fit.POSSIBLE if own & {"id", "uuid"} else Fit.NONE
 
 
 @_remembered
 def as_time(name: str) -> Fit:
     """Rate a name as a time's: `time_ms` is certain; `t` may be measured, so is only possible."""
-    words = _words(name)
-    if words & _TIMES:
-        return Fit.CERTAIN if words <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
-    counts = words & _COUNTERS and words <= _COUNTERS | _TIME_UNITS | _ID_FILLERS
+    own = words(name)
+    if own & _TIMES:
+        return Fit.CERTAIN if own <= _TIMES | _TIME_UNITS else Fit.POSSIBLE
+    counts = own & _COUNTERS and own <= _COUNTERS | _TIME_UNITS | _ID_FILLERS
     return Fit.POSSIBLE if counts or key(name) in CALENDAR else Fit.NONE
 
 
 def seconds_in_unit(name: str) -> float | None:
     """Find the unit that a name such as `time_ms` states. A plain `time` may count anything."""
-    units = {_SECONDS_IN[word] for word in _words(name) & _SECONDS_IN.keys()}
+    units = {_SECONDS_IN[word] for word in words(name) & _SECONDS_IN.keys()}
     return units.pop() if len(units) == 1 else None
+
+
+def rate_in(name: str, value: object) -> float | None:
+    """Find the steps a second that a field such as `fs` or `interval_ms` states."""
+    own = words(name)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e12:
+        return None
+    if "fs" in own or "srate" in own or _SAMPLE_RATE.search(key(name)):
+        return float(value)
+    unit = seconds_in_unit(name)
+    return 1 / (value * unit) if unit and own & {"interval", "period"} else None
 
 
 @_remembered
 def is_subject(name: str) -> bool:
-    words = _words(name)
-    return bool(words & _SUBJECTS) and words <= _SUBJECTS | _ID_FILLERS
+    own = words(name)
+    return bool(own & _SUBJECTS) and own <= _SUBJECTS | _ID_FILLERS
 
 
 @_remembered
@@ -190,6 +231,7 @@ def stem_and_number(name: str) -> tuple[str, float] | None:
     return "" if found.re is _STEP_NAMES[0] else found["stem"], float(found["number"])
 
 
-def _words(name: str) -> set[str]:
+def words(name: str) -> set[str]:
+    """Split a name at its punctuation and capitals, into lower-case words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return set(re.findall(r"[^\W_]+", spaced.casefold()))

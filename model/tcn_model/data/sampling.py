@@ -29,7 +29,7 @@ def shuffled_and_joined(dataset: Dataset, seed: int = 0, most_steps: float = inf
     lengths = dataset.lengths()
     order = np.random.default_rng(seed).permutation(len(lengths))
     chosen = as_many_as_fit(order, lengths, most_steps).tolist()
-    shuffled = dataset.pieces([(index, 0, lengths[index]) for index in chosen])
+    shuffled = dataset.whole(chosen)
     recording = replace(
         shuffled,
         sequences=[np.concatenate(shuffled.sequences)],
@@ -37,5 +37,6 @@ def shuffled_and_joined(dataset: Dataset, seed: int = 0, most_steps: float = inf
         locate=lambda _, step: shuffled.locate_end_to_end(step),
         labels=shuffled.labels_by_step(),
         groups=None,
+        clocks=None,
     )
     return Joined(recording, shuffled.bounds()[1:] - 1)

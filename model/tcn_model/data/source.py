@@ -15,6 +15,7 @@ PARQUET = b"PAR1"
 GZIP = b"\x1f\x8b"
 ZIP = b"PK\x03\x04"
 _SMALL_BYTES = 2**18
+_MOST_KEPT_BYTES = 2**23  # of a gzipped file, which is otherwise unpacked for each pass
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,13 @@ class Source:
     open: Callable[[], pa.NativeFile]
     encoding: str = "utf-8"
     most_bytes: int | None = None  # once unpacked
+    path: Path | None = None  # if it lies there as it is
 
     @classmethod
     def of_file(cls, path: Path, encoding: str) -> "Source":
         with path.open("rb") as file:
             if file.seekable():
-                return cls(str(path), lambda: pa.OSFile(str(path)), encoding)
+                return cls(str(path), lambda: pa.OSFile(str(path)), encoding, path=path)
             return replace(cls.of_bytes(str(path), file.read()), encoding=encoding)  # a pipe
 
     @classmethod
@@ -46,32 +48,50 @@ class Source:
     def unpacked(self) -> "Source":
         if not self.starts_with(GZIP):
             return self
-        unpacking = replace(self, open=lambda: pa.CompressedInputStream(self.open(), "gzip"))
-        if self.most_bytes is None and not unpacking.starts_with(PARQUET):  # which must seek
-            return unpacking
-        with unpacking.open() as file:
-            content = file.read(self.most_bytes and self.most_bytes + 1)
-        self.require_within_limit(len(content))
-        return replace(self, open=Source.of_bytes(self.name, content).open)
+
+        def unpacking() -> pa.NativeFile:
+            return pa.CompressedInputStream(self.open(), "gzip")
+
+        with unpacking() as file:
+            content = file.read_buffer((self.most_bytes or _MOST_KEPT_BYTES) + 1)
+            self.require_within_limit(len(content))
+            if self.most_bytes is None and len(content) > _MOST_KEPT_BYTES:
+                if content[: len(PARQUET)] != PARQUET:  # which must seek
+                    return replace(self, open=unpacking, path=None)
+                whole = Source.of_bytes(self.name, content.to_pybytes() + file.read())
+                return replace(self, open=whole.open, path=None)
+        return replace(self, open=lambda: pa.BufferReader(content), path=None)
+
+    def content(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
 
     @cached_property
-    def _start(self) -> bytes:
+    def start(self) -> bytes:
         with self.open() as file:
             return bytes(file.read(_SMALL_BYTES))
 
     @property
     def is_small(self) -> bool:
         """Whether it costs less to keep the file than to read it again."""
-        return len(self._start) < _SMALL_BYTES
+        return len(self.start) < _SMALL_BYTES
 
     def starts_with(self, *prefixes: bytes) -> bool:
-        return self._start.startswith(prefixes)
+        return self.start.startswith(prefixes)
 
-    def may_hold(self, part: bytes) -> bool:
-        return not self.is_small or part in self._start
+    def holds(self, part: bytes) -> bool:
+        if self.is_small:
+            return part in self.start
+        with self.open() as file:
+            end = b""
+            while block := file.read(_MOST_KEPT_BYTES):
+                if part in block or part in end + block[: len(part)]:
+                    return True
+                end = block[-len(part) :]
+        return False
 
     def lines(self) -> Generator[str]:
-        file = io.BytesIO(self._start) if self.is_small else self.open()
+        file = io.BytesIO(self.start) if self.is_small else self.open()
         with io.TextIOWrapper(file, self.encoding) as text:
             yield text.readline().removeprefix("\ufeff")
             yield from text

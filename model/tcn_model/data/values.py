@@ -21,6 +21,11 @@ LOOKS_NUMERIC = re.compile(
     re.IGNORECASE,
 )
 
+# A letter right after a whole number may as well make a name of it, as in `3a`.
+_WITH_UNIT = re.compile(
+    r"\s*[-+\u2212]?\d[\d.,]{0,40}(\s|(?=[%°])|(?<=[.,]\d)|(?<=[.,]\d\d)|(?<=[.,]\d{3}))"
+    r"(?P<unit>%|°[^\W\d]?|[^\W\d_]{1,4}(/[^\W_]{1,3})?)\s*"
+)
 _POINT_ONLY = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")
 _TEXT = pa.string()
 _AS_FLOATS = pc.CastOptions.unsafe(pa.float64())
@@ -48,6 +53,22 @@ def as_text(cells: pa.Array) -> pa.Array:
     if cells.type == _TEXT and not cells.null_count:
         return cells
     return pc.fill_null(cells.cast(_TEXT), "")
+
+
+def shown_unit(cells: pa.Array) -> str | None:
+    """Find the one unit that follows the numbers in these cells, as in `41.4%`."""
+    first = cells[0].as_py() if len(cells) and cells.type == _TEXT else None
+    if first is None or first[-1:].isdigit():
+        return None
+    found = [_WITH_UNIT.fullmatch(one) for one in cells.to_pylist() if one and not is_missing(one)]
+    units = {one and one["unit"] for one in found}
+    return units.pop() if len(units) == 1 else None
+
+
+def without_unit(cells: pa.Array, unit: str | None) -> pa.Array:
+    if unit is None:
+        return cells
+    return pc.replace_substring_regex(cells, rf"[\s\x{{a0}}]*\Q{unit}\E\s*$", "")
 
 
 def shown_mark(cells: pa.Array) -> DecimalMark | None:
@@ -164,7 +185,7 @@ def without_padding(steps: Floats, place: str) -> Floats:
     return steps[: real[-1] + 1]
 
 
-def side_by_side(channels: Sequence[Floats], place: str) -> Floats:
+def stacked(channels: Sequence[Floats], place: str) -> Floats:
     """Stack channels as [time, channels]. One that ends early has gaps from there on."""
     longest = max(map(len, channels))
     require_dense(longest * len(channels), sum(map(len, channels)), place)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tcn_model.answers.labels import choose
 from tcn_model.arrays import Array, Floats, Steps
-from tcn_model.data.dataset import Dataset
+from tcn_model.data.dataset import Dataset, Span
 from tcn_model.data.labels import Labels
 from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.scoring.evaluation import labels_to_score
@@ -40,7 +40,7 @@ class Diagnostics:
     ) -> None:
         """Choose the part. `field` is the receptive field of a model that labels each step."""
         self._description, self._field, self._predict = description, field, predict
-        spans = _spans(dataset.lengths(), field)
+        spans = _spans(dataset, field)
         most = min(_MOST_STEPS, 4 * PIECE_VALUES // len(description.classes)) if field else None
         chosen = _sample([end - start for _, start, end in spans], most or _MOST_STEPS)
         self.is_sample = len(chosen) < len(spans)
@@ -54,7 +54,7 @@ class Diagnostics:
 
     def worst_mistakes(self, count: int) -> list[Mistake]:
         """Find wrong answers, starting with those that gave the truth the least chance."""
-        wrong = ~self._is_right(self._probabilities, self._truth)
+        wrong = ~self._is_right(self._probabilities, self._truth) & self._truth.is_labelled()
         costs = wrong * (1 - self._chance_of_truth())
         rows = [
             slice(start + lead_in, end)
@@ -74,11 +74,7 @@ class Diagnostics:
 
         A sequence is cut short at its end. A step keeps only the newest of its receptive field.
         """
-        ends = [
-            (index, end)
-            for index, steps in enumerate(self._sequences)
-            for end in range(len(steps), self._lead_ins[index], -(self._field or len(steps)))
-        ]
+        ends = [(at, end) for at in range(len(self._sequences)) for end in self._answered_ends(at)]
         sizes = [min(end, self._field or end) for _, end in ends]
         most = min(_MOST_PREFIX_STEPS, PIECE_VALUES // len(self._description.classes))
         ends = [ends[at] for at in _sample(sizes, most if self._field else _MOST_PREFIX_STEPS)]
@@ -91,6 +87,14 @@ class Diagnostics:
                 answers = answers[np.cumsum([len(steps) for steps in seen]) - 1]
             curve.append((float(share), float(self._is_right(answers, truth).mean())))
         return curve, len(ends)
+
+    def _answered_ends(self, index: int) -> list[int]:
+        """List a sequence's length; or the ends of some of its labelled steps, a field apart."""
+        if not self._field:
+            return [len(self._sequences[index])]
+        own = self._truth.select(slice(*self._first_rows[index : index + 2]))
+        ends = np.flatnonzero(own.is_labelled()) + 1
+        return list(ends[ends > self._lead_ins[index]][:: -self._field].tolist())
 
     def _seen(self, steps: Steps, share: float) -> Steps:
         count = max(1, round(share * (self._field or len(steps))))
@@ -133,14 +137,17 @@ class Diagnostics:
         )
 
 
-def _spans(lengths: list[int], field: int | None) -> list[tuple[int, int, int]]:
+def _spans(dataset: Dataset, field: int | None) -> list[Span]:
+    """List the sequences; or their stretches that have labels, each with what leads in to it."""
+    lengths = dataset.lengths()
     if field is None:
         return [(index, 0, length) for index, length in enumerate(lengths)]
-    size = max(_STRETCH, field)
+    size, is_labelled = max(_STRETCH, field), dataset.labels_by_step().is_labelled()
     return [
-        (index, max(0, start - field + 1), min(start + size, length))
-        for index, length in enumerate(lengths)
-        for start in range(0, length, size)
+        (index, max(0, start - field + 1), min(start + size, len(own)))
+        for index, own in enumerate(np.split(is_labelled, dataset.bounds()[1:-1]))
+        for start in range(0, len(own), size)
+        if own[start : start + size].any()
     ]
 
 

@@ -98,10 +98,12 @@ class EventLog:
         return np.array(self._spans[label], np.int64).reshape(-1, 3)
 
     def scores(self, truth: Labels, sample_rate: float | None) -> EventScores:
-        matches = {
-            label: match(true_events(truth, label, self._lengths), self.reported(label))
-            for label in self._detector.rules
-        }
+        """Score the events on the labelled steps, as if the others were not there."""
+        unlabelled, matches = np.flatnonzero(~truth.is_labelled()), {}
+        for label in self._detector.rules:
+            spans = true_events(truth, label, self._lengths), self.reported(label)
+            true, reported = (one - np.searchsorted(unlabelled, one) for one in spans)
+            matches[label] = match(true, reported[reported[:, 0] < reported[:, 1]])
         per_class = {label: _counts([one], sample_rate) for label, one in matches.items()}
         in_all = _counts(list(matches.values()), sample_rate)
         return EventScores(**vars(in_all), per_class=per_class)

@@ -108,8 +108,10 @@ def score(
 ) -> Scores:
     """Score [rows, classes] probabilities for the first of `truth.names`; any others are wrong.
 
-    For multi-label truth, the thresholds default to a half.
+    Rows with no label are left out. For multi-label truth, the thresholds default to a half.
     """
+    if not (is_labelled := truth.is_labelled()).all():
+        truth, probabilities = truth.labelled(), probabilities[is_labelled]
     rows, classes = probabilities.shape
     if thresholds is None and truth.multi_label:
         thresholds = [0.5] * classes
@@ -126,6 +128,9 @@ def score_within_memory(
     truth: Labels, pieces: Iterable[Floats], classes: int, thresholds: Sequence[float] | None
 ) -> Scores:
     """Score the pieces, and leave out the ranking figures if there are too many probabilities."""
+    if not (is_labelled := truth.is_labelled()).all():
+        pieces = (one[is_labelled[rows]] for rows, one in _with_rows(pieces, len(is_labelled)))
+        truth = truth.labelled()
     if classes > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
         return _score_pieces(truth, pieces, thresholds)
     return score(truth, np.concatenate(list(pieces)), thresholds)

@@ -27,7 +27,7 @@ class StreamScores:
     window: int
     hop: int
     joined: bool  # whether the stream was made of the data's sequences, shuffled
-    count: int  # of steps
+    count: int  # of labelled steps
     accuracy: float  # of the latest answer, at each step
     ends: int  # the sequences that were joined; or in recordings, the stretches of one label
     accuracy_at_ends: float  # of the answer for the last step of each
@@ -60,7 +60,8 @@ def evaluate_stream(
     detector = choose_detector(model.spec, events, hop)
     log = detector and EventLog(detector, lengths)
 
-    spans = stretches(truth.codes, lengths)
+    spans, is_labelled = stretches(truth.codes, lengths), truth.is_labelled()
+    spans = spans[is_labelled[spans[:, 0]]]
     last_steps = joined.last_steps if joined else spans[:, 1] - 1
     offsets = np.concatenate([np.arange(1, length + 1) for length in lengths])
     every = detector.hop if detector else hop
@@ -91,8 +92,8 @@ def evaluate_stream(
         window=window,
         hop=hop,
         joined=joined is not None,
-        count=len(is_right),
-        accuracy=float(is_right.mean()),
+        count=int(is_labelled.sum()),
+        accuracy=float(is_right[is_labelled].mean()),
         ends=len(last_steps),
         accuracy_at_ends=float(are_equal(answers[last_steps], truth.codes[last_steps]).mean()),
         changes=len(changes),

@@ -110,6 +110,8 @@ class Task:
     longest: int
     channels: int  # 0 for tokens
     per_step: bool = False
+    labelled: int | None = None  # steps, if not all of them are
+    window: int | None = None  # if the sequences are windows of recordings
     joined_length: int | None = None  # if sequences are joined, a length that most stay within
     multi_label: bool = False
     next_token: bool = False
@@ -158,7 +160,10 @@ def choose_recipe(options: Options, task: Task, has_bfloat16: bool = False) -> R
         crop = chosen["crop"] = max(
             128, 2 * receptive_field(chosen["levels"], chosen["kernel_size"])
         )
-        examples, length, longest = max(examples, task.steps // crop), min(length, crop), crop
+        crops = min(task.steps // crop, task.labelled or task.steps)
+        examples, length, longest = max(examples, crops), min(length, crop), crop
+    elif task.window:
+        chosen["crop"] = task.window
     chosen.setdefault("batch_size", _batch_size(examples, longest))
     if not options.epochs:
         chosen["epochs"] = _epochs(examples, length, _EFFORT[options.recipe], is_cropped)

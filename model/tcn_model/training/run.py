@@ -180,7 +180,7 @@ class TrainingRun:
         """Calibrate and score the ensemble on the held-out data, and fit its event rules there."""
         if not (self._held and self.split.validation):
             return self._with_balance(ensemble.usual_blend), None
-        truth, member_scores = self._held.labels, ensemble.scores(self._held)
+        truth, member_scores = self._held.truth, ensemble.scores(self._held)
         blend = self._with_balance(ensemble.calibrate(member_scores, self._held))
         probabilities = as_probabilities(blend.logits(member_scores), truth.multi_label)
         thresholds = choose_thresholds(probabilities, truth.codes) if truth.multi_label else None
@@ -188,8 +188,8 @@ class TrainingRun:
         recorded = {"validation_accuracy": scores.accuracy, "validation_count": scores.count}
         changes = {"thresholds": thresholds, "training": {**self.description.training, **recorded}}
         description = self.description.model_copy(update=changes)
-        if truth.per_step:
-            lengths = self._held.lengths.tolist()
+        if truth.per_step and not self.split.validation.labels_at_instants:
+            lengths = self._held.labelled_stretches(1).tolist()
             seconds = _TIME_FOR_EVENTS * supervisor.seconds_left
             rules = fit_event_rules(description, truth, probabilities, lengths, seconds)
             description = description.model_copy(update={"events": rules})

@@ -39,6 +39,12 @@ DATA_FILE_TYPES = (
     "application/jsonl",
     "application/x-ndjson",
     "application/vnd.apache.parquet",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "audio/wav",
+    "audio/x-wav",
+    "audio/flac",
+    "application/x-edf",
+    "application/x-matlab-data",
     "application/gzip",
     "application/octet-stream",
 )

@@ -85,7 +85,9 @@ class Relay:
 
     def _rows(self, answer: StreamAnswer) -> Iterator[tuple[int, list[Any]]]:
         if self._prints_events:
-            yield from ((event.offset, csv_output.event_cells(event)) for event in answer.events)
+            yield from (
+                (event.offset, csv_output.event_cells(vars(event))) for event in answer.events
+            )
         for offset, label, values in self._points(answer):
             yield offset, [offset, *csv_output.answer_cells(label, values, self._model.reading)]
 

@@ -127,9 +127,9 @@ def test_spellings_of_a_label_are_one_class_but_short_codes_are_not(read):
 
 
 def test_repeated_times_and_holes_are_reported(read):
-    repeats, holes = read(table([["time", "x"], *([t, 0.5] for t in (0, 1, 1, 2, 3, 90))])).warnings
-    assert re.search(r"1 of 6 rows repeat the time.*line 4", repeats)
-    assert re.search(r"1 of 6 rows follow a hole.*line 7", holes)
+    holes, repeats = read(table([["time", "x"], *([t, 0.5] for t in (0, 1, 1, 2, 3, 90))])).warnings
+    assert re.search(r"1 rows repeat the time.*line 4", repeats)
+    assert re.search(r"lie in 1 hole.*line 7", holes)
     assert read(CLEAN).warnings == ()
 
 

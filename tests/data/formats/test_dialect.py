@@ -21,7 +21,7 @@ def test_an_evident_header_agrees_with_the_full_search(separator, monkeypatch):
         content, guide = damaged(clean, random), GUIDES[random.integers(len(GUIDES))]
         source, evident = Source.of_bytes("file", content), None
         with suppress(UnicodeError, DataError):
-            evident = recognise(list(source.lines()), guide, "file")
+            evident = recognise(list(source.lines()), guide)
         if evident:
             assert evident == dialect.find_dialect(source, guide), content
             compared += 1

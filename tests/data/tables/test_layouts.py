@@ -88,7 +88,10 @@ def rows(header, make, count=60):
     ("text", "words"),
     [
         ("id,trial,time,x / 1,1,0,1.5 / 1,1,1,2.5 / 1,2,0,8.5 / 1,2,1,9.5", "--id id,trial"),
-        ("id,time,variable,value / 1,0,x,1.5 / 1,0,y,2.5 / 1,1,x,3.5 / 1,1,y,4.5", "a column"),
+        (
+            "id,time,variable,value / 1,0,x,1.5 / 1,0,y,2.5 / 1,1,x,3.5 / 1,1,y,4.5",
+            "--tag variable",
+        ),
         ("id,time,x / 1,0,1.5 / 1,1,2.5 / 1,0,8.5 / 1,1,9.5", "time starts again"),
         ("id,a,b,label / 1,1,2,up / 2,3,2,down / 3,2,3,up", "--shape wide"),
         ("name,jan,feb,label / p,1,2,up / q,3,2,up / r,2,3,down", "--shape wide"),
@@ -102,7 +105,7 @@ def rows(header, make, count=60):
         ("id,dna,gc,label / 1,ACGTACGTACGT,0.5,a / 2,TTGACGTACGTA,0.4,b", "--tokens or --channels"),
         ("dna,gc,label / ACGTACGTACGT,0.5,a / TTGACGTACGTA,0.4,b", "--tokens or --channels"),
         ('id,values,label / 1,"[1.0, 2.5]",up / 2,"[3.0, 2.1]",down', "lists written as text"),
-        ("time,x,temp / 0,1,20.1°C / 1,2,20.3°C", "line 2, column 'temp': expected a number"),
+        ("time,x,temp / 0,1,20.1°C / 1,2,68.5°F", "line 2, column 'temp': expected a number"),
         (as_npy(np.ones((5000, 12))), "--shape"),
         (as_npy(np.ones((20, 24, 51))), "--axes"),
         (as_npz(x=np.ones(9), y=np.ones(9), z=np.ones(9)), "stack them"),

@@ -51,8 +51,8 @@ def test_typed_times_have_their_unit(tmp_path, times):
     assert read_files([written(tmp_path / "data.parquet", time=times)]).sample_rate == 8
 
 
-@pytest.mark.parametrize(("other", "rate"), [(10, 10), (20, None)])
-def test_files_share_a_rate_only_if_they_agree(tmp_path, other, rate):
+@pytest.mark.parametrize(("other", "rate"), [(10, 10), (20, 20)])
+def test_files_at_different_rates_are_put_on_one_grid(tmp_path, other, rate):
     first = written(tmp_path / "a.csv", time_s=STEPS / 10)
     second = written(tmp_path / "b.csv", time_s=STEPS / other)
     assert read_files([first, second]).sample_rate == rate

@@ -1,19 +1,26 @@
-"""Reads ARFF with a row for each sequence, flat or with one relational attribute."""
+"""Reads ARFF: a row for each sequence, flat or with one relational attribute; or for each step."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
+
+import pyarrow as pa
 
 from tcn_model.data.dataset import Dataset, one_for_each_place
 from tcn_model.data.guide import Guide
 from tcn_model.data.names import Fit, as_id, as_label, as_time, finder
 from tcn_model.data.source import Source
-from tcn_model.data.values import read_numbers, side_by_side
+from tcn_model.data.tables.table import InMemoryTable, Table
+from tcn_model.data.tables.wide import are_numbered_as_steps
+from tcn_model.data.values import read_numbers, stacked
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.IGNORECASE)
 _FIELD = re.compile(r"""\s*(?:'([^']*)'\s*|"([^"]*)"\s*|([^,]*)),""")
+_SHORTEST_STATE, _JUDGED_ROWS = 5, 200
+_Row = tuple[str, list[str]]  # its place and its values
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class _Attribute:
     kind: str  # numeric, nominal, relational, string or date
 
 
-def read_arff(source: Source, guide: Guide) -> Dataset:
+def read_arff(source: Source, guide: Guide) -> Dataset | Table:
     lines = source.placed_lines(comments=("%",))
     attributes = _read_attributes(lines, source.name)
     label_at = _find_label(attributes, source.name, guide)
@@ -41,23 +48,23 @@ def read_arff(source: Source, guide: Guide) -> Dataset:
     if len(relational) > 1 or not (relational or numeric):
         raise DataError(f"{source.name}: expected numeric attributes, or one relational attribute")
 
+    rows: Iterator[_Row] = ((place, _split(line, place, len(attributes))) for place, line in lines)
+    head = [] if relational else list(islice(rows, _JUDGED_ROWS))
+    rows, states = chain(head, rows), ["" if label_at is None else row[label_at] for _, row in head]
+    if head and _has_a_row_for_each_step([attributes[at].name for at in numeric], states, guide):
+        return _as_table(source.name, attributes, list(rows))
+
     sequences, labels, places = [], [], []
-    for place, line in lines:
-        if line.startswith("{"):
-            raise DataError(f"{place}: expected a full row, got a sparse one")
-        quoted = "'" in line or '"' in line
-        fields = list(map("".join, _FIELD.findall(line + ","))) if quoted else line.split(",")
-        if len(fields) != len(attributes):
-            raise DataError(f"{place}: expected {len(attributes)} values, got {len(fields)}")
+    for place, fields in rows:
         if relational:
-            rows = fields[relational[0]].removesuffix("\\n").split("\\n")
+            inner = fields[relational[0]].removesuffix("\\n").split("\\n")
             channels = [
                 read_numbers(row.split(","), f"{place}, channel {number}")
-                for number, row in enumerate(rows, 1)
+                for number, row in enumerate(inner, 1)
             ]
         else:
             channels = [read_numbers([fields[at] for at in numeric], place)]
-        sequences.append(side_by_side(channels, place))
+        sequences.append(stacked(channels, place))
         places.append(place)
         labels.append(
             "" if label_at is None or fields[label_at].strip() == "?" else fields[label_at]
@@ -72,6 +79,33 @@ def read_arff(source: Source, guide: Guide) -> Dataset:
         notes=(f"{note}.",),
         why_unlabelled="it has no class attribute with values",
     )
+
+
+def _split(line: str, place: str, count: int) -> list[str]:
+    if line.startswith("{"):
+        raise DataError(f"{place}: expected a full row, got a sparse one")
+    quoted = "'" in line or '"' in line
+    fields = list(map("".join, _FIELD.findall(line + ","))) if quoted else line.split(",")
+    if len(fields) != count:
+        raise DataError(f"{place}: expected {count} values, got {len(fields)}")
+    return fields
+
+
+def _has_a_row_for_each_step(numeric: list[str], labels: list[str], guide: Guide) -> bool:
+    """Whether a flat file is a recording: its attributes aren't numbered, and its labels last."""
+    if guide.chosen.shape:
+        return guide.chosen.shape != "wide"
+    if guide.width:
+        return bool(guide.known.channels) or guide.width > 1
+    lasts = len(labels) >= _SHORTEST_STATE * (1 + sum(a != b for a, b in pairwise(labels)))
+    return lasts and len(numeric) > 1 and not are_numbered_as_steps(numeric)
+
+
+def _as_table(name: str, attributes: list[_Attribute], rows: list[_Row]) -> Table:
+    columns = [pa.array([row[at] for _, row in rows], pa.string()) for at in range(len(attributes))]
+    block = pa.record_batch(columns, [one.name for one in attributes])
+    places = [place for place, _ in rows]
+    return InMemoryTable(name, block, places.__getitem__)
 
 
 def _read_attributes(lines: Iterator[tuple[str, str]], name: str) -> list[_Attribute]:

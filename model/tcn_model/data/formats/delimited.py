@@ -9,17 +9,19 @@ from contextlib import closing
 from itertools import islice
 from threading import Event
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from tcn_model.data.formats.dialect import SPACES, Dialect, Row, split_rows
+from tcn_model.data.formats.dialect import SPACES, Dialect, Row, has_full_stops, split_rows
 from tcn_model.data.source import Source
 from tcn_model.data.tables.table import Table
 from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
 
 _BLOCK_BYTES = 2**20
+_MOST_KEPT_BYTES = 2**22  # of a file that is parsed once, and not again for each pass
 _RELEASE_SECONDS = 1
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
@@ -35,17 +37,22 @@ class DelimitedTable(Table):
         self._source = source
         self._dialect = dialect
         self._rewritten: Source | None = None
-        self._names = dialect.names or []
         with closing(self._rows()) as rows:
             head = [cells for _, cells in islice(rows, 1 if source.is_small else 20)]
         longest = max((len(cells) + sum(map(len, cells)) for cells in head), default=0)
         self._block_bytes = min(max(_BLOCK_BYTES, 256 * longest), 2**30)
         if not head:
             raise DataError(f"{self.name}: it has no rows of data")
+        self._names = dialect.names or [str(number + 1) for number in range(len(head[0]))]
         if _needs_rewriting(dialect, source):
             self._rewrite()
-        self.is_one_block = source.is_small and not self._rewritten
-        self._kept = list(self._read_blocks()) if self.is_one_block else None
+        with source.open() as file:
+            self.is_one_block = file.seekable() and file.size() < _MOST_KEPT_BYTES
+        self._kept = None
+        if self.is_one_block:
+            self._kept = (
+                [pa.concat_batches(blocks)] if (blocks := list(self._read_blocks())) else []
+            )
         self.take_sample(self._names)
 
     def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
@@ -57,21 +64,35 @@ class DelimitedTable(Table):
 
     def _read_blocks(self) -> Generator[pa.RecordBatch]:
         count, last = 0, None
-        try:
-            with closing(self._parse()) as reader:
-                for block in map(_without_empty_rows, reader):
-                    if last is not None and len(block):
-                        yield last
-                    count, last = count + len(block), block if len(block) else last
-        except pa.ArrowInvalid:
-            self._refuse_open_quote()
-            self._explain_failure()
-            raise
+        with closing(self._filled_blocks()) as blocks:
+            for block in blocks:
+                if last is not None:
+                    yield last
+                count, last = count + len(block), block
         if last is not None:
             if "\n" in last.columns[-1][-1].as_py():
                 self._refuse_open_quote()
             self._refuse_summary(last, count - 1)
             yield last
+
+    def _filled_blocks(self) -> Generator[pa.RecordBatch]:
+        """Yield the rows that are not empty. Where Arrow fails, mend the file and go on."""
+        given = 0
+        while True:
+            try:
+                with closing(self._parse()) as reader:
+                    seen = 0
+                    for block in map(_without_empty_rows, reader):
+                        new, seen = block.slice(max(0, given - seen)), seen + len(block)
+                        if len(new):
+                            given = seen
+                            yield new
+                return
+            except pa.ArrowInvalid:
+                self._refuse_open_quote()
+                if self._rewritten:
+                    raise
+                self._rewrite()
 
     def locate(self, row: int) -> str:
         with closing(self._rows()) as rows:
@@ -89,11 +110,12 @@ class DelimitedTable(Table):
     def _rewrite(self) -> None:
         """Give Arrow the even, singly separated rows of UTF-8 that it needs."""
         widths = [len(cells) for _, cells in self._rows()]
-        width = len(self._names) or max(widths)
+        width = len(self._names) if self.has_header else max(widths)
         require_dense(width * len(widths), sum(widths), self.name)
-        if self.has_header and set(widths) != {width}:
+        if not self.has_header:
+            self._names = [str(number + 1) for number in range(width)]
+        elif set(widths) - {width, width - self._names[-1].startswith("Unnamed: ")}:
             self._explain_failure()
-        self._names = self._names or [str(number) for number in range(1, width + 1)]
         text = io.StringIO()
         csv.writer(text).writerows(cells + [""] * (width - len(cells)) for _, cells in self._rows())
         self._rewritten = Source.of_bytes(self.name, text.getvalue().encode())
@@ -154,12 +176,22 @@ class DelimitedTable(Table):
 
 
 def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
-    if dialect.names is None or dialect.separator == SPACES or source.encoding != "utf-8":
+    """Whether Arrow would misread the file, or might find only at its end that it is wider."""
+    separator = dialect.separator.encode()
+    if source.encoding != "utf-8":
         return True
-    if not source.may_hold(b'"'):
-        return False
-    with closing(source.lines()) as lines:  # Arrow takes a quote after a space as plain text
-        return f'{dialect.separator} "' in "".join(islice(lines, 200))
+    if separator == b"," and has_full_stops(source.start[:4096].decode(errors="ignore")):
+        return True
+    if dialect.names is None or dialect.separator == SPACES:
+        with source.open() as file:
+            if not file.seekable() or file.size() >= _MOST_KEPT_BYTES:
+                return True
+    if dialect.separator == SPACES:
+        text = np.frombuffer(b"\n" + source.content() + b"\n", np.uint8) <= ord(" ")
+        if np.count_nonzero(text[1:] & text[:-1]) > 1:  # more than one space, or one at an end
+            return True
+    # Arrow takes a quote after a space as plain text.
+    return separator + b" " in source.start and source.holds(separator + b' "')
 
 
 def _without_empty_rows(block: pa.RecordBatch) -> pa.RecordBatch:

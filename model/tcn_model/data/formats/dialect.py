@@ -12,7 +12,7 @@ from statistics import median
 
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels.classes import class_name
-from tcn_model.data.names import as_id, as_time, is_row_number, key, names_a_role
+from tcn_model.data.names import as_id, as_time, is_row_number, key, names_a_role, seconds_in_unit
 from tcn_model.data.source import Source
 from tcn_model.data.tables.table import distinct_names
 from tcn_model.data.time.parsing import DATE
@@ -21,6 +21,7 @@ from tcn_model.errors import DataError
 
 SPACES = " "
 _SEPARATORS = ["\t", ";", "|", ",", SPACES]  # where two fit as well, the earlier one
+_FULL_STOP = re.compile(r"(?<=\d);(?=\s*$)")  # with which some loggers end each row
 _HEAD_LINES, _HEAD_CHARACTERS = 120, 2**17
 
 csv.field_size_limit(2**30)
@@ -41,10 +42,16 @@ class Dialect:
     notes: tuple[str, ...] = ()
 
 
+def has_full_stops(text: str) -> bool:
+    return any(map(_FULL_STOP.search, text.splitlines()))
+
+
 def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Generator[Row]:
     """Yield every row that is not empty."""
     if separator == SPACES:
         lines = map(str.strip, lines)
+    elif separator == ",":
+        lines = (_FULL_STOP.sub("", line) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     for cells in reader:
         if any(map(str.strip, cells)):
@@ -54,13 +61,13 @@ def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Ge
 def find_dialect(source: Source, guide: Guide) -> Dialect | None:
     """Find a table's dialect from its first lines. Plain text has none."""
     head = _read_head(source)
-    if not guide.next_token and (evident := _evident_dialect(head, guide, source.name)):
+    if not guide.next_token and (evident := _evident_dialect(head, guide)):
         return evident
     separators = _SEPARATORS
     if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', head[0]):
         head[0], separators = "", [stated[1]]
     separator, rows = _best_split(head, separators)
-    while rows and rows[0][1][0].startswith("#") and len(rows[0][1]) < _usual_width(rows):
+    while rows and _is_comment(rows):
         rows.pop(0)
     if not rows:
         raise DataError(f"{source.name}: it has no rows of data")
@@ -76,6 +83,15 @@ def find_dialect(source: Source, guide: Guide) -> Dialect | None:
     return Dialect(separator, *_read_header(rows, at, numeric, source.name))
 
 
+def _is_comment(rows: list[Row]) -> bool:
+    """Whether the first row is marked as a comment, and is too short or too early for a header."""
+    plain = [cells for _, cells in rows if not cells[0].startswith(("#", "%"))]
+    if plain[:1] == [rows[0][1]]:
+        return False
+    has_header = [any(map(is_number, cells)) for cells in plain[:2]] == [False, True]
+    return has_header or len(rows[0][1]) < _usual_width(rows)
+
+
 def _read_head(source: Source) -> list[str]:
     head: list[str] = []
     size = 0
@@ -88,7 +104,7 @@ def _read_head(source: Source) -> list[str]:
     return head
 
 
-def _evident_dialect(head: list[str], guide: Guide, file: str) -> Dialect | None:
+def _evident_dialect(head: list[str], guide: Guide) -> Dialect | None:
     """Recognise a known header right above even rows of data, where weighing would only agree."""
     text = "".join(head)
     marks = [mark for mark in '\t;|,"' if mark in text]
@@ -108,7 +124,7 @@ def _evident_dialect(head: list[str], guide: Guide, file: str) -> Dialect | None
         return None
     if not _count_known(_expected_keys(guide), names):
         return None
-    return Dialect(separator, distinct_names(names, f"{file}, line 1"), 1)
+    return Dialect(separator, distinct_names(names), 1)
 
 
 def _best_split(head: list[str], separators: list[str]) -> tuple[str, list[Row]]:
@@ -186,16 +202,33 @@ def _find_header(rows: list[Row], numeric: set[int], guide: Guide) -> int | None
                 return at
         elif words > len(numbers):
             candidates.append(at)
+        elif numbers and _is_above_the_header(cells, below, numeric):
+            candidates.clear()
         elif numbers:  # data, unless these numbers are the steps of a wide table
             is_new = {cell for row in below for cell in row}.isdisjoint(set(cells) - {*numbers, ""})
             if not candidates and is_new and (known_names(cells) or _counts_up(numbers)):
                 return at
             break
 
-    def merit(at: int) -> tuple[int, int, int]:
-        return known_names(rows[at][1]), len(set(rows[at][1]) - {""}), at
+    def merit(at: int) -> tuple[int, bool, int, int]:
+        cells = rows[at][1]
+        has_no_unit = not any(len(one) < 4 and seconds_in_unit(one) for one in cells)
+        return known_names(cells), has_no_unit, len(set(cells) - {""}), at
 
     return max(candidates, key=merit, default=None)
+
+
+def _is_above_the_header(cells: list[str], below: list[list[str]], numeric: set[int]) -> bool:
+    """Whether this is a setting such as `Samples 14 14`, which a full row of names follows."""
+
+    def are_words(row: list[str], columns: set[int]) -> bool:
+        own = [cell for at, cell in enumerate(row) if at in columns]
+        return len(own) == len(columns) and not any(
+            is_number(one) or is_missing(one) for one in own
+        )
+
+    is_named = 0 in numeric and are_words(cells, {0})
+    return is_named and any(are_words(row, numeric) for row in below)
 
 
 def _expected_keys(guide: Guide) -> set[str]:
@@ -225,7 +258,7 @@ def _read_header(
         if len(body) > 1 and _is_units(body[0], body[_MOST_UNIT_ROWS:] or body[1:], numeric):
             line, body = rows[-len(body)][0], body[1:]
             notes.append(f"Skipped line {line}, which holds units.")
-    return distinct_names(_fill_out(names, body, place), place), line, tuple(notes)
+    return distinct_names(_fill_out(names, body, place)), line, tuple(notes)
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -275,11 +308,18 @@ def _fill_out(names: list[str], body: list[list[str]], place: str) -> list[str]:
     """Fit the header to its rows: R names no row numbers, and some writers end with a separator."""
     if not body or not names:
         return names
+    body = body[:-1] if len(body[-1]) < len(body[0]) else body  # the last may lack its separator
     rows_end_empty = not any(cells[-1].strip() for cells in body)
     if not names[-1].strip():
-        if rows_end_empty and min(map(len, body)) >= len(names):
+        if rows_end_empty and len(body[0]) >= len(names):
             return [*_fill_out(names[:-1], [cells[:-1] for cells in body], place), ""]
         return names[:-1] if len(body[0]) == len(names) - 1 else names
+    if (
+        len(body) > 2
+        and {len(cells) for cells in body} == {len(names) - 1}
+        and _is_remark(names[-1])
+    ):
+        return names[:-1]
     if any(len(cells) != len(names) + 1 for cells in body[: len(body) // 2 + 1]):
         return names
     if rows_end_empty:
@@ -292,6 +332,11 @@ def _fill_out(names: list[str], body: list[list[str]], place: str) -> list[str]:
             )
         return [*names, ""]
     return ["", *names] if _are_row_names([cells[0] for cells in body]) else names
+
+
+def _is_remark(name: str) -> bool:
+    """Whether a last column may be left off the rows that have nothing to say in it."""
+    return key(name).removesuffix("s") in ("comment", "remark", "note")
 
 
 def _are_row_names(cells: list[str]) -> bool:

@@ -37,8 +37,18 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, RuntimeError)
 
 
 def read_numpy(source: Source, guide: Guide) -> Dataset:
-    name = source.name
-    stored = _open_arrays(source)
+    return read_arrays(_open_arrays(source), source.name, guide)
+
+
+def holds_sequences(arrays: Mapping[str, Array]) -> bool:
+    """Whether these are cut sequences, as a 3-D array is, or a matrix with a label for each row."""
+    roles = {_role_and_split(key)[0]: values for key, values in arrays.items()}
+    rows, labels = roles.get("sequences", np.zeros(0)), roles.get("labels", np.zeros(()))
+    is_labelled = rows.ndim == 2 and labels.shape == rows.shape[:1]
+    return is_labelled or any(values.ndim == 3 for values in arrays.values())
+
+
+def read_arrays(stored: Stored, name: str, guide: Guide) -> Dataset:
     keys = _assign_roles(stored, name, guide)
     arrays = {role: stored[key]() for role, key in keys.items()}
     if guide.chosen.label and "labels" not in arrays:
@@ -92,9 +102,9 @@ def _cut(values: Array, lengths: Array | None, name: str, guide: Guide) -> list[
 def _is_one_sequence(values: Array, name: str, guide: Guide) -> bool:
     if guide.chosen.shape:
         return guide.chosen.shape != "wide"
-    if guide.in_class_folder and len(values) == 1:
+    if guide.is_recording and len(values) == 1:
         return False
-    if guide.in_class_folder or values.shape[1] == 1 or guide.width:
+    if guide.is_recording or values.shape[1] == 1 or guide.width:
         return guide.width != 1 or values.shape[1] == 1
     rows, columns = values.shape
     if columns < _FEWEST_STEPS_IN_A_ROW or (columns < _MOST_CHANNELS and rows > 20 * columns):
@@ -140,8 +150,7 @@ def _open_arrays(source: Source) -> Stored:
                 ) from None
             raise DataError(f"{source.name}: it is not a whole NumPy file: {error}") from None
 
-    with source.open() as file:
-        loaded = guarded(lambda: np.load(io.BytesIO(file.read()), allow_pickle=False))
+    loaded = guarded(lambda: np.load(io.BytesIO(source.content()), allow_pickle=False))
     if not isinstance(loaded, np.lib.npyio.NpzFile):
         return {"": lambda: loaded}
     assert loaded.zip is not None

@@ -15,7 +15,7 @@ class _Parquet(Table):
     def __init__(self, source: Source, stored: list[str]) -> None:
         self.name = source.name
         self._source = source
-        self._stored = dict(zip(distinct_names(stored, self.name), stored, strict=True))
+        self._stored = dict(zip(distinct_names(stored), stored, strict=True))
         self.take_sample(list(self._stored))
 
     def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels.sets import Record, spell_label_lists
-from tcn_model.data.names import Fit, as_label, as_time, key
+from tcn_model.data.names import Fit, as_label, as_time, key, rate_in
 from tcn_model.data.source import Source
-from tcn_model.data.tables.table import Table, distinct_names
+from tcn_model.data.tables.table import InMemoryTable, Table
 from tcn_model.data.values import has_channels_first, require_dense
 from tcn_model.errors import DataError
 
@@ -46,10 +46,33 @@ def _records_in(document: Any) -> list[Any]:
             if not isinstance(labels, list) or len(labels) != len(sequences):
                 return [{"sequence": steps} for steps in sequences]
             return [{"sequence": x, "label": y} for x, y in zip(sequences, labels, strict=True)]
+        holders = [one for one in [document, *document.values()] if _named_matrix(one)]
+        if len(holders) == 1:
+            return [_named_matrix(holders[0])]
         wrapped = [value for value in document.values() if _are_sequence_records(value)]
         return wrapped[0] if len(wrapped) == 1 else [document]
     is_records = isinstance(document, list) and all(isinstance(one, dict) for one in document)
     return list(document) if is_records else [document]
+
+
+def _named_matrix(fields: Any) -> Record | None:
+    """Make a record of fields that hold rows of values, a name for each column, and their rate."""
+    if not isinstance(fields, dict):
+        return None
+    lists = [one for one in fields.values() if isinstance(one, list) and one]
+    matrices = [one for one in lists if all(isinstance(row, list) for row in one)]
+    headings = [one for one in lists if all(isinstance(item, dict) for item in one)]
+    if len(matrices) != 1 or len(headings) != 1:
+        return None
+    [rows], channels = matrices, [str(one.get("name", "")) for one in headings[0]]
+    if {len(row) for row in rows} != {len({*channels} - {""})} or len(rows[0]) != len(channels):
+        return None
+    record = {name: one for name, one in fields.items() if not isinstance(one, list | dict)}
+    for name, value in list(record.items()):
+        if rate := rate_in(name, value):
+            del record[name]
+            record["time_s"] = (np.arange(len(rows)) / rate).tolist()
+    return record | dict(zip(channels, map(list, zip(*rows, strict=True)), strict=True))
 
 
 def _are_sequence_records(value: Any) -> bool:
@@ -67,29 +90,13 @@ def _lines(source: Source) -> Iterator[tuple[str, Any]]:
             raise DataError(f"{place}: it is nested too deeply, or a number is too long") from None
 
 
-class _Columns(Table):
-    has_every_column = False
-
-    def __init__(self, name: str, block: pa.RecordBatch, locate: Callable[[int], str]) -> None:
-        self.name = name
-        self._block = block.rename_columns(distinct_names(block.schema.names, name))
-        self._locate = locate
-        self.take_sample(self._block.schema.names)
-
-    def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
-        yield self._block.select(columns)
-
-    def locate(self, row: int) -> str:
-        return self._locate(row)
-
-
 def table_of_records(name: str, values: list[Any], places: list[str], guide: Guide) -> Table:
     records = [one if isinstance(one, dict) else {"sequence": one} for one in values]
     # Ignored fields go first, since they may be of any form.
     if ignored := guide.ignored_among(chain.from_iterable(records)):
         records = [{field: one[field] for field in one if field not in ignored} for one in records]
     table = _spread_out(name, flatten(records, places, guide), places)
-    table.dropped = frozenset(ignored)
+    table.dropped, table.has_every_column = frozenset(ignored), False
     return table
 
 
@@ -98,13 +105,13 @@ def _spread_out(name: str, records: list[Record], places: list[str]) -> Table:
     require_dense(len(fields) * len(records), sum(map(len, records)), name)
     if not any(isinstance(value, list) for record in records for value in record.values()):
         columns = {field: _as_array([one.get(field) for one in records]) for field in fields}
-        return _Columns(name, pa.record_batch(columns), places.__getitem__)
+        return InMemoryTable(name, pa.record_batch(columns), places.__getitem__)
 
     lengths = [_count_steps(one, place) for one, place in zip(records, places, strict=True)]
     require_dense(len(fields) * sum(lengths), sum(lengths), name)
     columns = {field: _join_field(field, records, lengths, places) for field in fields}
     owners, starts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum([0, *lengths])
-    table = _Columns(
+    table = InMemoryTable(
         name,
         pa.record_batch(columns),
         lambda row: f"{places[owners[row]]}, step {row - starts[owners[row]] + 1}",

@@ -58,7 +58,7 @@ def read_plain_text(source: Source, guide: Guide) -> Dataset:
     """Read a sequence from each line, with any label in front of a tab; or one from the file."""
     places, texts = zip(*source.placed_lines(), strict=True)
     labels = None
-    if guide.in_class_folder:
+    if guide.is_recording:
         # Lines of letters alone, as in DNA, are one run of characters.
         chosen = guide.chosen.split or guide.known.split
         words = chosen == "words" or any(" " in text for text in texts)

@@ -14,7 +14,7 @@ from tcn_model.data.labels.classes import A_QUANTITY, class_name
 from tcn_model.data.source import Source
 from tcn_model.data.time.ordering import time_order
 from tcn_model.data.time.parsing import read_times
-from tcn_model.data.values import BadCell, read_numbers, require_dense, side_by_side
+from tcn_model.data.values import BadCell, read_numbers, require_dense, stacked
 from tcn_model.errors import DataError
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
@@ -43,7 +43,7 @@ def read_ts(source: Source, guide: Guide) -> Dataset:
                 read_numbers(channel.split(","), f"{place}, channel {number}")
                 for number, channel in enumerate(line.split(":"), 1)
             ]
-        sequences.append(side_by_side(channels, place))
+        sequences.append(stacked(channels, place))
         places.append(place)
 
     dataset = one_for_each_place(source.name, sequences, places, labels if labelled else None)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tcn_model.arrays import Array
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels.classes import A_QUANTITY, UNLABELLED, Labels
@@ -18,16 +19,38 @@ def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
     if guide.label_separator or has_sets(dataset.labels):
         return _settle_sets(dataset, dataset.labels, guide)
     labels, respelled = dataset.labels.tidied(guide.classes)
-    if reason := _why_not_classes(labels):
+    if reason := _why_not_classes(labels, guide):
         return replace(dataset, labels=None, why_unlabelled=reason)
     if (guide.multi_label or not guide.has_model) and (advice := separator_advice(labels)):
         dataset = replace(dataset, warnings=(*dataset.warnings, f"{advice}."))
-    return _with_every_label(dataset, labels, respelled, guide)
+    dataset = _in_classes(_assigned(dataset, labels, respelled, guide), guide)
+    if dataset.labels is None or not dataset.labels.per_step:
+        return dataset
+    if guide.known.unlabelled:
+        return dataset.with_unlabelled_as(guide.known.unlabelled)
+    steps, labelled = len(dataset.labels.codes), len(dataset.labels.labelled().codes)
+    notes = [f"{labelled:,} of {steps:,} steps have a label."] * (labelled < steps)
+    return replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def _in_classes(dataset: Dataset, guide: Guide) -> Dataset:
+    """Merge labels as --class asks."""
+    labels, members = dataset.require_labels(), guide.class_members
+    if not members:
+        return dataset
+    merged, _ = labels.merged_into(members).tidied(guide.classes)
+    if not merged.names:
+        reason = f"no --class names any of its labels ({', '.join(labels.names):.200})"
+        return replace(dataset, labels=None, why_unlabelled=reason)
+    empty = [] if guide.has_model else [name for name in members if name not in merged.names]
+    warnings = [f"No label is in the class {name!r}." for name in empty]
+    dataset = replace(dataset, labels=merged, warnings=(*dataset.warnings, *warnings))
+    return dataset if merged.per_step else dataset.only_labelled()
 
 
 def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
     found = LabelSets.of(labels, guide.label_separator, guide.classes, dataset.name)
-    if not guide.multi_label and (reason := _why_not_classes(found.classes)):
+    if not guide.multi_label and (reason := _why_not_classes(found.classes, guide)):
         return replace(dataset, labels=None, why_unlabelled=reason)
     sets = found.sets
     if (
@@ -36,8 +59,9 @@ def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
         and "long" in (guide.chosen.shape, guide.known.shape)
     ):
         sets = _with_empty_cells_unlabelled(dataset, sets)
-    dataset = _with_every_label(dataset, sets, found.respelled, guide)
-    labels = found.as_indicators(dataset.require_labels())
+    dataset = _assigned(dataset, sets, found.respelled, guide)
+    _require_every_label(dataset, dataset.require_labels(), None)
+    labels = found.as_indicators(dataset.require_labels()).merged_into(guide.class_members)
     never = [] if guide.has_model else [name for name, rows in labels.counts().items() if not rows]
     return replace(
         dataset,
@@ -48,10 +72,13 @@ def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
     )
 
 
-def _why_not_classes(labels: Labels) -> str | None:
+def _why_not_classes(labels: Labels, guide: Guide) -> str | None:
     if not labels.names:
-        return "every label is empty"
-    return A_QUANTITY if labels.is_a_quantity() else None
+        return (
+            "no --class names any of its labels" if guide.class_members else "every label is empty"
+        )
+    is_known = guide.class_members or {*labels.names} <= {*guide.classes}
+    return A_QUANTITY if not is_known and labels.is_a_quantity() else None
 
 
 def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:
@@ -61,36 +88,50 @@ def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:
     return replace(sets, codes=np.where(is_empty & ~has_none, UNLABELLED, sets.codes))
 
 
-def _with_every_label(
-    dataset: Dataset, labels: Labels, respelled: list[str], guide: Guide
-) -> Dataset:
+def _assigned(dataset: Dataset, labels: Labels, respelled: list[str], guide: Guide) -> Dataset:
     notes = [f"Read the label {change}." for change in respelled[:5]]
     reading = dataset.reading
     if labels.per_step:
         labels = _by_sequence_if_constant(dataset, labels, guide)
-        notes.append(f"Each {'step' if labels.per_step else 'sequence'} has a label.")
+        if labels.is_labelled().all():
+            notes.append(f"Each {'step' if labels.per_step else 'sequence'} has a label.")
         reading = reading.model_copy(update={"shape": "continuous" if labels.per_step else "long"})
+    advice = None if guide.label_separator else separator_advice(dataset.require_labels())
+    if advice or not labels.per_step:
+        _require_every_label(dataset, labels, advice)
+    return replace(dataset, labels=labels, reading=reading, notes=(*dataset.notes, *notes))
+
+
+def _require_every_label(dataset: Dataset, labels: Labels, advice: str | None) -> None:
     for index in np.flatnonzero(labels.codes == UNLABELLED)[:1]:
         place = dataset.locate_end_to_end(index) if labels.per_step else dataset.locate(index, 0)
-        advice = None if guide.label_separator else separator_advice(dataset.require_labels())
         raise DataError(f"{place}: the label is missing" + (f", and {advice}" if advice else ""))
-    return replace(dataset, labels=labels, reading=reading, notes=(*dataset.notes, *notes))
+
+
+def sequence_labels(dataset: Dataset, labels: Labels) -> tuple[Array, Array]:
+    """Give the highest code among each sequence's steps, and whether it has any other."""
+    starts = dataset.bounds()[:-1]
+    highest = np.maximum.reduceat(labels.codes, starts)
+    # Unsigned, a step with no label is never the lowest.
+    lowest = np.minimum.reduceat(labels.codes.view(np.uint32), starts).view(np.int32)
+    return highest, highest != lowest
 
 
 def _by_sequence_if_constant(dataset: Dataset, labels: Labels, guide: Guide) -> Labels:
     shape = guide.chosen.shape or guide.known.shape
-    if shape == "continuous":
+    if "continuous" in (shape, dataset.reading.shape):
         return labels
-    starts = dataset.bounds()[:-1]
-    highest = np.maximum.reduceat(labels.codes, starts)
-    # A sequence's label may be written on one of its rows alone. Unsigned, -1 is never the lowest.
-    lowest = np.minimum.reduceat(labels.codes.view(np.uint32), starts).view(np.int32)
-    changing = np.flatnonzero(highest != lowest)
-    if not len(changing):
-        return Labels(labels.names, highest)
-    if shape is None and 2 * len(changing) >= len(starts):
+    starts, (highest, changes) = dataset.bounds()[:-1], sequence_labels(dataset, labels)
+    changing = np.flatnonzero(changes)
+    # A sequence's label may be on all of its rows, or on one alone. On some, it marks those steps.
+    labelled = np.add.reduceat(labels.is_labelled(), starts, dtype=np.int32)
+    is_marked = (labelled > 1) & (labelled < dataset.lengths())
+    marking = np.count_nonzero(changes | is_marked)
+    if shape is None and marking and 2 * marking >= np.count_nonzero(labelled):
         _refuse_restless_labels(dataset, labels)
         return labels
+    if not len(changing):
+        return Labels(labels.names, highest)
 
     sequence = changing[0]
     codes = labels.codes[starts[sequence] :][: len(dataset.sequences[sequence])]

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -14,7 +15,9 @@ A_QUANTITY = "its target is a number to regress, not a class"
 
 _DECIMAL = re.compile(r"[+-]?\d{1,15}[.,]\d*(e[+-]?\d\d?)?", re.IGNORECASE | re.ASCII)
 _WORDS = re.compile(r"([^\W\d_]{3}([\w /-]*\w)?|ok|no|on|up|in|go)\.?", re.IGNORECASE)
-_MOST_FRACTIONAL_CLASSES = 20
+_WHOLE = re.compile(r"-?[0-9]{1,15}")
+_MOST_NUMBERED_CLASSES = 20
+_LONGEST_COUNT = 5  # steps that such a count stays at one value, on average
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,24 @@ class Labels:
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
         names = tuple(dict.fromkeys(name for part in parts for name in part.names))
-        codes = [part.renamed(part.names, names).codes for part in parts]
-        return cls(names, np.concatenate(codes), parts[0].per_step)
+        first, ends = parts[0], list(accumulate(len(part.codes) for part in parts))
+        shape = (ends[-1], len(names))[: first.codes.ndim]
+        codes = np.empty(shape, bool if first.multi_label else np.int32)
+        for part, end in zip(parts, ends, strict=True):
+            codes[end - len(part.codes) : end] = part.renamed(part.names, names).codes
+        return cls(names, codes, first.per_step)
 
     @property
     def multi_label(self) -> bool:
         return self.codes.ndim == 2
+
+    def is_labelled(self) -> Array:
+        return np.ones(len(self.codes), bool) if self.multi_label else self.codes != UNLABELLED
+
+    def labelled(self) -> "Labels":
+        """Keep only the rows that have a label."""
+        is_labelled = self.is_labelled()
+        return self if is_labelled.all() else self.select(is_labelled)
 
     def indicators(self) -> Array:
         """Give which classes hold, as bool [rows, classes]."""
@@ -48,7 +63,8 @@ class Labels:
     def holdings(self) -> tuple[Array, Array]:
         """Give the row and the class of every label that holds."""
         if not self.multi_label:
-            return np.arange(len(self.codes)), self.codes
+            rows = np.flatnonzero(self.is_labelled())
+            return rows, self.codes[rows]
         rows, classes = np.nonzero(self.codes)
         return rows, classes
 
@@ -59,7 +75,7 @@ class Labels:
         if self.multi_label:
             counts = self.codes.sum(axis=0)
         else:
-            counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+            counts = np.bincount(self.labelled().codes, minlength=len(self.names))
         return dict(zip(self.names, counts.tolist(), strict=True))
 
     def renamed(self, new_names: Sequence[str], order: Sequence[str]) -> "Labels":
@@ -72,7 +88,18 @@ class Labels:
                     holds[:, code_of[name]] |= column
             return replace(self, names=tuple(order), codes=holds)
         recode = [*(code_of.get(name, UNLABELLED) for name in new_names), UNLABELLED]
+        if recode[:-1] == list(range(len(new_names))) and self.codes.dtype == np.int32:
+            return replace(self, names=tuple(order))
         return replace(self, names=tuple(order), codes=np.array(recode, np.int32)[self.codes])
+
+    def merged_into(self, members: Mapping[str, Sequence[str]]) -> "Labels":
+        """Make each of these classes of its members. Any other label becomes none."""
+        if not members:
+            return self
+        class_of = {_without_case(name): name for name in members}
+        class_of |= {_without_case(one): name for name, own in members.items() for one in own}
+        new_names = [class_of.get(_without_case(class_name(name)), "") for name in self.names]
+        return self.renamed(new_names, in_natural_order(members))
 
     def tidied(self, known: Sequence[str] = ()) -> tuple["Labels", list[str]]:
         """Merge the spellings of each class, and sort them; also say which words were merged.
@@ -93,9 +120,22 @@ class Labels:
         return self.renamed(merged, in_natural_order(used)), changes
 
     def is_a_quantity(self) -> bool:
-        """Whether these are measurements, to be regressed, and not classes."""
+        """Whether these are measurements, to be regressed, and not classes.
+
+        Many fractions are, and so are many whole numbers that count up or down from step to step.
+        """
         fractions = sum(bool(_DECIMAL.fullmatch(name)) for name in self.names)
-        return fractions > min(_MOST_FRACTIONAL_CLASSES, max(2, len(self.codes) // 2))
+        if fractions > min(_MOST_NUMBERED_CLASSES, max(2, len(self.codes) // 2)):
+            return True
+        are_whole = all(_WHOLE.fullmatch(name) for name in self.names)
+        if not (are_whole and self.per_step and len(self.names) > _MOST_NUMBERED_CLASSES):
+            return False
+        if self.multi_label:
+            return False
+        moves = np.diff(np.array(list(map(int, self.names)))[self.labelled().codes])
+        moves = moves[moves != 0]
+        is_restless = _LONGEST_COUNT * len(moves) > len(self.codes)
+        return is_restless and abs(np.sign(moves).mean()) > 0.5
 
 
 def class_name(label: str) -> str:

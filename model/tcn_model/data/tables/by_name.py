@@ -1,6 +1,6 @@
 """Gives columns the roles that are stated for them, or that their names or places suggest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -10,8 +10,8 @@ from tcn_model.data.guide import Guide, split_names
 from tcn_model.data.labels.classes import class_name
 from tcn_model.data.names import Fit
 from tcn_model.data.tables.roles import Roles
-from tcn_model.data.tables.table import Column, Columns, the_only
-from tcn_model.data.time.parsing import read_times
+from tcn_model.data.tables.table import REPEAT, Column, Columns, the_only
+from tcn_model.data.time.parsing import epoch_unit, read_times
 from tcn_model.data.values import BadCell, shown_mark
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
@@ -43,6 +43,7 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     roles.id = columns.require(chosen.id, "--id") or present(known.id)
     roles.time = columns.require(chosen.time, "--time") or present(known.time)
     roles.tokens = one("--tokens", chosen.tokens, known.tokens)
+    roles.tag = one("--tag", chosen.tag, known.tag)
     required_group = None if guide.has_model else chosen.group
     roles.group = one("--group", required_group, chosen.group or known.group)
 
@@ -51,23 +52,52 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     if guide.with_labels and (guide.chosen_labels or labels):
         labels = columns.require(wanted, "--label")
     roles.label, roles.flags = next(iter(labels), None), labels if len(wanted) > 1 else []
-    if chosen.channels:
-        roles.channels = columns.require(chosen.channels, "--channels")
+    if roles.tag:  # the channels are its values, and not columns
+        pass
+    elif chosen.channels:
+        roles.channels = columns.require(_expanded(chosen.channels, roles), "--channels")
     elif can_match and (named := _channels_by_name(columns, guide)):
         roles.channels = columns.require(named, "a channel")
     elif not columns.table.has_header:
         roles.channels = present(guide.picked)
 
-    if guide.is_first and columns.table.has_every_column:
+    if guide.is_first and columns.table.has_every_column and not roles.tag:
         columns.require(chosen.ignore, "--ignore")
     ignored = to_ignore(chosen)
     # The label and the group may be part of the id: one subject can do each activity once.
-    stated = [*labels, roles.group, *roles.time, roles.tokens, *roles.channels, *ignored]
+    stated = [*labels, roles.group, *roles.time, roles.tokens, roles.tag, *roles.channels, *ignored]
     stated += {*roles.id} - {roles.label, roles.group}
     if twice := [name for name, count in Counter(stated).items() if name and count > 1]:
         raise DataError(f"{columns.table.name}: the column {twice[0]!r} is given two roles")
     ignored += [name for name in to_ignore(known) if name not in stated]
     roles.set_aside = dict.fromkeys(ignored, "")
+    _set_repeats_aside(roles)
+
+
+def _expanded(channels: Iterable[str], roles: Roles) -> list[str]:
+    """Put in place of each pattern the free columns of numbers that it fits, but no role's."""
+    free = [name for name in roles.free_numbers() if names.may_be_a_channel(name)]
+    found = [names.matching(free, name) if "*" in name else [] for name in channels]
+    return [one for name, own in zip(channels, found, strict=True) for one in own or [name]]
+
+
+def _set_repeats_aside(roles: Roles) -> None:
+    """Leave out columns that share a name, and refuse them if they might be needed."""
+    sharing = defaultdict(list)
+    for column in roles.columns.all():
+        sharing[column.name.partition(REPEAT)[0]].append(column)
+    free = {column.name for column in roles.free()}
+    for name, own in sharing.items():
+        if len(own) == 1:
+            continue
+        is_idle = name in free and (roles.channels or all(one.distinct == 1 for one in own))
+        if not (is_idle or name in roles.set_aside):
+            raise DataError(
+                f"{roles.columns.table.name}: two columns are named {name!r:.60}; rename one, or "
+                f"leave them out with --ignore"
+            )
+        roles.set_aside |= dict.fromkeys((one.name for one in own[1:]), "")
+        roles.set_aside.setdefault(name, "a name that repeats")
 
 
 def take_named(roles: Roles, guide: Guide) -> None:
@@ -77,9 +107,13 @@ def take_named(roles: Roles, guide: Guide) -> None:
             roles.set_aside[column.name] = "row numbers" if any(column.cells) else ""
 
     labels = _fitting(roles, names.as_label)
+    if not labels:  # where each class is one recording, its column is the id too
+        labels = {name: fit for name in roles.id if (fit := names.as_label(name))}
     if roles.label is None and not guide.next_token and (guide.with_labels or not roles.channels):
         roles.label = _the_best(labels, Fit.LIKELY, "--label", roles)
-    roles.set_aside |= {name: ANOTHER_LABEL for name in labels if name != roles.label}
+    roles.set_aside |= {
+        name: ANOTHER_LABEL for name in labels if name not in (roles.label, *roles.id)
+    }
 
     if not roles.id:
         ids = _fitting(roles, names.as_id)
@@ -93,7 +127,7 @@ def take_named(roles: Roles, guide: Guide) -> None:
 
 def take_group_as_id(roles: Roles, guide: Guide) -> None:
     """Let a change of group tell sequences apart, where nothing else does."""
-    has_ids = roles.id or guide.in_class_folder or roles.columns.table.records is not None
+    has_ids = roles.id or guide.is_recording or roles.columns.table.records is not None
     if roles.group and not has_ids:
         roles.id, roles.id_is_group = [roles.group], True
 
@@ -165,6 +199,7 @@ def _take_time(roles: Roles) -> None:
     free = [column for column in roles.free() if column.name not in roles.columns.table.constants]
     dates, clocks = ([one for one in free if one.kind == kind] for kind in ("date", "clock"))
     certain = [*dates, *clocks, *(one for one in free if names.as_time(one.name) == Fit.CERTAIN)]
+    certain += [one for one in free if one not in certain and _is_unix_time(one, roles)]
     counters = [one for one in free if names.as_time(one.name) and _counts_time(one, roles)]
     by_key = {names.key(one.name): one for one in free if one.is_discrete and one.kind == "number"}
     calendar = [by_key[part] for part in names.CALENDAR if part in by_key]
@@ -180,6 +215,23 @@ def _take_time(roles: Roles) -> None:
     roles.time += [column.name for column in chosen]
     others = certain + counters + (calendar if len(calendar) > 1 else [])
     roles.set_aside |= {one.name: "another time" for one in others if one not in chosen}
+
+
+def _is_unix_time(column: Column, roles: Roles) -> bool:
+    """Whether every value could be a moment of this century, and each sequence's only move on."""
+    first = column.sample[0].as_py() if column.kind == "number" else None
+    if not (isinstance(first, int | float) or (first and ("e" in first.lower() or len(first) > 9))):
+        return False
+    values = column.numbers
+    if (
+        len(values) < 3
+        or not epoch_unit(values[0])
+        or epoch_unit(values[0]) != epoch_unit(values[-1])
+    ):
+        return False
+    moves = np.concatenate([np.diff(values[rows]) for rows in roles.sample_sequences()])
+    is_named_so = bool(names.as_time(column.name))
+    return bool(len(moves) and (moves >= 0).mean() > 0.9 and (moves.any() or is_named_so))
 
 
 def _counts_time(column: Column, roles: Roles) -> bool:
@@ -208,7 +260,7 @@ def take_ends(roles: Roles, guide: Guide) -> None:
     is_text = 0 < len(texts) <= len(free) <= _MOST_COLUMNS_BESIDE_TEXT
     if is_text and roles.tokens is None and all(column.is_discrete for column in free):
         roles.tokens = max(texts, key=lambda column: sum(map(len, column.cells))).name
-    if roles.label is not None or guide.in_class_folder or guide.chosen.channels:
+    if roles.label is not None or guide.is_recording or guide.chosen.channels or guide.label_files:
         return
     if roles.tokens is None:
         roles.label = _find_label_end(roles, guide)

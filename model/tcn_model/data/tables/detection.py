@@ -8,7 +8,7 @@ import numpy as np
 from tcn_model.arrays import Array
 from tcn_model.data import names
 from tcn_model.data.guide import Guide
-from tcn_model.data.tables import by_name
+from tcn_model.data.tables import by_name, tags
 from tcn_model.data.tables.by_name import take_ends
 from tcn_model.data.tables.loading import combined, load
 from tcn_model.data.tables.roles import Roles
@@ -33,7 +33,10 @@ def find_roles(table: Table, guide: Guide) -> Roles:
 
     if roles.tokens is None and (steps := find_step_columns(roles, guide)):
         roles.take_steps(steps)
+        tags.refuse_hidden_channels(roles, guide)
     elif table.records is None:
+        if roles.tokens is None:
+            tags.take_tag(roles, guide)
         _settle_id(roles, guide)
     if roles.label is None and table.has_header and _may_have_an_unnamed_label(roles, guide):
         roles.label = _find_label(roles)
@@ -46,7 +49,7 @@ def find_roles(table: Table, guide: Guide) -> Roles:
         roles.id, roles.id_is_group = [], False
     if not roles.wide and table.records is None:
         _refuse_hidden_sequences(roles, guide)
-    if not guide.chosen.channels:
+    if not guide.chosen.channels or roles.tag:
         for column in roles.free():
             roles.set_aside[column.name] = "not a channel" if column.kind == "number" else "text"
     return roles
@@ -54,7 +57,7 @@ def find_roles(table: Table, guide: Guide) -> Roles:
 
 def _may_have_an_unnamed_label(roles: Roles, guide: Guide) -> bool:
     known = guide.known
-    if guide.in_class_folder or guide.next_token:
+    if guide.is_recording or guide.next_token or guide.label_files:
         return False
     if known.channels or known.tokens or known.label or known.label_columns:
         return False
@@ -125,7 +128,7 @@ def _has_a_text_for_each_row(roles: Roles, guide: Guide) -> bool:
     column = roles.columns[roles.tokens]
     if roles.id_is_group and column.is_prose:
         return True
-    if roles.id or roles.time or guide.in_class_folder:
+    if roles.id or roles.time or guide.is_recording:
         return column.is_prose and bool(roles.id) and not roles.ids_repeat()
     return column.is_varied or column.is_prose
 
@@ -135,7 +138,7 @@ def _settle_id(roles: Roles, guide: Guide) -> None:
     table = roles.columns.table
     if roles.id and not (guide.chosen.id or guide.known.id or roles.id_is_group):
         _question_named_id(roles)
-    if not roles.id and roles.time:
+    if not roles.id and roles.time and not roles.tag:
         roles.id = _id_that_parts_repeated_times(roles)
     if not roles.id and (guide.known.id or guide.known.group):
         missing = listed(guide.known.id or [guide.known.group or ""])
@@ -173,12 +176,13 @@ def _refuse_hidden_sequences(roles: Roles, guide: Guide) -> None:
     name = roles.columns.table.name
     if guide.chosen.shape == "continuous":
         return
+    if roles.tag:
+        return
     if roles.time and (parting := _columns_that_part_repeated_times(roles)):
-        raise DataError(
-            f"{name}: the same {listed([*roles.id, *roles.time])} comes once for each "
-            f"{parting[0]}; if that tells sequences apart, say --id "
-            f"{','.join([*roles.id, parting[0]])}, and if it names channels, give each a column"
-        )
+        raise tags.unsure_of_series(roles, parting[0])
+    is_open = guide.is_first and roles.time and roles.tokens is None
+    if is_open and (series := tags.find_parallel_series(roles, guide)):
+        raise tags.unsure_of_series(roles, series)
     is_open = guide.is_first and not (roles.id or guide.chosen.channels)
     if is_open and roles.label and (fixing := _columns_that_fix_the_label(roles, roles.label)):
         raise DataError(

@@ -8,18 +8,22 @@ import numpy as np
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels.classes import Labels
 from tcn_model.data.tables.roles import Roles
+from tcn_model.data.tables.table import Column
+from tcn_model.data.time.ordering import steady_interval
+from tcn_model.data.time.parsing import read_times
 from tcn_model.errors import DataError
 
 _FEWEST_ROWS = 12  # fewer can fall into any pattern by chance
 _FIRST_LOOK = 2000  # rows, which clear an ordinary signal without a pass over all of it
-_EPOCH_SECONDS = 1e9
+_MOSTLY, _NEARLY_ALL = 0.75, 0.98
 
 
 def without_leaks(steps: Floats, bounds: Array, labels: Labels | None, roles: Roles) -> Floats:
     """Drop such channels. `bounds` are the rows at which sequences start, and then the end."""
     reasons = {}
     for index, name in enumerate(roles.channels):
-        if reason := _reason(steps[:, index], bounds, labels, roles):
+        column = roles.columns[name]
+        if reason := _counts(column, roles) or _reason(steps[:, index], bounds, labels):
             reasons[name] = reason
     if 0 < len(reasons) < len(roles.channels):
         steps = np.ascontiguousarray(steps[:, [name not in reasons for name in roles.channels]])
@@ -29,7 +33,7 @@ def without_leaks(steps: Floats, bounds: Array, labels: Labels | None, roles: Ro
     return steps
 
 
-def _reason(values: Floats, bounds: Array, labels: Labels | None, roles: Roles) -> str | None:
+def _reason(values: Floats, bounds: Array, labels: Labels | None) -> str | None:
     if np.isnan(values[0]) and np.isnan(values).all():
         return "empty"
     if len(values) < _FEWEST_ROWS:
@@ -37,25 +41,44 @@ def _reason(values: Floats, bounds: Array, labels: Labels | None, roles: Roles) 
     for rows in (_FIRST_LOOK, len(values)):
         starts = bounds[bounds < min(rows, len(values))]
         codes = labels.codes[:rows] if labels else None
-        reason = _pattern(values[:rows], starts, codes, has_time=bool(roles.time))
+        reason = _pattern(values[:rows], starts, codes)
         if reason is None:
             return None
     return reason if np.ptp(values) > 0 else None
 
 
-def _pattern(values: Floats, starts: Array, codes: Array | None, has_time: bool) -> str | None:
+def _counts(column: Column, roles: Roles) -> str | None:
+    """Say whether a column is a clock or a counter, judged before it is rounded to float32."""
+    values = column.numbers
+    if len(values) < _FEWEST_ROWS or np.isnan(values).any():
+        return None
+    sequences = roles.sample_sequences()
+    moves = np.concatenate([np.diff(values[rows]) for rows in sequences])
+    if len(moves) < 3 or not moves.any():
+        return None
+    if (values % 1 == 0).all():
+        if (moves > 0).all() and np.ptp(values) == len(values) - 1:
+            return "row numbers"
+        if max((moves == 1).mean(), (moves == -1).mean()) > _MOSTLY:  # it may skip, or start again
+            return "a counter"
+    interval = steady_interval(moves)
+    if interval is None or (moves > 0).mean() < _NEARLY_ALL:
+        return "a counter" if not roles.time and np.allclose(moves, moves[0], rtol=0.01) else None
+    if not roles.time:
+        return "a counter"
+    # Beside a time, a steady rise may be a signal, unless it is that time in another unit.
+    readings = read_times(roles.columns[roles.time[-1]].sample, roles.mark)
+    times = next(iter(readings.values()))
+    period = steady_interval(np.concatenate([np.diff(times[rows]) for rows in sequences]))
+    powers = np.log10(interval / period) / 3 if period else np.nan
+    return "another time" if abs(powers - np.rint(powers)) < 0.005 else None
+
+
+def _pattern(values: Floats, starts: Array, codes: Array | None) -> str | None:
     moves = np.delete(np.diff(values), starts[1:] - 1)
     if not len(moves):
         return None
     whole = (values == np.round(values)).all()
-    if values.min() >= _EPOCH_SECONDS and (moves >= 0).all():
-        return "a timestamp"
-    if whole and (moves > 0).all() and np.ptp(values) == len(values) - 1:
-        return "row numbers"
-    even = moves[0] != 0 and np.allclose(moves, moves[0], rtol=0.01)
-    numbers_steps = whole and abs(moves[0]) == 1 and np.ptp(values[starts]) == 0
-    if even and (numbers_steps or not has_time):
-        return "a counter"
     if whole and not moves.any():
         return "one value for each sequence"
     if codes is not None:

@@ -15,7 +15,14 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels.classes import class_name
 from tcn_model.data.tables.table import Table
 from tcn_model.data.time.parsing import DATE_ORDERS, Readings, read_times
-from tcn_model.data.values import BadCell, as_text, read_plain_columns, read_values
+from tcn_model.data.values import (
+    BadCell,
+    as_text,
+    read_plain_columns,
+    read_values,
+    shown_unit,
+    without_unit,
+)
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
@@ -61,12 +68,16 @@ def load(
 ) -> Loaded:
     """Load these columns in one pass. Several `times` add up, as a date and a clock do."""
 
+    units = {name: shown_unit(table.sample.column(name)[:200]) for name in numbers}
+
     def convert(block: pa.RecordBatch, first_row: int) -> _Block:
         def column(
-            name: str, read: Callable[[pa.Array, DecimalMark | None], Converted]
+            name: str,
+            read: Callable[[pa.Array, DecimalMark | None], Converted],
+            unit: str | None = None,
         ) -> Converted:
             try:
-                return read(block.column(name), mark)
+                return read(without_unit(block.column(name), unit), mark)
             except BadCell as bad:
                 place = table.locate(first_row + bad.row)
                 raise DataError(
@@ -77,7 +88,7 @@ def load(
         if values is None:
             values = np.empty((len(block), len(numbers)), np.float32)
             for index, name in enumerate(numbers):
-                values[:, index] = column(name, read_values)
+                values[:, index] = column(name, read_values, units[name])
         coded = [_encoded(block.column(name)) for name in texts]
         return values, coded, [column(name, read_times) for name in times]
 
@@ -93,7 +104,8 @@ def load(
             all_times.add(block_times)
     joined = {name: _join_texts([block[at] for block in coded]) for at, name in enumerate(texts)}
     coded.clear()
-    pa.default_memory_pool().release_unused()
+    if not table.is_one_block:
+        pa.default_memory_pool().release_unused()
     matrix = np.frombuffer(values, np.float32).reshape(rows, len(numbers))
     return Loaded(matrix, joined, all_times.readings() if times else None)
 

@@ -4,54 +4,75 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from tcn_model.arrays import Array, Steps
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels.classes import UNLABELLED, Labels
+from tcn_model.data.tables.clocks import clocks_of, slow_channels
+from tcn_model.data.tables.detection import find_roles
 from tcn_model.data.tables.leaks import without_leaks
 from tcn_model.data.tables.loading import Coded, Loaded, combined, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Table, listed
-from tcn_model.data.time.ordering import past_midnight, steady_rate, time_order, time_warnings
+from tcn_model.data.tables.tags import by_time, unsure_of_series
+from tcn_model.data.tables.wide import read_wide
+from tcn_model.data.time.ordering import past_midnight, time_order
 from tcn_model.data.time.parsing import DATE_ORDERS
 from tcn_model.errors import DataError
 
+_FEWEST_REPEATS = 3
 _SHORTEST_TURN = 3  # rows on average; groups that change more often are logging at the same time
 
 
-def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
+def read_table(table: Table, guide: Guide) -> Dataset:
+    roles = find_roles(table, guide)
+    return (read_wide if roles.wide else _read_long)(table, roles, guide)
+
+
+def _read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
     loaded = _load(table, roles, guide)
     labels = roles.labels(loaded, per_step=True, guide=guide)
     owners, groups = _find_owners(roles, loaded, labels, guide)
     times, order = _put_in_order(table, roles, loaded, owners.codes, guide)
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(owners.codes))])
+
+    vocabulary, intervals = None, None
+    steps: Steps = loaded.values
+    channels, lengths = roles.channels, np.bincount(owners.codes)
+    if roles.tokens is not None:
+        tokens = loaded.texts[roles.tokens].merged(str if table.records is not None else str.strip)
+        steps, vocabulary = tokens.codes.astype(np.int64), tuple(tokens.texts)
+    if roles.tag and times is not None:
+        steps, order, intervals = by_time(loaded, times, owners.codes, order, roles, guide)
+        channels, lengths = (
+            list(intervals),
+            np.bincount(owners.codes[order], minlength=len(lengths)),
+        )
+        for empty in np.flatnonzero(lengths == 0)[:1]:
+            raise DataError(f"{table.name}: {owners.texts[empty]!r:.60} has none of the channels")
+    elif order is not None:
+        del loaded
+        steps = steps.take(order, axis=0)
+    bounds = np.concatenate([[0], np.cumsum(lengths)])
 
     def locate(row: int) -> str:
         return table.locate(row if order is None else order[row])
 
-    vocabulary = None
-    steps: Steps = loaded.values
-    if roles.tokens is not None:
-        tokens = loaded.texts[roles.tokens].merged(str if table.records is not None else str.strip)
-        steps, vocabulary = tokens.codes.astype(np.int64), tuple(tokens.texts)
-    del loaded
     if order is not None:
-        steps = steps.take(order, axis=0)
-        labels = labels and labels.select(order)
+        labels, times = labels and labels.select(order), None if times is None else times[order]
     if roles.guessed_channels:
         steps = without_leaks(steps, bounds, labels, roles)
-    rate = None
+        channels = roles.channels
+    clocks = None
     if times is not None:
-        moves = np.diff(times if order is None else times[order])
+        moves = np.diff(times)
         moves[bounds[1:-1] - 1] = np.nan  # from one sequence to the next
-        if order is not None:
-            _refuse_merged_sequences(moves, order, owners.codes, roles, guide)
-        roles.warnings += time_warnings(moves, locate)
-        if unit := _seconds_in_unit(roles):
-            rate = steady_rate(moves * unit)
+        if order is not None and not roles.tag:
+            _refuse_merged_sequences(moves, order, owners.codes, labels, roles, guide)
+        if _times_add_up(roles):
+            intervals = intervals or slow_channels(steps, times, bounds, roles, guide)
+            clocks, intervals = clocks_of(times, moves, bounds, intervals, roles, guide)
     elif guide.known.time:
         roles.warnings.append(
             f"{table.name} has no column {listed(guide.known.time)}, so rows keep their order."
@@ -59,7 +80,7 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
 
     ends = bounds[1:]
     is_recording = len(ends) == 1 or "continuous" in (guide.chosen.shape, guide.known.shape)
-    if not (vocabulary or is_recording):
+    if not (vocabulary or is_recording or intervals):
         ends = _ends_before_padding(steps, bounds)
     if (padded := ends[ends != bounds[1:]]).size:
         roles.warnings.append(
@@ -67,7 +88,10 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         )
         real = np.arange(len(steps)) < np.repeat(ends, np.diff(bounds))
         labels = labels and labels.select(real)
-    channels = tuple(roles.channels)
+        sizes = (ends - bounds[:-1]).tolist()
+        clocks = clocks and [one.part(0, size) for one, size in zip(clocks, sizes, strict=True)]
+    units = {name: unit for name in roles.channels if (unit := roles.columns[name].unit)}
+    found_out = {"units": None if roles.tag else units or None, "intervals": intervals or None}
     found = f"tokens {roles.tokens}" if vocabulary else f"channels {listed(channels)}"
     return Dataset(
         name=table.name,
@@ -76,15 +100,17 @@ def read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
         ],
         ids=owners.texts,
         locate=lambda sequence, step: locate(bounds[sequence] + step),
-        channels=channels if table.has_header else names.numbered_channels(len(channels)),
+        channels=tuple(channels)
+        if table.has_header or roles.tag
+        else names.numbered_channels(len(channels)),
         vocabulary=vocabulary,
         labels=labels,
         why_unlabelled=roles.why_unlabelled,
         groups=groups.codes if groups else None,
         group_names=tuple(groups.texts) if groups else (),
-        sample_rate=rate,
-        reading=roles.reading(guide),
-        notes=roles.notes(f"a row for each step, {found}", guide),
+        clocks=clocks,
+        reading=roles.reading(guide).model_copy(update=found_out),
+        notes=roles.notes(f"a row for each {'reading' if roles.tag else 'step'}, {found}", guide),
         warnings=tuple(roles.warnings),
     )
 
@@ -119,34 +145,25 @@ def _put_in_order(
 
 
 def _refuse_merged_sequences(
-    moves: Array, order: Array, owners: Array, roles: Roles, guide: Guide
+    moves: Array, order: Array, owners: Array, labels: Labels | None, roles: Roles, guide: Guide
 ) -> None:
     """Stop where times repeat far apart, as other sequences do. A coarse clock's are adjacent."""
     repeats = np.flatnonzero(moves == 0)
-    if len(repeats) <= len(order) / 4:
+    if not len(repeats) or guide.chosen.shape == "continuous":
         return
     turn = np.argsort(np.argsort(owners, kind="stable"))[order]  # in the file, within its sequence
-    far_apart = np.count_nonzero(turn[repeats + 1] - turn[repeats] > 1)
-    if far_apart > len(order) / 4 and guide.chosen.shape != "continuous":
+    far_apart = repeats[turn[repeats + 1] - turn[repeats] > 1]
+    differ = labels and (labels.codes[far_apart] != labels.codes[far_apart + 1]).all()
+    if differ and roles.label and len(far_apart) >= _FEWEST_REPEATS:
+        raise unsure_of_series(roles, roles.label)
+    if len(far_apart) > max(1, len(order) / 10):
         lost = [name for name in guide.known.id if name not in roles.id]
         cause = f"the id column {listed(lost)} is missing, and " if lost else ""
         raise DataError(
             f"{roles.columns.table.name}: {cause}{listed(roles.time)} starts again within what "
-            "would be one sequence; name the columns that tell sequences apart with --id, or say "
-            "--shape continuous"
+            "would be one sequence; name the columns that tell sequences apart with --id, or the "
+            "one that names channels with --tag, or say --shape continuous"
         )
-
-
-def _seconds_in_unit(roles: Roles) -> float | None:
-    """Find the time's unit. Dates, clocks and durations are seconds; a number's name must tell."""
-    if not _times_add_up(roles):
-        return None
-    column = roles.columns[roles.time[0]]
-    if column.kind == "clock" and len(roles.time) == 1 and column.cells[0].count(":") == 1:
-        return None  # 12:30 may be hours and minutes, or minutes and seconds
-    if column.kind in ("date", "clock") or pa.types.is_duration(column.sample.type):
-        return 1
-    return names.seconds_in_unit(column.name)
 
 
 def _ends_before_padding(steps: Steps, bounds: Array) -> Array:

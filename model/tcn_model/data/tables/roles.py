@@ -34,6 +34,8 @@ class Roles:
     group: str | None = None
     id_is_group: bool = False  # only for want of another
     tokens: str | None = None
+    tag: str | None = None  # the column that names each row's channel
+    period: float | None = None  # between the readings of the quickest tag
     channels: list[str] = field(default_factory=list)
     steps: dict[str, list[str]] = field(default_factory=dict)  # a wide table's, by channel
     wide: bool = False
@@ -45,7 +47,7 @@ class Roles:
 
     def free(self) -> list[Column]:
         taken = {*self.id, *self.time, self.label, self.tokens, *self.channels, *self.set_aside}
-        taken |= {*self.flags, self.group}
+        taken |= {*self.flags, self.group, self.tag}
         return [column for column in self.columns.all() if column.name not in taken]
 
     def free_numbers(self) -> list[str]:
@@ -73,7 +75,8 @@ class Roles:
 
     def text_columns(self, guide: Guide) -> list[str]:
         labels = [self.label, *self.flags] if guide.with_labels else []
-        return list(dict.fromkeys(filter(None, [*self.id, *labels, self.tokens, self.group])))
+        texts = [*self.id, *labels, self.tokens, self.group, self.tag]
+        return list(dict.fromkeys(filter(None, texts)))
 
     def labels(self, loaded: Loaded, per_step: bool, guide: Guide) -> Labels | None:
         if self.label is None or not guide.with_labels:
@@ -114,6 +117,9 @@ class Roles:
             decimal=guide.decimal,
             dates=guide.dates,
             axes=guide.chosen.axes,
+            tag=self.tag,
+            value=self.channels[0] if self.tag and not self.wide else None,
+            time_unit=guide.time_unit,
         )
 
     def notes(self, found: str, guide: Guide) -> tuple[str, ...]:
@@ -122,6 +128,7 @@ class Roles:
             "id": self.id,
             "group": [self.group] if self.group else [],
             "time": self.time,
+            "tag": [self.tag] if self.tag else [],
             "label": self.flags or ([self.label] if self.label else []),
         }
         stated = [f"{role} {listed(held)}" for role, held in parts.items() if held]

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -15,13 +15,24 @@ from tcn_model.arrays import Array
 from tcn_model.data.labels.classes import class_name
 from tcn_model.data.names import finder
 from tcn_model.data.time.parsing import CLOCK, DATE
-from tcn_model.data.values import LOOKS_NUMERIC, as_text, is_missing, shown_mark
+from tcn_model.data.values import (
+    LOOKS_NUMERIC,
+    BadCell,
+    as_text,
+    is_missing,
+    read_floats,
+    shown_mark,
+    shown_unit,
+    without_unit,
+)
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
 SAMPLE_ROWS = 2000
+REPEAT = "  #"  # between a name and its count; no trimmed name has two spaces
 Kind = Literal["number", "date", "clock", "text"]
 
+_UNIT_ROWS = 200
 _JUDGED_CELLS = 20_000  # in all, so that a table of many columns is no slower to judge
 
 
@@ -56,13 +67,27 @@ class Table(ABC):
         self.sample = first.slice(0, SAMPLE_ROWS)
 
 
-def distinct_names(names: Sequence[str], place: str) -> list[str]:
-    """Trim names, name empty ones as pandas does, and refuse any that comes twice."""
-    names = [" ".join(name.split()) or f"Unnamed: {at}" for at, name in enumerate(names)]
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise DataError(f"{place}: two columns are named {name!r:.60}")
-    return names
+class InMemoryTable(Table):
+    def __init__(self, name: str, block: pa.RecordBatch, locate: Callable[[int], str]) -> None:
+        self.name, self.is_one_block = name, True
+        self._block = block.rename_columns(distinct_names(block.schema.names))
+        self._locate = locate
+        self.take_sample(self._block.schema.names)
+
+    def blocks(self, columns: Sequence[str]) -> Generator[pa.RecordBatch]:
+        yield self._block.select(columns)
+
+    def locate(self, row: int) -> str:
+        return self._locate(row)
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Trim names, name empty ones as pandas does, and mark each repeat of one."""
+    seen, distinct = Counter[str](), []
+    for at, name in enumerate(names):
+        seen[name := " ".join(name.split()) or f"Unnamed: {at}"] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}{REPEAT}{seen[name]}")
+    return distinct
 
 
 @dataclass(eq=False)
@@ -93,7 +118,20 @@ class Column:
             fitting = sum(count for cell, count in present.items() if pattern.fullmatch(cell))
             if present and 2 * fitting >= sum(present.values()):
                 return kind
-        return "text" if present else "number"
+        return "text" if present and not self.unit else "number"
+
+    @cached_property
+    def unit(self) -> str | None:
+        """The unit that follows every number, as in `21.2 °C`."""
+        return shown_unit(self.sample[:_UNIT_ROWS])
+
+    @cached_property
+    def numbers(self) -> Array:
+        """Its values in float64, in which a clock or a counter is still exact; or none."""
+        try:
+            return read_floats(self.sample, shown_mark(self.sample[:_UNIT_ROWS]))
+        except BadCell:
+            return np.zeros(0)
 
     @cached_property
     def is_discrete(self) -> bool:
@@ -175,8 +213,12 @@ class Columns:
         return found
 
     def decimal_mark(self, names: Iterable[str]) -> DecimalMark | None:
-        texts = [self[name].sample[:200] for name in list(names)[:50]]
-        texts = [cells for cells in texts if pa.types.is_string(cells.type)]
+        columns = [self[name] for name in list(names)[:50]]
+        texts = [
+            without_unit(one.sample[:200], one.unit)
+            for one in columns
+            if pa.types.is_string(one.sample.type)
+        ]
         return shown_mark(pa.concat_arrays(texts)) if texts else None
 
 

@@ -13,6 +13,7 @@ from tcn_model.data.guide import Guide
 from tcn_model.data.tables.loading import Loaded, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Table, listed
+from tcn_model.data.tables.tags import rows_as_channels
 from tcn_model.data.time.parsing import CLOCK, DATE
 from tcn_model.errors import DataError
 
@@ -20,6 +21,7 @@ Runs = dict[str, list[tuple[float, str]]]  # by stem: each column's step and nam
 
 _STEP_STEMS = {"t", "time", "step", "timestep", "att", "sample", "day", "hour", "week", "lag"}
 _CHANNEL_STEMS = {"ch", "chan", "channel", "sensor", "axis", "dim", "lead", "emg", "eeg"}
+_FEWEST_STEPS = 2
 _MANY_NUMBERED = 20  # this many numbered columns are steps, unless something says otherwise
 _MANY_UNNAMED = 64  # and this many in a table with no header
 _UNNAMED = names.numbered_channels(1)[0]
@@ -45,6 +47,12 @@ def find_step_columns(roles: Roles, guide: Guide) -> dict[str, list[str]]:
     if roles.channels and not set(map(names.key, runs)) <= _STEP_STEMS:
         return {}
     return _checked(runs, roles) if runs and _is_wide(roles, guide, runs) else {}
+
+
+def are_numbered_as_steps(columns: list[str]) -> bool:
+    """Whether most of these names have a number, and few stems, none of which says "channel"."""
+    stems = set(map(names.key, _numbered(columns)))
+    return 0 < _FEWEST_STEPS * len(stems) <= len(columns) and not stems <= _CHANNEL_STEMS
 
 
 def undecided_shape(roles: Roles) -> DataError:
@@ -92,14 +100,14 @@ def _is_wide(roles: Roles, guide: Guide, runs: Runs) -> bool:
     named_as_steps = stems <= _STEP_STEMS and count > 2
     are_channels = stems <= _CHANNEL_STEMS or count * len(runs) == guide.width
     are_channels |= len(runs) > 1 and count <= 4 and not roles.id  # as in ax1, ay1, ax2, ay2
-    are_channels |= guide.in_class_folder and not named_as_steps
+    are_channels |= guide.is_recording and not named_as_steps
     if are_channels or (roles.ids_repeat() and roles.time):
         return False
     if guide.known.shape == "wide" or (named_as_steps and not roles.time):
         return True
     if roles.time:  # rows that follow each other in time, unless the columns say the same
         is_plain, wide = not (named_as_steps or stems == {""}), False
-    elif roles.ids_repeat():  # rows of one sequence, unless the id is a subject's
+    elif roles.ids_repeat() and not roles.tag:  # rows of one sequence, unless the id is a subject's
         is_plain, wide = count < _MANY_NUMBERED, False
     else:
         is_plain, wide = count >= _MANY_NUMBERED or bool(roles.id) or stems == {""}, True
@@ -112,7 +120,7 @@ def _is_headerless_wide(roles: Roles, guide: Guide) -> bool:
     free = roles.free()
     if roles.id or roles.time or roles.channels or len(free) == 1:
         return False
-    if guide.in_class_folder:
+    if guide.is_recording:
         return roles.columns.rows == 1
     if guide.width is not None:
         return guide.width == 1
@@ -146,6 +154,8 @@ def read_wide(table: Table, roles: Roles, guide: Guide) -> Dataset:
         dataset = _with_tokens(dataset, loaded, roles, guide)
     if 0 in (lengths := dataset.lengths()):
         raise DataError(f"{table.locate(lengths.index(0))}: the sequence has no values")
+    if roles.tag and roles.tokens is None:
+        return rows_as_channels(dataset, loaded.texts[roles.tag].merged(str.strip), roles, guide)
     return dataset
 
 

@@ -1,1 +1,1 @@
-"""Times in a file: how they are spelled, and the order and rate that they give its steps."""
+"""Time: how it is spelled, and how timed readings become evenly spaced steps."""

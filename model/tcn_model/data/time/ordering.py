@@ -1,18 +1,17 @@
-"""Puts rows in order of time, finds their rate, and says what is odd about their spacing."""
-
-from collections.abc import Callable, Sequence
+"""Puts rows in order of time, and finds their rate."""
 
 import numpy as np
 
 from tcn_model.arrays import Array
+from tcn_model.data.time.clock import MOST_REPEATS
+from tcn_model.data.time.grid import LONGEST_HOLD
 from tcn_model.data.time.parsing import DAY, Readings
 from tcn_model.errors import DataError
 
-_HOLE = 10  # times the usual step
 _JITTER = 0.5  # of the usual time between steps
 _STEADY_SHARE = 0.75
-_AGREEMENT = 0.05
-_DIGITS = 4
+_MOST_HOLES = 0.05  # of the steps
+_MOST_JUDGED = 100_003
 
 
 def time_order(
@@ -56,44 +55,32 @@ def past_midnight(clock: Array, owners: Array) -> Array:
     return clock
 
 
-def time_warnings(moves: Array, locate: Callable[[int], str]) -> list[str]:
-    some = moves[:: max(1, len(moves) // 100_003)]
-    usual = np.median(some[some > 0]) if (some > 0).any() else np.inf
-    findings = [
-        (moves == 0, "repeat the time before them, and keep their order in the file"),
-        (moves > _HOLE * usual, f"follow a hole of over {_HOLE} usual steps, which is not filled"),
-    ]
-    return [
-        f"{np.count_nonzero(rows):,} of {len(moves) + 1:,} rows {what}; "
-        f"the first is at {locate(int(rows.argmax()) + 1)}."
-        for rows, what in findings
-        if rows.any()
-    ]
+def steady_interval(moves: Array) -> float | None:
+    """Find the time from one step to the next, if most are evenly spaced.
 
-
-def steady_rate(moves: Array) -> float | None:
-    """Find the steps a second from the seconds between them, if most are evenly spaced.
-
-    NaN and holes are left out. Repeated times are not, since a coarse clock gives those.
+    NaN and holes are left out. Repeated times count only if they are many, as a coarse clock's are.
     """
     ticks = moves[moves > 0]
     if not len(ticks):
         return None
-    usual = np.median(ticks)
+    usual = np.median(ticks[:: max(1, len(ticks) // _MOST_JUDGED)])
     even = ticks[np.abs(ticks - usual) <= _JITTER * usual]
-    if len(even) < _STEADY_SHARE * len(ticks):
+    holes = np.count_nonzero(ticks > LONGEST_HOLD * usual)
+    if len(even) < _STEADY_SHARE * len(ticks) or holes > 1 + _MOST_HOLES * len(ticks):
         return None
-    steps_a_tick = 1 + np.count_nonzero(moves == 0) / len(ticks)
-    return _rounded(steps_a_tick / even.mean())
+    repeats = np.count_nonzero(moves == 0)
+    steps_a_tick = 1 + repeats / len(ticks) if repeats > MOST_REPEATS * len(moves) else 1
+    return float(even.mean() / steps_a_tick)
 
 
-def shared_rate(rates: Sequence[float | None]) -> float | None:
-    """Find the rate of several files, if those that have one agree."""
-    known = [rate for rate in rates if rate]
-    if not known or max(known) > (1 + _AGREEMENT) * min(known):
+def usual_interval(moves: Array) -> float | None:
+    """Find a time within which a reading nearly always comes, even if they have no steady rate."""
+    ticks = moves[moves > 0]
+    return steady_interval(ticks) or (float(np.quantile(ticks, 0.9)) if len(ticks) else None)
+
+
+def rounded_rate(rate: float) -> float | None:
+    """Round a measured rate to four digits, unless it is a whole number, as 11,025 is."""
+    if not 0 < rate < np.inf:
         return None
-    return _rounded(float(np.median(known)))
-
-
-def _rounded(rate: float) -> float | None:
-    return float(f"{rate:.{_DIGITS}g}") if 0 < rate < np.inf else None
+    return float(round(rate) if abs(rate - round(rate)) < 1e-6 * rate else f"{rate:.4g}")

@@ -36,6 +36,11 @@ _FORMATS = {
 }
 
 
+def epoch_unit(time: float) -> float | None:
+    """Find the unit, in seconds, in which a number would be a Unix time from 2001 to 2065."""
+    return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 <= time * unit < 3e9), None)
+
+
 def read_times(cells: pa.Array, mark: DecimalMark | None) -> Readings:
     readings = _read(cells, mark)
     for row in np.flatnonzero(~np.isfinite(next(iter(readings.values()))))[:1]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tcn_model.arrays import Steps
+from tcn_model.data.labels.classes import UNLABELLED
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.data.examples import Batch, Examples, padded
 from tcn_model.training.recipes import Recipe
@@ -105,7 +106,7 @@ def _drift(examples: Examples, statistics: ChannelStatistics) -> Tensor:
 
     A steady channel keeps its level, and with it all that the level says about the label.
     """
-    kinds = _kinds(examples)
+    kinds = _kinds(examples) - UNLABELLED  # most steps may have no label, and be at rest
     usual = torch.from_numpy(np.concatenate(examples.sequences))[kinds == kinds.bincount().argmax()]
     levels = torch.stack([_median(part) for part in torch.split(usual, _DRIFT_STEPS)])
     spread = torch.tensor(statistics.spread)

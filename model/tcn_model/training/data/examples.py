@@ -41,6 +41,7 @@ class Examples:
 
     sequences: list[Steps]
     labels: Labels
+    recordings: "Examples | None" = None  # that these are windows of, to draw other crops from
 
     @classmethod
     def of(cls, dataset: Dataset, description: Description, per_step: bool) -> Self:
@@ -59,8 +60,26 @@ class Examples:
         return self.lengths.cumsum() - self.lengths if self.labels.per_step else np.arange(count)
 
     @cached_property
+    def truth(self) -> Labels:
+        """The labels of the rows that have one."""
+        return self.labels.labelled()
+
+    @cached_property
     def targets(self) -> Tensor:
-        return as_targets(self.labels.codes)
+        return as_targets(self.truth.codes)
+
+    @cached_property
+    def labelled_steps(self) -> list[Indices] | None:
+        """Find each sequence's labelled steps, unless every row has a label."""
+        if self.truth is self.labels:
+            return None
+        return list(map(np.flatnonzero, np.split(self.labels.is_labelled(), self.first_rows[1:])))
+
+    def labelled_stretches(self, size: int) -> Indices:
+        """Count, in each sequence, the stretches of this size that have any label."""
+        if self.labelled_steps is None:
+            return -(-self.lengths // size)
+        return np.array([len(np.unique(steps // size)) for steps in self.labelled_steps])
 
     def by_sequence(self) -> "Examples":
         """Give each sequence one label, that of its first step."""
@@ -93,7 +112,8 @@ def describe(dataset: Dataset) -> Description:
     vocabulary = None if dataset.vocabulary is None else _choose_vocabulary(dataset)
     classes = vocabulary if vocabulary and dataset.reading.next_token else labels.names
     if len(classes) < 2:
-        raise DataError(f"expected at least two classes, and every label is {classes[0]!r}")
+        advice = "" if labels.is_labelled().all() else "; name the other steps with --background"
+        raise DataError(f"expected at least two classes, and every label is {classes[0]!r}{advice}")
     return Description(
         classes=classes,
         thresholds=(0.5,) * len(classes) if labels.multi_label else None,
@@ -117,18 +137,18 @@ class Sampler:
     """Chooses which stretches of which sequences make up each update."""
 
     def __init__(self, examples: Examples, recipe: Recipe) -> None:
-        self._lengths, self._crop = examples.lengths, recipe.crop
-        labels = examples.labels
+        labels, sources = examples.labels, examples.recordings or examples
+        self._lengths, self._crop = sources.lengths, recipe.crop
+        self._labelled = sources.labelled_steps
         # Repeats make a class look commoner than it is. Adding this to the logits undoes that.
         self.logit_shift = torch.zeros(len(labels.names))
-        if self._crop:
-            times = -(-self._lengths // self._crop)
-        elif labels.multi_label:
-            times = np.ones_like(self._lengths)
-        else:
+        times = (
+            sources.labelled_stretches(self._crop) if self._crop else np.ones_like(self._lengths)
+        )
+        if not (labels.multi_label or labels.per_step):
             repeats = _repeats_by_class(np.array(list(labels.counts().values())))
             self.logit_shift = torch.tensor(repeats).log()
-            times = repeats[labels.codes]
+            times = times * repeats[sources.labels.codes]
         self._owners = np.repeat(np.arange(len(times)), times)
         self.batches = ceil(len(self._owners) / recipe.batch_size)
 
@@ -138,10 +158,20 @@ class Sampler:
         starts, ends = np.zeros_like(owners), self._lengths[owners]
         if self._crop:
             # A crop starts anywhere, so the padding in front of it says nothing about where.
-            starts = (random.integers(ends) - self._crop // 2).clip(0, (ends - self._crop).clip(0))
+            middles = self._draw_labelled_steps(owners, random)
+            starts = (middles - self._crop // 2).clip(0, (ends - self._crop).clip(0))
             ends = np.minimum(starts + self._crop, ends)
         # Batches of nearly one size, so that batch norm never meets a stray last example.
         return np.array_split(np.stack([owners, starts, ends], axis=1), self.batches)
+
+    def _draw_labelled_steps(self, owners: Indices, random: np.random.Generator) -> Indices:
+        if (labelled := self._labelled) is None:
+            return random.integers(self._lengths[owners])
+        counts = np.array(list(map(len, labelled)))
+        firsts = counts.cumsum() - counts
+        return np.asarray(
+            np.concatenate(labelled)[firsts[owners] + random.integers(counts[owners])]
+        )
 
 
 def _repeats_by_class(counts: Indices) -> Indices:

@@ -10,6 +10,7 @@ import numpy as np
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels, class_name
 from tcn_model.data.names import by_key, key
+from tcn_model.data.recordings import cut_at_holes, in_windows
 from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.errors import TrainingError
 from tcn_model.spec import Description
@@ -19,6 +20,7 @@ from tcn_model.training.recipes import Options, Task
 
 _MOST_LENGTHS = 0.9  # the quantile
 _LONGEST_WHOLE, _LONGEST_PIECE = 2048, 1024  # steps
+_LONGEST_UNCROPPED, _USUAL_CROP = 2**15, 4096
 
 _WORDS = {"background", "none", "null", "nothing", "idle", "rest", "silence", "other"}
 _WORDS |= {"normal", "nominal", "ok", "healthy", "nofault", "noevent", "false", "no", "off"}
@@ -42,36 +44,54 @@ class TrainingData:
 
 
 def prepare(dataset: Dataset, options: Options) -> TrainingData:
-    labels, description = dataset.require_labels(), describe(dataset)
+    labels, background = dataset.require_labels(), None
     is_joined = options.streaming and not labels.per_step
-    per_step = is_joined or labels.per_step
-    background = None
-    if per_step and not description.predicts_next_token:
-        may_add = is_joined and description.channels is not None
+    per_step, has_unlabelled = is_joined or labels.per_step, not labels.is_labelled().all()
+    if per_step and not dataset.reading.next_token:
+        may_add = has_unlabelled or (is_joined and dataset.vocabulary is None)
         background = choose_background(labels, options.background, may_add)
+    if has_unlabelled and background and options.background:
+        dataset = dataset.with_unlabelled_as(background)
+    is_made_up = background not in (None, *dataset.require_labels().names)
+
+    window = None if per_step else _choose_window(dataset, options)
     if is_joined:
         dataset = _in_short_pieces(dataset)
+    elif per_step:
+        dataset = cut_at_holes(dataset)
+    description = describe(dataset)
     changes: dict[str, object] = {
         "background": background,
         "gaps": description.gaps or options.allow_gaps,
     }
-    if background and background not in labels.names:
+    if background and is_made_up:
         dataset = with_rests(dataset, background, options.seed)
         changes["classes"] = dataset.require_labels().names
     description = description.model_copy(update=changes)
 
-    split, joined = hold_out(dataset, options.validation, options.seed), None
+    def examples_of(part: Dataset) -> Examples:
+        if not window:
+            return Examples.of(part, description, per_step)
+        windows = Examples.of(in_windows(part, window), description, per_step)
+        return replace(windows, recordings=Examples.of(cut_at_holes(part), description, per_step))
+
+    split, joined = hold_out(dataset, options.validation, options.seed, window), None
     if is_joined and split.validation:
         most_steps = most_held_steps(len(description.classes))
         joined = shuffled_and_joined(split.validation, most_steps=most_steps)
         split = replace(split, validation=joined.recording)
-    lengths = dataset.lengths()
+    elif window and split.validation:
+        split = replace(split, validation=in_windows(split.validation, window))
+    everything = examples_of(dataset)
+    lengths = everything.lengths
     task = Task(
         sequences=len(lengths),
-        steps=sum(lengths),
-        longest=max(lengths),
+        steps=int(lengths.sum()),
+        longest=int(lengths.max()),
         channels=len(description.channels or ()),
         per_step=per_step,
+        labelled=len(everything.targets) if everything.labelled_steps else None,
+        window=window,
         joined_length=int(np.quantile(lengths, _MOST_LENGTHS)) if is_joined else None,
         multi_label=labels.multi_label,
         next_token=description.predicts_next_token,
@@ -81,16 +101,26 @@ def prepare(dataset: Dataset, options: Options) -> TrainingData:
         description=description,
         task=task,
         split=split,
-        everything=Examples.of(dataset, description, per_step),
-        kept=Examples.of(split.training, description, per_step),
+        everything=everything,
+        kept=examples_of(split.training),
         held=Examples.of(split.validation, description, per_step) if split.validation else None,
         joined=joined,
-        made_up_background=background not in (None, *labels.names),
+        made_up_background=is_made_up,
     )
+
+
+def _choose_window(dataset: Dataset, options: Options) -> int | None:
+    """Give the window that was asked for, or one for recordings too long to train on whole."""
+    is_pooled = options.readout == "pooled" or (not options.readout and options.recipe != "paper")
+    are_long = is_pooled and np.median(dataset.lengths()) > _LONGEST_UNCROPPED
+    return dataset.reading.window or (_USUAL_CROP if are_long else None)
 
 
 def _in_short_pieces(dataset: Dataset) -> Dataset:
     """Cut long sequences up, or they would give few joins to learn from and none to hold out."""
+    if window := dataset.reading.window:  # which the model, answering each step, has no use for
+        reading = dataset.reading.model_copy(update={"window": None})
+        return replace(in_windows(dataset, window), reading=reading)
     spans = []
     for index, length in enumerate(dataset.lengths()):
         count = ceil(length / _LONGEST_PIECE) if length > _LONGEST_WHOLE else 1
@@ -152,8 +182,7 @@ def with_rests(dataset: Dataset, name: str, seed: int) -> Dataset:
         noise = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** random.random()
         rest = level + noise * change * random.standard_normal(steps.shape)
         rests.append(rest.filled(np.nan).astype(np.float32))
-    lengths = dataset.lengths()
-    longer = dataset.pieces([(at, 0, lengths[at]) for at in [*range(real), *sources.tolist()]])
+    longer = dataset.whole([*range(real), *sources.tolist()])
     return replace(
         longer,
         sequences=[*dataset.sequences, *rests],

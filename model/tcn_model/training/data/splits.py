@@ -10,10 +10,8 @@ from math import ceil
 import numpy as np
 
 from tcn_model.arrays import Array, Indices
-from tcn_model.data.dataset import Dataset
+from tcn_model.data.dataset import Dataset, Span
 from tcn_model.errors import TrainingError
-
-Span = tuple[int, int, int]  # a sequence's index, a start and an end
 
 _SHARE = 0.2
 _MOST_SEQUENCES, _MOST_STEPS = 2_000, 200_000
@@ -31,16 +29,20 @@ class Split:
     method: str = ""
 
 
-def hold_out(dataset: Dataset, share: float | None, seed: int) -> Split:
-    """Set aside about `share` of the data; with None, a share that suits its size."""
+def hold_out(dataset: Dataset, share: float | None, seed: int, window: int | None = None) -> Split:
+    """Set aside about `share` of the data; with None, a share that suits its size.
+
+    With a `window`, the sequences are recordings that will be cut into those.
+    """
     labels = dataset.require_labels()
     most_rows = _MOST_PROBABILITIES // len(labels.names)
     if share is None:
         usual_most = most_held_steps(len(labels.names)) if labels.per_step else _MOST_SEQUENCES
-        share = min(_SHARE, min(usual_most, most_rows) / len(labels.codes))
+        rows = ceil(sum(dataset.lengths()) / window) if window else len(labels.labelled().codes)
+        share = min(_SHARE, min(usual_most, most_rows) / rows)
     if not share:
         return Split(dataset)
-    spans, is_held, method = _choose(dataset, share, np.random.default_rng(seed))
+    spans, is_held, method = _choose(dataset, share, window, np.random.default_rng(seed))
     if not is_held.any():
         return Split(dataset)
     kept, held = (
@@ -49,7 +51,10 @@ def hold_out(dataset: Dataset, share: float | None, seed: int) -> Split:
     share = _steps_in(held) / _steps_in(spans)
     if labels.per_step:
         held = _bounded(held, most_rows)
-    return Split(dataset.pieces(kept), dataset.pieces(held), share, method)
+    validation = dataset.pieces(held)
+    if not validation.require_labels().is_labelled().any():
+        return Split(dataset)
+    return Split(dataset.pieces(kept), validation, share, method)
 
 
 def most_held_steps(classes: int) -> int:
@@ -57,7 +62,7 @@ def most_held_steps(classes: int) -> int:
 
 
 def _choose(
-    dataset: Dataset, share: float, random: np.random.Generator
+    dataset: Dataset, share: float, window: int | None, random: np.random.Generator
 ) -> tuple[list[Span], Array, str]:
     """Cover the data with spans, and return them, which are held out, and the method in words."""
     lengths = dataset.lengths()
@@ -70,7 +75,10 @@ def _choose(
         return whole, held[groups], f"{held.sum()} of {len(held)} groups"
     counts = _class_counts(dataset, whole)
     if not dataset.require_labels().per_step:
-        return whole, _last_of_each_class(counts, share), "the last sequences of each class"
+        held = _last_of_each_class(counts, share)
+        if not window or counts[held].any(axis=0).all():
+            return whole, held, f"the last {'recordings' if window else 'sequences'} of each class"
+        return *_ends_apart(lengths, share, window), "the end of each recording"
     if _is_fair(counts, held := _draw_units(counts, share, random)):
         return whole, held, f"{held.sum()} of {len(held)} recordings"
 
@@ -84,6 +92,18 @@ def _choose(
     blocks = _cut(whole, ceil(sum(lengths) / _BLOCKS))
     held = _last_of_each_class(_class_counts(dataset, blocks), share)
     return blocks, held, "the last stretches of each class"
+
+
+def _ends_apart(lengths: list[int], share: float, window: int) -> tuple[list[Span], Array]:
+    """Hold out each recording's end, with a window between the two parts that is in neither."""
+    spans = []
+    for index, length in enumerate(lengths):
+        cut = length - window * max(1, round(share * length / window))
+        has_room = cut >= 2 * window
+        spans += (
+            [(index, 0, cut - window), (index, cut, length)] if has_room else [(index, 0, length)]
+        )
+    return spans, np.array([start > 0 for _, start, _ in spans])
 
 
 def _class_counts(dataset: Dataset, spans: list[Span], units: Indices | None = None) -> Array:

@@ -42,20 +42,20 @@ class Baseline:
     """Fits logistic regression; or for a label on each token, counts labels by token."""
 
     def __init__(self, examples: Examples, description: Description) -> None:
-        self._description, labels = description, examples.labels
+        self._description, labels = description, examples.truth
         self._per_step, self._multi_label = labels.per_step, labels.multi_label
         self._counts: sparse.csr_array = None
         if description.vocabulary and self._per_step:
             self.name = "counts by token"
-            self._count(np.concatenate(examples.sequences), labels)
+            self._count(_labelled_steps(examples), labels)
             return
         view = "each step" if self._per_step else "each sequence's outline"
         self.name = f"logistic regression on {'token counts' if description.vocabulary else view}"
-        width = self._features(examples.sequences[:1]).shape[1]
+        width = self._features([examples.sequences[0][:1]]).shape[1]
         most = min(_MOST_ROWS, max(1000, _MOST_VALUES // width))
         rows = np.sort(np.random.default_rng(0).permutation(len(labels.codes))[:most])
         if self._per_step:
-            features = self._features(examples.sequences)[rows]
+            features = self._features([_labelled_steps(examples)[rows]])
         else:
             features = self._features([examples.sequences[row] for row in rows])
         self._linear = _fit_logistic(features, labels.select(rows), description.vocabulary is None)
@@ -111,6 +111,10 @@ class Baseline:
         extremes = [fold.reduceat(steps, starts) for fold in (np.minimum, np.maximum)]
         outline = steps[points.round().astype(int)].reshape(len(starts), -1)
         return np.hstack([mean, spread, *extremes, outline], dtype=np.float32)
+
+
+def _labelled_steps(examples: Examples) -> Steps:
+    return np.concatenate(examples.sequences)[examples.labels.is_labelled()]
 
 
 def _fit_logistic(features: Floats, labels: Labels, standardise: bool) -> nn.Linear:

@@ -85,14 +85,19 @@ class Ensemble:
         self.usual_blend = Blend(weights, torch.zeros(classes))
 
     def scores(self, examples: Examples) -> list[Tensor]:
-        return [metrics.logits_of(member, examples.sequences) for member in self._members]
+        return [metrics.labelled_logits(member, examples) for member in self._members]
 
     def calibrate(self, scores: list[Tensor], held: Examples) -> Blend:
         """Weigh the members by their scores for examples that none of them has seen."""
         if self._recipe.allow_gaps:  # or a member that fails on gaps would be trusted as ever
             scores = self.scores(self._as_served(held))
         # Steps that share a receptive field are hardly separate evidence.
-        evidence = len(held.targets) / (self._recipe.receptive_field if held.labels.per_step else 1)
+        field = self._recipe.receptive_field if held.labels.per_step else 1
+        evidence = (
+            held.labelled_stretches(field).sum()
+            if held.labelled_steps
+            else len(held.targets) / field
+        )
         blend = fit_blend(scores, held.targets, self.usual_blend, evidence)
         # Where a line already does well, a network has little to add and much to get wrong once
         # the sensors drift. Unless it shows a clear gain, it only settles close calls. But a line
@@ -134,7 +139,7 @@ class Ensemble:
 
 
 def _macro_f1(logits: Tensor, examples: Examples) -> float:
-    truth = examples.labels
+    truth = examples.truth
     return score(truth, metrics.as_probabilities(logits, truth.multi_label)).macro_f1
 
 

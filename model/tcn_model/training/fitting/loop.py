@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import entr
 from torch import Tensor, nn
 
+from tcn_model.data.labels.classes import UNLABELLED
 from tcn_model.errors import TrainingError
 from tcn_model.training.data.augmentation import Augmentation
 from tcn_model.training.data.examples import Batch, Examples, Sampler
@@ -117,7 +118,7 @@ class Stage:
             )
             for spans, seed in list(plan)[first_batch:]:
                 seed_generators(seed, self._device)
-                self._update(self._examples.batch(spans), epoch)
+                self._update((self._examples.recordings or self._examples).batch(spans), epoch)
                 by_time = (time.perf_counter() - started) / max(seconds, 1e-3) * (1 - resumed_at)
                 by_count = self.updates / (batches * len(self.epochs))
                 self.progress = min(1, max(by_count, resumed_at + by_time))
@@ -167,6 +168,8 @@ class Stage:
         features = self.network.features(sequences, lengths)
         if features.ndim == 3:
             features = features[real_steps(lengths, features.shape[1])]
+        if self._examples.labelled_steps:
+            features, targets = features[targets != UNLABELLED], targets[targets != UNLABELLED]
         logits = self.network.head(features)
         shifted = logits + self._sampler.logit_shift.to(self._device)
         loss = metrics.losses(shifted, targets, self._recipe.label_smoothing).mean()
@@ -183,7 +186,7 @@ class Stage:
         totals, self._totals = self._totals, _Totals()
         loss = accuracy = None
         if self._validation:
-            logits = metrics.logits_of(self.network, self._validation.sequences)
+            logits = metrics.labelled_logits(self.network, self._validation)
             targets = self._validation.targets
             row_losses = metrics.losses(logits, targets)
             loss = row_losses.mean().item()
@@ -207,7 +210,7 @@ class Stage:
 
     def _require_recovery(self) -> None:
         """Refuse a network that only guesses, as one may after its loss blew up for a while."""
-        labels = self._examples.labels
+        labels = self._examples.truth
         shares = np.array(list(labels.counts().values())) / len(labels.codes)
         guessing = (entr(shares) + labels.multi_label * entr(1 - shares)).sum()
         last = self.best.epoch if self.best.is_lost else self.history[-1].number

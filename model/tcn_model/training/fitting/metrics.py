@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from tcn_model.arrays import Floats, Steps
 from tcn_model.engine.tiles import Tiling
-from tcn_model.training.data.examples import padded
+from tcn_model.training.data.examples import Examples, padded
 from tcn_model.training.network.tcn import Classifier
 
 _TILING = Tiling(most_steps=4096, most_padding=1024)
@@ -20,6 +20,11 @@ _MOST_BLOCKS = 50
 def logits_of(network: Classifier, sequences: Sequence[Steps]) -> Tensor:
     """Compute the logits, as [rows, classes] on the CPU."""
     return _rows(network, network, sequences)
+
+
+def labelled_logits(network: Classifier, examples: Examples) -> Tensor:
+    """Compute the logits of the rows that have a label, which go with `examples.targets`."""
+    return logits_of(network, examples.sequences)[torch.from_numpy(examples.labels.is_labelled())]
 
 
 def features_of(network: Classifier, sequences: Sequence[Steps]) -> Tensor:

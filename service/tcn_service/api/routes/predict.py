@@ -50,12 +50,13 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     service = service_of(request)
     model = service.registry.get(name)
     options = body.options if isinstance(body, DataFile) else body
-    batch = await read_batch(request, model, body)
+    search = model.choose_event_search(options)
+    batch = await read_batch(request, model, body, is_for_events=search is not None)
 
     scheduler, sequences, is_abandoned = service.scheduler, batch.sequences, request.is_disconnected
     count, steps = len(sequences), sum(map(len, sequences))
     rows = steps if model.spec.readout == "per_step" else count
-    if search := model.choose_event_search(options):
+    if search:
         _require_searchable(search, sequences)
         rows = max(rows, search.points(sequences))
     if options.explain:
@@ -97,6 +98,12 @@ def _respond(
         predictions = word_answers(spec, values, name_choices(spec.classes, values, chosen), top_k)
     for index, fields in extras.items():
         predictions[index] |= fields
+    for prediction, placing in zip(predictions, batch.placings or (), strict=False):
+        prediction |= placing.steps() | placing.span()
+        if spec.readout == "per_step" and placing.clock:
+            prediction["times"] = placing.times()
+        if "events" in prediction:
+            prediction["events"] = [placing.event(vars(one)) for one in prediction["events"]]
     if batch.ids:
         predictions = [{"id": id_, **one} for id_, one in zip(batch.ids, predictions, strict=True)]
     reply: Reply = {"model": name, "version": model.version, "predictions": predictions}

@@ -51,9 +51,11 @@ async def read_sequences(request: Request, name: ModelName, body: Sequences) -> 
     return await by_size(size, _respond, model, batch)
 
 
-async def read_batch(request: Request, model: Model, body: Sequences | DataFile) -> Batch:
+async def read_batch(
+    request: Request, model: Model, body: Sequences | DataFile, is_for_events: bool = False
+) -> Batch:
     if isinstance(body, DataFile):
-        batch = await _read_file(request, model, body.content)
+        batch = await _read_file(request, model, body.content, is_for_events)
         context_of(request).grow(sum(steps.nbytes for steps in batch.sequences))
     else:
         batch = Batch(
@@ -63,14 +65,14 @@ async def read_batch(request: Request, model: Model, body: Sequences | DataFile)
     return batch
 
 
-async def _read_file(request: Request, model: Model, content: bytes) -> Batch:
+async def _read_file(request: Request, model: Model, content: bytes, is_for_events: bool) -> Batch:
     if is_packed(content):
         unpacker: Unpacker = request.scope["state"]["unpacker"]
-        return await unpacker.read(model.spec, content)
+        return await unpacker.read(model.spec, content, is_for_events)
     most_bytes = service_of(request).settings.max_body_bytes
     is_judged_by_size = content.startswith(MAGIC_PREFIX) or is_quick_to_read(content)
     size = len(content) if is_judged_by_size else most_bytes
-    return await by_size(size, read_file, model.spec, content, most_bytes)
+    return await by_size(size, read_file, model.spec, content, is_for_events, most_bytes)
 
 
 def _respond(model: Model, batch: Batch) -> Response:

@@ -3,6 +3,7 @@
 Steps skip pydantic: the model's own reader checks them far faster, and words its errors by channel.
 """
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation
@@ -70,10 +71,22 @@ class Explanation(BaseModel):
     evidence: dict[str, list[float]] = Field({}, description="For each channel and stretch.")
 
 
+@dataclass(frozen=True)
+class TimedEvent(Event):
+    """An event in a data file that has times."""
+
+    start_time: float
+    end_time: float | None
+
+
 class _Answer(BaseModel):
     id: str | None = Field(None, description="With a data file: the sequence's id there.")
+    start: int | None = Field(None, description="If it was cut from a recording: its first step.")
+    end: int | None = None
+    start_time: float | None = Field(None, description="If the file has times. Unix, for dates.")
+    end_time: float | None = None
     warnings: InputWarnings = Field(default_factory=list)
-    events: Events = Field(default_factory=list)
+    events: list[TimedEvent | Event] = Field(default_factory=list, description="If they are on.")
     explanation: Explanation | None = None
 
 
@@ -95,6 +108,7 @@ class StepPredictions(_Answer):
 
     labels: list[str | None] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
+    times: list[float] | None = Field(None, description="Each step's, if the file has times.")
 
 
 class PredictReply(BaseModel):

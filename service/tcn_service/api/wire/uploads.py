@@ -1,7 +1,7 @@
 """Reads data files that come as request bodies.
 
-A packed one is read in a child process, which has a cap on its memory: a few hundred bytes of
-Parquet can describe gigabytes, which Arrow allocates before anyone can count them.
+A packed one, or a signal format, is read in a child process, which has a cap on its memory: a few
+hundred bytes of Parquet can describe gigabytes, which Arrow allocates before anyone can count them.
 """
 
 import asyncio
@@ -22,7 +22,9 @@ from typing import IO
 from tcn_model import DataError, InputError
 from tcn_model.arrays import Steps
 from tcn_model.data.files import read_content
+from tcn_model.data.formats.detection import needs_a_library
 from tcn_model.data.guide import Guide
+from tcn_model.data.placing import Placing, placings
 from tcn_model.data.source import GZIP, PARQUET, ZIP
 from tcn_model.spec import ModelSpec
 
@@ -43,10 +45,12 @@ class Batch:
     ids: list[str] | None = None
     warnings: tuple[str, ...] = ()
     sample_rate: float | None = None
+    placings: list[Placing] | None = None
 
 
-def read_file(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch:
-    dataset = read_content(BODY, content, Guide(with_labels=False).for_model(spec), most_bytes)
+def read_file(spec: ModelSpec, content: bytes, is_for_events: bool, most_bytes: int) -> Batch:
+    guide = Guide(with_labels=False, is_by_step=is_for_events).for_model(spec)
+    dataset = read_content(BODY, content, guide, most_bytes)
     sequences = dataset.as_input_of(spec)
     return Batch(
         sequences,
@@ -54,11 +58,12 @@ def read_file(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch:
         dataset.ids,
         dataset.warnings,
         dataset.sample_rate,
+        placings(dataset),
     )
 
 
 def is_packed(content: bytes) -> bool:
-    return content.startswith((PARQUET, GZIP))
+    return content.startswith((PARQUET, GZIP)) or needs_a_library(content)
 
 
 def is_quick_to_read(content: bytes) -> bool:
@@ -81,10 +86,11 @@ class Unpacker:
         self._thread = ThreadPoolExecutor(1)
         self._child: subprocess.Popen[bytes] | None = None
 
-    async def read(self, spec: ModelSpec, content: bytes) -> Batch:
-        return await asyncio.wrap_future(self._thread.submit(self._ask, spec, content))
+    async def read(self, spec: ModelSpec, content: bytes, is_for_events: bool) -> Batch:
+        asking = self._thread.submit(self._ask, spec, content, is_for_events)
+        return await asyncio.wrap_future(asking)
 
-    def _ask(self, spec: ModelSpec, content: bytes) -> Batch:
+    def _ask(self, spec: ModelSpec, content: bytes, is_for_events: bool) -> Batch:
         if self._child is None or self._child.poll() is not None:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as it; it.answer_files()"],
@@ -96,7 +102,7 @@ class Unpacker:
         assert self._child.stdin
         assert self._child.stdout
         try:
-            _send((spec, content, self._most_bytes), self._child.stdin)
+            _send((spec, content, is_for_events, self._most_bytes), self._child.stdin)
             result: Batch | str = pickle.load(self._child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             self._child.kill()
@@ -120,10 +126,12 @@ def _send(value: object, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
-def _read_or_refuse(spec: ModelSpec, content: bytes, most_bytes: int) -> Batch | str:
+def _read_or_refuse(
+    spec: ModelSpec, content: bytes, is_for_events: bool, most_bytes: int
+) -> Batch | str:
     _cap_memory(_WORKING_BYTES + _EXPANSION * most_bytes)
     try:
-        batch = read_file(spec, content, most_bytes)
+        batch = read_file(spec, content, is_for_events, most_bytes)
     except MemoryError:
         return _too_much(most_bytes)
     except (DataError, InputError) as error:

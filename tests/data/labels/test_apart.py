@@ -1,0 +1,168 @@
+"""Labels in files' names and in label files."""
+
+import numpy as np
+import pytest
+
+from tcn_model import DataError
+from tcn_model.data.file_names import fields_in
+from tcn_model.data.files import read_files
+from tcn_model.data.guide import Guide
+from tcn_model.spec import Reading
+from tests.data.samples import guide_of_a_model, labels_of, table
+
+X = np.random.default_rng(0).standard_normal(20).round(3)
+DATED = table(
+    [["time", "x"], *zip(np.datetime64("2025-03-01T23:59:50") + np.arange(20), X, strict=True)]
+)
+BARE = table([["x"], *zip(X)])
+EXPECTED = "..aaa.....bbbb......"
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    def read(labels, files=None, **chosen):
+        (folder := tmp_path / "data").mkdir(exist_ok=True)
+        for name, content in (files or {"007.csv": DATED}).items():
+            (folder / name).write_text(content)
+        (label_file := folder / "labels.csv").write_text(labels)
+        return read_files([folder], Guide(chosen=Reading(**chosen), label_files=(label_file,)))
+
+    return read
+
+
+def spelled(dataset):
+    return "".join([*dataset.labels.names, "."][code] for code in dataset.labels.codes)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "start,end,label\n2,5,a\n10,14,b\n",
+        "start_step,end_step,label\n2,5,a\n10,14,b\n",
+        "id,start,end,label\n7,1.5,4.5,a\n007.csv,9.2,14,b\n",
+        "Activity;End (ms);Start (ms)\nb;14000;10000\na;5000;2000\n",
+        "onset\tduration\ttrial_type\n2\t3\ta\n10\t4\tb\n",
+        "2.000000\t5.000000\ta\n\\\t100.0\t900.0\n10.000000\t14.000000\tb\n",
+        "start,end,label\n23:59:52,23:59:55,a\n00:00:00,00:00:04,b\n",
+        "start,end,label\n2025-03-01 23:59:52,2025-03-01 23:59:55,a\n"
+        "2025-03-02 00:00:00,2025-03-02 00:00:04,b\n",
+        "start,end,label\n1740873592,1740873595,a\n1740873600,1740873604,b\n",
+        "start,end,label\n2,4,a\n3,5,a\n10,14,b\n",
+    ],
+)
+def test_intervals_label_the_same_steps_however_they_are_written(labelled, labels):
+    found = labelled(labels)
+    assert (spelled(found), found.warnings, found.labels_at_instants) == (EXPECTED, (), False)
+
+
+@pytest.mark.parametrize(
+    "labels", ["time,label\n2.4,a\n9.6,b\n", "step,label\n2,a\n10,b\n", "2.0\t2.0\ta\n10\t10\tb\n"]
+)
+def test_an_instant_labels_the_nearest_step(labelled, labels):
+    found = labelled(labels)
+    assert (spelled(found), found.labels_at_instants) == ("..a.......b.........", True)
+
+
+@pytest.mark.parametrize(
+    ("rate", "expected"), [(0.5, ".a...b....."), (2, "....a" + "." * 15 + "b")]
+)
+def test_an_instant_stays_one_step_on_another_grid(labelled, rate, expected):
+    assert spelled(labelled("time,label\n2,a\n10,b\n", rate=rate)).rstrip(".") == expected.rstrip(
+        "."
+    )
+
+
+def test_seconds_need_a_rate_and_the_advice_works(labelled):
+    labels, files = "start,end,label\n0.2,0.5,a\n1,1.4,b\n", {"x.csv": BARE}
+    with pytest.raises(DataError, match="--rate"):
+        labelled(labels, files)
+    assert spelled(labelled(labels, files, rate=10)) == EXPECTED
+
+
+def test_labels_that_match_nothing_lie_outside_or_overlap_are_reported(labelled):
+    rows = "7,2,6,a\n7,5,8,b\n7,18,25,a\n7,30,40,b\n9,0,1,a\n"
+    found = labelled(f"id,start,end,label\n{rows}", {"7.csv": DATED, "8.csv": DATED})
+    assert spelled(found) == "..aaa.bb..........aa" + "." * 20
+    told = {one.partition(":")[0]: one.rpartition(" ")[2] for one in found.warnings}
+    assert told.pop("Recordings with no label").endswith("8.csv.")
+    assert {what.split()[2]: line for what, line in told.items()} == {
+        "match": "6.",
+        "cover": "5.",
+        "reach": "4.",
+        "overlap": "2.",
+    }
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ("id,label\nx,a\n", "none of its ids"),
+        ("start,end,label\n200,500,a\n", "every other label lies outside"),
+        ("start,end,label\n5,2,a\n", "ends before it starts"),
+        ("start,end,label\n2,,a\n3,4,b\n", "line 2"),
+        ("start,label\n2,a\n", "`end`"),
+        ("step,label\n2.5,a\n", "whole number"),
+        ("id,label\n7,a\n7,b\n", "another label"),
+    ],
+)
+def test_a_label_file_that_cannot_be_meant_is_refused(labelled, labels, words):
+    with pytest.raises(DataError, match=words):
+        labelled(labels)
+
+
+def test_recordings_take_their_labels_by_id_and_those_with_none_are_left_out(labelled):
+    signals = table([["id", "x"], *zip(np.arange(20) // 5, X, strict=True)])
+    found = labelled("id,label\n3,a\n0,b\n1.0,a\n", {"signals.csv": signals})
+    assert dict(zip(found.ids, labels_of(found), strict=True)) == {"0": "b", "1": "a", "3": "a"}
+
+
+def test_classes_are_made_of_labels_and_the_rest_are_unlabelled(labelled):
+    labels = "step,label\n0,N\n1,L\n2,e\n3,E\n4,+\n5,+\n5,N\n"
+    found = labelled(labels, class_members={"n": ("N", "L", "e"), "v": ("E",)})
+    assert (spelled(found).rstrip("."), found.warnings) == ("nnnv.n", ())
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "fields"),
+    [
+        ("7_jackson_32.wav", "{label}_{}", {"label": "7"}),
+        ("7_jackson_32.wav", "{label}_{group}_{}", {"label": "7", "group": "jackson"}),
+        ("acc_exp01.txt.gz", "{channels}_exp{id}", {"channels": "acc", "id": "01"}),
+        ("idle.07.csv", "{label}", {"label": "idle"}),
+        ("idle.07.csv", "{label}.{}", {"label": "idle"}),
+        ("load_0.5.csv", "{}_{label}", {"label": "0.5"}),
+        ("a (1).csv", "{label} ({})", {"label": "a"}),
+        ("walk.csv", "{label}_{}", None),
+    ],
+)
+def test_fields_come_from_a_name_without_its_extensions(name, pattern, fields):
+    assert fields_in(name, pattern) == fields
+
+
+@pytest.mark.parametrize("pattern", ["{lable}", "{}", "{label}{id}", "{id}_{id}", "{label"])
+def test_a_pattern_that_means_nothing_is_refused(pattern):
+    with pytest.raises(DataError, match="--file-names"):
+        fields_in("a_b.csv", pattern)
+
+
+def test_a_model_remembers_the_pattern_and_takes_files_that_do_not_fit_it(tmp_path):
+    for name in ("walk_ann.csv", "run_bob.csv", "new.csv"):
+        (tmp_path / name).write_text(BARE)
+    named = sorted(tmp_path.glob("*_*"))
+    found = read_files(named, Guide(chosen=Reading(file_names="{label}_{group}")))
+    assert (labels_of(found), found.group_names) == (["run", "walk"], ("bob", "ann"))
+    assert labels_of(read_files(named, guide_of_a_model(found))) == ["run", "walk"]
+    assert read_files([tmp_path / "new.csv"], guide_of_a_model(found)).labels is None
+    with pytest.raises(DataError, match=r"new\.csv: its name doesn't fit"):
+        read_files([tmp_path], Guide(chosen=Reading(file_names="{label}_{group}")))
+
+
+def test_files_of_channels_need_each_other_and_as_many_readings(tmp_path):
+    guide = Guide(chosen=Reading(file_names="{channels}_{id}"))
+    for name in ("acc_1.csv", "gyro_1.csv", "acc_2.csv"):
+        (tmp_path / name).write_text(BARE)
+    with pytest.raises(DataError, match=r"acc_2\.csv: expected a file of 'gyro'"):
+        read_files([tmp_path], guide)
+    (tmp_path / "gyro_2.csv").write_text(f"{BARE}1\n")
+    with pytest.raises(DataError, match="as many readings"):
+        read_files([tmp_path], guide)
