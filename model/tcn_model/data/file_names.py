@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from pathlib import PurePath
 
 from tcn_model.errors import DataError
 
@@ -11,15 +10,14 @@ _EXTENSIONS = re.compile(r"(\.[^\W\d_][^\W_]{0,7})+$")
 _NUMBERING = re.compile(r"(?<=\D)(\.\d+)+$")  # as in idle.07, but not in load_0.5
 
 
-def stem_of(file: str) -> str:
-    return _EXTENSIONS.sub("", PurePath(file).name)
+def stem_of(name: str) -> str:
+    return _EXTENSIONS.sub("", name)
 
 
-def fields_in(file: str, pattern: str) -> dict[str, str] | None:
+def fields_in(name: str, pattern: str) -> dict[str, str] | None:
     """Take a pattern's fields from a file's name, if it fits. Earlier fields take the least."""
-    stem, expression = stem_of(file), compile_pattern(pattern)
-    names = _NUMBERING.sub("", stem), stem, PurePath(file).name
-    found = next(filter(None, map(expression.fullmatch, names)), None)
+    stem, fit = stem_of(name), compile_pattern(pattern).fullmatch
+    found = fit(_NUMBERING.sub("", stem)) or fit(stem) or fit(name)
     return None if found is None else found.groupdict()
 
 

@@ -1,8 +1,9 @@
 """Reads files and folders into one dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tcn_model.data import recordings
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.folders import File, files_in, list_files
-from tcn_model.data.formats.detection import read_source
+from tcn_model.data.formats.detection import read_source, worded_failures
 from tcn_model.data.guide import Guide
 from tcn_model.data.joining import Part, guide_for_channels, joined, merged_by_recording
 from tcn_model.data.labels.assignment import label_with_next_tokens, sequence_labels, settle_labels
@@ -69,19 +70,35 @@ def _read_each(files: list[File], guide: Guide) -> list[Part]:
     """Read each file. Those that hold different channels of one recording become one part."""
     guides: dict[str, Guide] = {}  # for each set of channels, once the first of it is read
     parts = []
-    for file in files:
+    for file, source in zip(files, _opened(files, guide.encoding), strict=True):
         prefix = file.fields.get("channels", "")
         own = guides.get(prefix) or guide_for_channels(prefix, guide)
         if own is None:
             continue
-        is_recording = own.is_recording or bool(file.fields.keys() & {"label", "channels"})
-        source = Source.of_file(file.path, guide.encoding)
-        part = _read(source, replace(own, is_recording=is_recording))
+        is_recording = guide.is_recording or bool(file.fields.keys() & {"label", "channels"})
+        own = own if own.is_recording == is_recording else replace(own, is_recording=is_recording)
+        part = _read(source, own)
         guides[prefix] = own.expecting(part.reading, part.channels) if own.is_first else own
         parts.append(Part(_with_fields(part, file), file))
     if not parts:
         raise DataError(f"{files[0].path}: no file has any of the model's channels in its name")
     return merged_by_recording(parts, guide) if any(guides) else parts
+
+
+def _opened(files: list[File], encoding: str) -> Iterator[Source]:
+    """Open each file. One that is gzipped is unpacked while the one before it is read."""
+
+    def unpacked(path: Path) -> Source:
+        with worded_failures(source := Source.of_file(path, encoding)):
+            return source.unpacked()
+
+    with ThreadPoolExecutor(1) as thread:
+        ahead = None
+        for file, following in zip_longest(files, files[1:]):
+            source = ahead.result() if ahead else Source.of_file(file.path, encoding)
+            is_packed = following and following.path.suffix == ".gz"
+            ahead = thread.submit(unpacked, following.path) if is_packed else None
+            yield source
 
 
 def _with_fields(part: Dataset, file: File) -> Dataset:

@@ -1,5 +1,6 @@
 """Lists the data files in folders, with what their names and folders say about them."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,15 +59,15 @@ def files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         header = Path(f"{path}{HEADER}") if not path.exists() else path.with_suffix(HEADER)
         return [header if path.suffix in ("", ".dat", ".atr") and header.exists() else path]
-    names = in_natural_order(
-        entry.name for entry in path.iterdir() if not _CLUTTER.match(entry.name)
-    )
-    if records := {name.removesuffix(HEADER) for name in names if name.endswith(HEADER)}:
-        names = [
-            name
-            for name in names
-            if name.endswith(HEADER)
-            or not (name.rpartition(".")[0] in records or _BESIDE_RECORDS.fullmatch(name))
-        ]
-    entries = [path / name for name in names]
-    return [file for one in entries for file in (files_in(one) if one.is_dir() else [one])]
+    with os.scandir(path) as entries:
+        is_folder = {one.name: one.is_dir() for one in entries if not _CLUTTER.match(one.name)}
+    if records := {name.removesuffix(HEADER) for name in is_folder if name.endswith(HEADER)}:
+        for name in list(is_folder):
+            is_companion = name.rpartition(".")[0] in records and not name.endswith(HEADER)
+            if is_companion or _BESIDE_RECORDS.fullmatch(name):
+                del is_folder[name]
+    return [
+        file
+        for name in in_natural_order(is_folder)
+        for file in (files_in(path / name) if is_folder[name] else [path / name])
+    ]

@@ -13,7 +13,7 @@ from tcn_model.data.dataset import Dataset
 from tcn_model.data.file_names import stem_of
 from tcn_model.data.folders import File
 from tcn_model.data.guide import Guide
-from tcn_model.data.labels.classes import UNLABELLED, Labels
+from tcn_model.data.labels.classes import UNLABELLED, Labels, in_natural_order
 from tcn_model.data.names import are_unnamed, choose_channels
 from tcn_model.data.recordings import Origin, Track, side_by_side
 from tcn_model.errors import DataError
@@ -211,6 +211,8 @@ def _with_joined_groups(dataset: Dataset, parts: list[Dataset]) -> Dataset:
 
 
 def _joined_labels(parts: list[Dataset]) -> Labels:
-    if any(part.require_labels().per_step for part in parts):
-        return Labels.joined([part.labels_by_step() for part in parts])
-    return Labels.joined([part.require_labels() for part in parts])
+    by_step = any(part.require_labels().per_step for part in parts)
+    first, *rest = (part.labels_by_step() if by_step else part.require_labels() for part in parts)
+    # In their final order, which spares a copy of every step's label.
+    order = in_natural_order({name for labels in (first, *rest) for name in labels.names})
+    return Labels.joined([first.renamed(first.names, order), *rest])

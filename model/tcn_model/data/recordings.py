@@ -40,6 +40,8 @@ def side_by_side(tracks: Sequence[Track], place: str) -> tuple[Track, dict[str, 
     """
     channels = [name for track in tracks for name in track.channels]
     first, clocks = tracks[0], [track.clock for track in tracks if track.clock]
+    if len(tracks) == 1:
+        return first, {}
     if all(_are_in_step(first, track) for track in tracks[1:]):
         return Track(channels, np.hstack([track.readings for track in tracks]), first.clock), {}
     if len(clocks) < len(tracks) or len({clock.scale for clock in clocks}) > 1:

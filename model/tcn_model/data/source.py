@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,53 +28,64 @@ class Source:
 
     name: str
     open: Callable[[], pa.NativeFile]
+    start: bytes  # its first bytes, or all of a small file's
     encoding: str = "utf-8"
     most_bytes: int | None = None  # once unpacked
     path: Path | None = None  # if it lies there as it is
+    reopen: Callable[[], pa.NativeFile] | None = None  # if `open` gives a copy in memory
 
     @classmethod
     def of_file(cls, path: Path, encoding: str) -> "Source":
-        with path.open("rb") as file:
+        name = str(path)
+        with path.open("rb", buffering=0) as file:
             if file.seekable():
-                return cls(str(path), lambda: pa.OSFile(str(path)), encoding, path=path)
-            return replace(cls.of_bytes(str(path), file.read()), encoding=encoding)  # a pipe
+                return cls(
+                    name, partial(pa.OSFile, name), file.read(_SMALL_BYTES), encoding, None, path
+                )
+            return replace(cls.of_bytes(name, file.read()), encoding=encoding)  # a pipe
 
     @classmethod
     def of_bytes(cls, name: str, content: bytes, most_bytes: int | None = None) -> "Source":
         copy = pa.allocate_buffer(len(content))
         memoryview(copy).cast("B")[:] = content
-        return cls(name, lambda: pa.BufferReader(copy), most_bytes=most_bytes)
+        return cls(
+            name, partial(pa.BufferReader, copy), content[:_SMALL_BYTES], most_bytes=most_bytes
+        )
 
     def unpacked(self) -> "Source":
         if not self.starts_with(GZIP):
             return self
+        open_packed = self.open
 
         def unpacking() -> pa.NativeFile:
-            return pa.CompressedInputStream(self.open(), "gzip")
+            return pa.CompressedInputStream(open_packed(), "gzip")
 
         with unpacking() as file:
             content = file.read_buffer((self.most_bytes or _MOST_KEPT_BYTES) + 1)
             self.require_within_limit(len(content))
+            lazy = replace(
+                self, open=unpacking, start=bytes(memoryview(content)[:_SMALL_BYTES]), path=None
+            )
             if self.most_bytes is None and len(content) > _MOST_KEPT_BYTES:
-                if content[: len(PARQUET)] != PARQUET:  # which must seek
-                    return replace(self, open=unpacking, path=None)
-                whole = Source.of_bytes(self.name, content.to_pybytes() + file.read())
-                return replace(self, open=whole.open, path=None)
-        return replace(self, open=lambda: pa.BufferReader(content), path=None)
+                if not lazy.starts_with(PARQUET):  # which must seek
+                    return lazy
+                return replace(
+                    lazy, open=Source.of_bytes("", content.to_pybytes() + file.read()).open
+                )
+        return replace(lazy, open=partial(pa.BufferReader, content), reopen=unpacking)
+
+    def for_messages(self) -> "Source":
+        """Give one that keeps nothing in memory if it can help it, and only yields lines."""
+        return replace(self, open=self.reopen or self.open, start=b"")
 
     def content(self) -> bytes:
         with self.open() as file:
             return bytes(file.read())
 
-    @cached_property
-    def start(self) -> bytes:
-        with self.open() as file:
-            return bytes(file.read(_SMALL_BYTES))
-
     @property
     def is_small(self) -> bool:
         """Whether it costs less to keep the file than to read it again."""
-        return len(self.start) < _SMALL_BYTES
+        return 0 < len(self.start) < _SMALL_BYTES
 
     def starts_with(self, *prefixes: bytes) -> bool:
         return self.start.startswith(prefixes)

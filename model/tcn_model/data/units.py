@@ -14,7 +14,8 @@ _PREFIXES = {"": 1, "M": 1e6, "k": 1e3, "h": 1e2, "m": 1e-3, "u": 1e-6, "\u03bc"
 
 def in_units(dataset: Dataset, wanted: Mapping[str, str]) -> Dataset:
     """Convert between units that differ by a prefix, as mV and uV do, and refuse any others."""
-    own = dataset.reading.units or {}
+    if (own := dataset.reading.units or {}) in ({}, wanted):
+        return dataset
     factors = np.ones(len(dataset.channels), np.float32)
     for at, name in enumerate(dataset.channels):
         if name in own and name in wanted and own[name] != wanted[name]:

@@ -13,7 +13,7 @@ from tcn_model.data.source import Source
 def read_audio(source: Source, guide: Guide) -> Dataset:
     with (
         reading_with("soundfile", "audio", source) as soundfile,
-        soundfile.SoundFile(source.path or io.BytesIO(source.content())) as file,
+        soundfile.SoundFile(source.name if source.path else io.BytesIO(source.content())) as file,
     ):
         source.require_within_limit(file.frames * file.channels)
         steps, rate = file.read(dtype="float32", always_2d=True), file.samplerate

@@ -99,6 +99,10 @@ class DelimitedTable(Table):
             line, _ = next(islice(rows, row, None), (0, []))
         return f"{self.name}, line {line}" if line else f"{self.name}, row {row + 1}"
 
+    def release(self) -> None:
+        del self.sample, self._kept, self._rewritten
+        self._source = self._source.for_messages()
+
     def _rows(self, strict: bool = False) -> Generator[Row]:
         """Yield the rows of data as Python reads them, which is slower but counts lines."""
         skipped = self._dialect.skipped_lines
@@ -187,8 +191,9 @@ def _needs_rewriting(dialect: Dialect, source: Source) -> bool:
             if not file.seekable() or file.size() >= _MOST_KEPT_BYTES:
                 return True
     if dialect.separator == SPACES:
-        text = np.frombuffer(b"\n" + source.content() + b"\n", np.uint8) <= ord(" ")
-        if np.count_nonzero(text[1:] & text[:-1]) > 1:  # more than one space, or one at an end
+        with source.open() as file:
+            is_space = np.frombuffer(file.read_buffer(), np.uint8) <= ord(" ")
+        if is_space[0] or (is_space[1:] & is_space[:-1]).any():  # two in a row, or one at an end
             return True
     # Arrow takes a quote after a space as plain text.
     return separator + b" " in source.start and source.holds(separator + b' "')

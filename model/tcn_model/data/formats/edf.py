@@ -1,5 +1,6 @@
 """Reads EDF and BDF in physical units, with the annotations of EDF+ as labels."""
 
+import warnings
 from contextlib import suppress
 from datetime import UTC
 
@@ -23,7 +24,11 @@ BDF = b"\xffBIOSEMI"
 
 def read_edf(source: Source, guide: Guide) -> Dataset:
     kind = "BDF" if source.starts_with(BDF) else "EDF"
-    with reading_with("edfio", kind, source) as edfio:
+    with (
+        reading_with("edfio", kind, source) as edfio,
+        # It only warns of a file that is cut short, or a signal that it can't calibrate.
+        warnings.catch_warnings(action="error", category=UserWarning),
+    ):
         read = edfio.read_bdf if kind == "BDF" else edfio.read_edf
         file = read(source.path or source.content(), header_encoding="latin-1")
         if file.reserved.endswith("+D") and not file.is_continuous:

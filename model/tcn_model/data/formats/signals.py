@@ -1,6 +1,5 @@
 """What the readers of signal formats share: their libraries, channels and result."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +23,7 @@ from tcn_model.spec import Reading
 
 @contextmanager
 def reading_with(module: str, kind: str, source: Source) -> Iterator[Any]:
-    """Import a format's library, and word whatever it raises or warns of as a fault of the file."""
+    """Import a format's library, and word whatever it raises as a fault of the file."""
     try:
         library = import_module(module)
     except ImportError:
@@ -33,8 +32,7 @@ def reading_with(module: str, kind: str, source: Source) -> Iterator[Any]:
             "checkout, run: pip install '.[signals]'"
         ) from None
     try:
-        with warnings.catch_warnings(action="error", category=UserWarning):
-            yield library
+        yield library
     except (TCNError, MemoryError):
         raise
     except Exception as error:  # for a damaged file, these libraries raise errors of every kind
@@ -73,13 +71,9 @@ def recording(
     if not all(len(track.readings) for track in tracks):
         raise DataError(f"{name}: it has no samples")
     (channels, steps, clock), intervals = side_by_side(tracks, name)
-    if max(np.fmax.reduce(steps, None, initial=0), -np.fmin.reduce(steps, None, initial=0)) > (
-        LARGEST_VALUE
-    ):
+    if np.fmax.reduce(np.abs(steps), None, initial=0) > LARGEST_VALUE:
         step = int((np.abs(steps) > LARGEST_VALUE).any(axis=1).argmax())
-        raise DataError(
-            f"{name}, step {step + 1}: expected finite numbers within ±{LARGEST_VALUE:g}"
-        )
+        raise DataError(f"{name}, step {step + 1}: expected numbers within ±{LARGEST_VALUE:g}")
     stated = {channel: unit for channel, unit in zip(channels, units, strict=False) if unit}
     patterns = guide.chosen.channels if "*" in "".join(guide.chosen.channels) else None
     return Dataset(

@@ -85,7 +85,7 @@ class LabelFile:
         """Pair each recording that the file names with its rows."""
         rows = np.arange(len(self.labels.codes))
         if self.ids is None:
-            own = finder.find(stem_of(self.table.name)) if finder.count > 1 else [0]
+            own = finder.find(stem_of(PurePath(self.table.name).name)) if finder.count > 1 else [0]
             if not own:
                 raise DataError(
                     f"{self.table.name}: there are {finder.count:,} recordings, so it needs a "
@@ -228,7 +228,7 @@ class _Finder:
         for index, (origin, id_) in enumerate(zip(origins, ids, strict=True)):
             file = PurePath(origin.file)
             own = [origin.id] if origin.id is not None else []
-            spellings = {*own, id_, origin.file, file.name, stem_of(origin.file)}
+            spellings = {*own, id_, origin.file, file.name, stem_of(file.name)}
             for spelling in spellings:
                 self._exact[spelling].append(index)
             for spelling in set(map(_loosely, spellings)):

@@ -54,6 +54,7 @@ def with_marks(dataset: Dataset, marks: Marks, guide: Guide) -> Dataset:
     disputed_before = np.append(0, np.cumsum(classes > 1))
     overlapping = used[disputed_before[ends] > disputed_before[starts]]
 
+    smallest = np.min_scalar_type(-len(labels.names) - 1)  # until all files are joined
     findings = {
         "cover no step of their recording": np.flatnonzero(is_empty),
         "reach outside their recording": used[is_cut[used]],
@@ -62,7 +63,7 @@ def with_marks(dataset: Dataset, marks: Marks, guide: Guide) -> Dataset:
     warnings = [counted(rows, what, marks.locate) for what, rows in findings.items() if len(rows)]
     return replace(
         dataset,
-        labels=Labels(labels.names, codes.repeat(np.diff(edges)), per_step=True),
+        labels=Labels(labels.names, codes.astype(smallest).repeat(np.diff(edges)), per_step=True),
         labels_at_instants=marks.at_instants,
         reading=dataset.reading.model_copy(update={"shape": "continuous"}),
         warnings=(*dataset.warnings, *warnings),

@@ -28,7 +28,9 @@ _SHORTEST_TURN = 3  # rows on average; groups that change more often are logging
 
 def read_table(table: Table, guide: Guide) -> Dataset:
     roles = find_roles(table, guide)
-    return (read_wide if roles.wide else _read_long)(table, roles, guide)
+    dataset = (read_wide if roles.wide else _read_long)(table, roles, guide)
+    table.release()
+    return dataset
 
 
 def _read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:

@@ -58,6 +58,10 @@ class Table(ABC):
     def locate(self, row: int) -> str:
         """Give a row's place in the file. It may be slow, so it is only for messages."""
 
+    def release(self) -> None:
+        """Let go of the cells once they are loaded. A dataset keeps its table to locate rows."""
+        del self.sample
+
     def take_sample(self, columns: Sequence[str]) -> None:
         blocks = self.blocks(columns)
         first = next((block for block in blocks if len(block)), None)
@@ -79,6 +83,9 @@ class InMemoryTable(Table):
 
     def locate(self, row: int) -> str:
         return self._locate(row)
+
+    def release(self) -> None:
+        del self.sample, self._block
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
