@@ -1,5 +1,5 @@
 # Targets: serve (the default), cuda and train. docs/deployment.md describes them.
-ARG PYTHON_IMAGE=python:3.11-slim
+ARG PYTHON_IMAGE=python:3.14-slim
 
 FROM ${PYTHON_IMAGE} AS base
 # Numba's cache is filled as the image is built, so it must suit any processor that runs it.

@@ -99,7 +99,7 @@ class Client:
         while time.monotonic() < deadline:
             try:
                 reply = attempt(*arguments)
-            except (OSError, HTTPException, WebSocketException):
+            except OSError, HTTPException, WebSocketException:
                 reply = {"status": "lost connection"}
             if "status" not in reply:
                 return reply

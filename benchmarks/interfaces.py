@@ -178,7 +178,7 @@ def main() -> int:
                 for title, prepare in (row for row in rows if options.only in row[0]):
                     try:
                         tables[unit][title].append(measure(prepare(), options.seconds))
-                    except (Exception, SystemExit):
+                    except Exception, SystemExit:
                         traceback.print_exc()
                         tables[unit][title].append("failed")
                         failures += 1

@@ -202,7 +202,7 @@ def _let_settle(server: Program) -> None:
 
 
 def _exchange(
-    poller: "select.epoll",
+    poller: select.epoll,
     clients: dict[int, Client],
     counted: list[int],
     seconds: float,

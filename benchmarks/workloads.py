@@ -54,7 +54,7 @@ class Workload:
     def run(self, seconds: float, **options: Any) -> Run:
         return replace(drive(self.server, self.clients, seconds, **options), each=self.each)
 
-    def by_message(self) -> "Workload":
+    def by_message(self) -> Workload:
         """The same, counted in messages and not in what they hold."""
         return replace(self, each=1)
 

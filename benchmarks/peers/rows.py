@@ -18,7 +18,7 @@ class Row:
     most_seconds: float | None = None  # for a row that has a time and no ratio
     length: float = 1  # of a round, against the usual
 
-    def by_cpu_time(self) -> "Row":
+    def by_cpu_time(self) -> Row:
         """Which holds up on a busy machine, but means nothing for a row that has no peer."""
         if not self.least_mean:
             return self

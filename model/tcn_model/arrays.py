@@ -1,17 +1,15 @@
 """Names for the arrays that pass between modules."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float32]
-Indices: TypeAlias = NDArray[np.int64]
-Records: TypeAlias = (
-    Any  # a structured array, or one record, whose fields Numba reads as attributes
-)
-Steps: TypeAlias = NDArray[Any]  # float32 [time, channels], or int64 [time] for tokens
+type Array = NDArray[Any]
+type Floats = NDArray[np.float32]
+type Indices = NDArray[np.int64]
+type Records = Any  # a structured array, or one record, whose fields Numba reads as attributes
+type Steps = NDArray[Any]  # float32 [time, channels], or int64 [time] for tokens
 
 # Leaves a factor of 1e20 for the network's gain before float32 overflows.
 LARGEST_VALUE = 1e18

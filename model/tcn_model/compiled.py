@@ -11,16 +11,14 @@ from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar, cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any, cast
 
 # All that a compiled loop may call or refer to.
 _SOURCES = ("streams/*.py", "engine/slots.py", "data/time/grid.py")
 _waiting: dict[Callable[..., Any], tuple[Callable[..., Any], bool, bool]] = {}
 
 
-def compiled_with(
+def compiled_with[Function: Callable[..., Any]](
     allocates: bool = False, releases_gil: bool = False
 ) -> Callable[[Function], Function]:
     """Compile a function when the first one is called, since importing Numba takes 0.4 s.
@@ -40,7 +38,7 @@ def compiled_with(
     return stand_in_for
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     return compiled_with()(function)
 
 

@@ -104,7 +104,7 @@ class InputReader:
         """Give steps in a form that `read` takes back."""
         return [self._vocabulary[id_] for id_ in steps.clip(0)] if self._vocabulary else steps
 
-    def read_from(self, other: "InputReader", steps: Steps, place: str) -> Steps:
+    def read_from(self, other: InputReader, steps: Steps, place: str) -> Steps:
         """Read again the steps that another version's reader has read."""
         own = self.read(other.to_wire(steps), place)
         if self._vocabulary and (unknown := np.flatnonzero(steps < 0)).size:

@@ -47,7 +47,7 @@ def load(
     provider: ProviderChoice = "auto",
     threads: int | None = None,
     cache_bytes: int = CACHE_BYTES,
-) -> "Model":
+) -> Model:
     """Open a model file.
 
     `threads` defaults to the cores that this process may use. Streams' caches take at most
@@ -134,7 +134,7 @@ class Model:
                 answer.explanation = why
         return answers
 
-    def stream(self, window: int | None = None, **options: Unpack[StreamKeywords]) -> "Stream":
+    def stream(self, window: int | None = None, **options: Unpack[StreamKeywords]) -> Stream:
         """Start a stream. A pooled model answers for its last `window` steps."""
         asked = check_options(options)
         if asked.explain:
@@ -145,14 +145,14 @@ class Model:
             self.table.remove(row, self.engine)
         return Stream(self, self.table.choose_window(window), asked)
 
-    def push(self, streams: Sequence["Stream"], chunks: Any) -> list[AnyStreamAnswer]:
+    def push(self, streams: Sequence[Stream], chunks: Any) -> list[AnyStreamAnswer]:
         """Append a chunk to each of several streams in one run. On an error, none changes."""
         checked = self.reader.read_chunks(chunks)
         if len(streams) != len(checked):
             raise InputError(f"expected {len(streams)} chunks, one a stream, got {len(checked)}")
         if len({stream for stream in streams if stream.model is self}) < len(streams):
             raise InputError("expected different streams, all of this model")
-        asked = np.concatenate(list(map(Stream._ask, streams, map(len, checked))))
+        asked = np.concatenate(list(map(Stream._ask, streams, map(len, checked), strict=True)))
         return self._append(streams, asked, np.concatenate(checked), "chunks[{}]".format)
 
     def choose_event_search(self, options: Options) -> EventSearch | None:
@@ -167,7 +167,7 @@ class Model:
 
     def _append(
         self,
-        streams: Sequence["Stream"],
+        streams: Sequence[Stream],
         chunks: Indices,
         steps: Steps,
         locate: Callable[[int], str],

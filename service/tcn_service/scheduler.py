@@ -17,14 +17,12 @@ from dataclasses import dataclass
 from itertools import islice
 from time import monotonic
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from tcn_service.problems import QueueFull
 from tcn_service.telemetry.metrics import QUEUED_JOBS, batch_size, queue_time
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Work = Callable[[Sequence[Item]], list[Result]]
+type Work[Item, Result] = Callable[[Sequence[Item]], list[Result]]
 IsAbandoned = Callable[[], Awaitable[bool]]
 
 # Costs are in multiply-adds, of which one core does some 50 million a millisecond.
@@ -60,7 +58,7 @@ class Scheduler:
         self._cores = cores
         self._lanes: dict[tuple[Work[Any, Any], int], _Lane] = {}
 
-    def submit(
+    def submit[Item, Result](
         self,
         work: Work[Item, Result],
         items: Sequence[Item],
@@ -229,7 +227,7 @@ def background_threads(count: int) -> ThreadPoolExecutor:
 _THREADS = background_threads(3)  # few, since each may unpack a body to many times its size
 
 
-async def by_size(size: int, work: Callable[..., Result], *arguments: Any) -> Result:
+async def by_size[Result](size: int, work: Callable[..., Result], *arguments: Any) -> Result:
     """Do work on many bytes in a thread, so that the event loop keeps turning."""
     if size > WORTH_A_THREAD:
         return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)

@@ -79,11 +79,7 @@ class Service:
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
-    """Run a chore until this task is cancelled, even if the chore swallows the cancellation.
-
-    The store's client does that on Python 3.11, when it comes just as a command has been sent.
-    """
-    while (task := asyncio.current_task()) and not task.cancelling():
+    while True:
         try:
             await chore()
         except Exception:

@@ -106,7 +106,7 @@ def test_multi_label_figures_are_scikit_learns(small_pieces):
 
     assert scores.accuracy == pytest.approx(metrics.accuracy_score(holds, predicted))
     assert scores.macro_f1 == pytest.approx(metrics.f1_score(holds, predicted, average="macro"))
-    balanced = list(map(metrics.balanced_accuracy_score, holds.T, predicted.T))
+    balanced = list(map(metrics.balanced_accuracy_score, holds.T, predicted.T, strict=True))
     assert scores.balanced_accuracy == pytest.approx(np.mean(balanced))
     assert scores.confusion == metrics.multilabel_confusion_matrix(holds, predicted).tolist()
     ours = [(row.precision, row.recall, row.f1, row.count) for row in scores.per_class.values()]

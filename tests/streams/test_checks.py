@@ -102,7 +102,7 @@ def test_chunking_never_changes_a_stream_s_warnings(tmp_path, together):
     while streams := [one for one in signals if one.offset < 400]:
         sizes = random.choice([1, 1, 2, 3, 9, 70], len(streams))
         chunks = [signals[one][one.offset :][:n] for one, n in zip(streams, sizes, strict=True)]
-        alone = map(tcn_model.Stream.push, streams, chunks)
+        alone = map(tcn_model.Stream.push, streams, chunks, strict=True)
         for stream, answer in zip(
             streams, model.push(streams, chunks) if together else alone, strict=True
         ):

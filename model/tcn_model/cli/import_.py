@@ -94,7 +94,7 @@ def _split(option: str, text: str) -> list[str]:
     return entries
 
 
-def _findings(conversion: "Conversion", options: Options) -> dict[str, str]:
+def _findings(conversion: Conversion, options: Options) -> dict[str, str]:
     """List all that was recognised or assumed, with the option for whatever was a default."""
     spec, source = conversion.spec, conversion.source
     findings = source.findings | {
@@ -111,7 +111,7 @@ def _findings(conversion: "Conversion", options: Options) -> dict[str, str]:
     return findings | {"checked": f"within {conversion.difference:.0e} at lengths {lengths}"}
 
 
-def _about_window(conversion: "Conversion", options: Options) -> str:
+def _about_window(conversion: Conversion, options: Options) -> str:
     spec, fixed = conversion.spec, conversion.source.fixed_length
     if spec.readout != "pooled":
         unseen = (

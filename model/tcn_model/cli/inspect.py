@@ -88,7 +88,7 @@ def _duration(dataset: Dataset) -> float | None:
     if not dataset.clocks or any(clock.scale == "unknown" for clock in dataset.clocks):
         return None
     ends = (np.array([0, length]) for length in dataset.lengths())
-    return round(float(sum(map(np.ptp, map(Clock.at, dataset.clocks, ends)))), 6)
+    return round(float(sum(map(np.ptp, map(Clock.at, dataset.clocks, ends, strict=True)))), 6)
 
 
 def _in_words(fact: object, most: int = 30) -> str:

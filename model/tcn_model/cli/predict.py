@@ -119,7 +119,7 @@ def _answer_rows(
     model: Model, dataset: Dataset, placed: list[Placing], min_confidence: float | None
 ) -> _Rows:
     cells_of = _cells_of_steps if model.spec.readout == "per_step" else _cells_of_sequence
-    places = chain.from_iterable(map(cells_of, map(as_text, dataset.ids), placed))
+    places = chain.from_iterable(map(cells_of, map(as_text, dataset.ids), placed, strict=True))
     verdicts = partial(labels_of, model.classes, model.thresholds)
     cells = (
         csv_output.answer_cells(label, values.tolist(), model.spec.reading)

@@ -49,7 +49,7 @@ class Dataset:
             return labels
         return Labels(labels.names, np.repeat(labels.codes, self.lengths(), axis=0), per_step=True)
 
-    def pieces(self, spans: Sequence[Span]) -> "Dataset":
+    def pieces(self, spans: Sequence[Span]) -> Dataset:
         """Make a dataset of these stretches, each a sequence's index, a start and an end."""
         lengths = self.lengths()
         owners, starts, ends = np.array(spans, np.int64).reshape(-1, 3).T
@@ -75,12 +75,12 @@ class Dataset:
             first_steps=None,
         )
 
-    def whole(self, indices: Sequence[int]) -> "Dataset":
+    def whole(self, indices: Sequence[int]) -> Dataset:
         """Make a dataset of these sequences."""
         lengths = self.lengths()
         return self.pieces([(index, 0, lengths[index]) for index in indices])
 
-    def only_labelled(self) -> "Dataset":
+    def only_labelled(self) -> Dataset:
         """Leave out the sequences that have no label, of those that are labelled whole."""
         is_labelled = self.require_labels().is_labelled()
         if is_labelled.all() or not is_labelled.any():
@@ -88,7 +88,7 @@ class Dataset:
         note = f"Left out {np.count_nonzero(~is_labelled):,} sequences that have no label."
         return replace(self.whole(np.flatnonzero(is_labelled).tolist()), notes=(*self.notes, note))
 
-    def with_unlabelled_as(self, name: str) -> "Dataset":
+    def with_unlabelled_as(self, name: str) -> Dataset:
         """Put the steps that have no label in this class, which may be a new one."""
         labels = self.require_labels()
         names = tuple(dict.fromkeys([*labels.names, name]))
@@ -135,7 +135,7 @@ class Dataset:
                     )
         return matched.sequences
 
-    def matched_to(self, wanted: tuple[str, ...]) -> "Dataset":
+    def matched_to(self, wanted: tuple[str, ...]) -> Dataset:
         """Put the channels in the wanted order, and drop any others."""
         if self.vocabulary is not None:
             raise DataError(f"{self.name}: expected {len(wanted)} numeric channels, got tokens")
@@ -143,10 +143,10 @@ class Dataset:
             return self
         return self._arranged(match_channels(self.channels, wanted, self.name), wanted)
 
-    def with_only(self, channels: tuple[str, ...]) -> "Dataset":
+    def with_only(self, channels: tuple[str, ...]) -> Dataset:
         return self._arranged(find_channels(self.channels, channels, self.name), channels)
 
-    def _arranged(self, order: list[int], channels: tuple[str, ...]) -> "Dataset":
+    def _arranged(self, order: list[int], channels: tuple[str, ...]) -> Dataset:
         if order == list(range(len(self.channels))):
             return self
         sequences = [steps[:, order] for steps in self.sequences]

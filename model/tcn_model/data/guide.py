@@ -30,7 +30,7 @@ class Guide:
     encoding: str = "utf-8"
     array: str | None = None
 
-    def for_model(self, model: Description) -> "Guide":
+    def for_model(self, model: Description) -> Guide:
         guide = self.expecting(model.reading or Reading(), model.channels or ())
         return replace(
             guide,
@@ -42,7 +42,7 @@ class Guide:
             or (isinstance(model, ModelSpec) and model.readout == "per_step"),
         )
 
-    def expecting(self, reading: Reading, channels: tuple[str, ...]) -> "Guide":
+    def expecting(self, reading: Reading, channels: tuple[str, ...]) -> Guide:
         named = () if are_unnamed(channels) else channels
         known = reading.model_copy(update={"channels": named})
         return replace(self, known=known, width=len(channels), picked=reading.channels)

@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache, wraps
-from typing import TypeVar
 
 from tcn_model.errors import DataError
-
-Verdict = TypeVar("Verdict")
 
 CALENDAR = ("year", "month", "week", "day", "hour", "minute", "second")
 
@@ -56,7 +53,7 @@ class Fit(IntEnum):
     CERTAIN = 3
 
 
-def _remembered(judge: Callable[[str], Verdict]) -> Callable[[str], Verdict]:
+def _remembered[Verdict](judge: Callable[[str], Verdict]) -> Callable[[str], Verdict]:
     """Cache a function of a name, for names short enough that a server can afford to keep."""
     cached = lru_cache(maxsize=4096)(judge)
     return wraps(judge)(lambda name: cached(name) if len(name) < 100 else judge(name))

@@ -56,4 +56,4 @@ def placings(dataset: Dataset) -> list[Placing] | None:
     nothing = [None] * len(dataset.sequences)
     firsts = nothing if dataset.first_steps is None else dataset.first_steps.tolist()
     clocks = dataset.clocks if dataset.clocks and dataset.tells_times else nothing
-    return list(map(Placing, dataset.lengths(), firsts, clocks))
+    return list(map(Placing, dataset.lengths(), firsts, clocks, strict=True))

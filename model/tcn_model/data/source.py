@@ -35,7 +35,7 @@ class Source:
     reopen: Callable[[], pa.NativeFile] | None = None  # if `open` gives a copy in memory
 
     @classmethod
-    def of_file(cls, path: Path, encoding: str) -> "Source":
+    def of_file(cls, path: Path, encoding: str) -> Source:
         name = str(path)
         with path.open("rb", buffering=0) as file:
             if file.seekable():
@@ -45,14 +45,14 @@ class Source:
             return replace(cls.of_bytes(name, file.read()), encoding=encoding)  # a pipe
 
     @classmethod
-    def of_bytes(cls, name: str, content: bytes, most_bytes: int | None = None) -> "Source":
+    def of_bytes(cls, name: str, content: bytes, most_bytes: int | None = None) -> Source:
         copy = pa.allocate_buffer(len(content))
         memoryview(copy).cast("B")[:] = content
         return cls(
             name, partial(pa.BufferReader, copy), content[:_SMALL_BYTES], most_bytes=most_bytes
         )
 
-    def unpacked(self) -> "Source":
+    def unpacked(self) -> Source:
         if not self.starts_with(GZIP):
             return self
         open_packed = self.open
@@ -74,7 +74,7 @@ class Source:
                 )
         return replace(lazy, open=partial(pa.BufferReader, content), reopen=unpacking)
 
-    def for_messages(self) -> "Source":
+    def for_messages(self) -> Source:
         """Give one that keeps nothing in memory if it can help it, and only yields lines."""
         return replace(self, open=self.reopen or self.open, start=b"")
 

@@ -45,7 +45,7 @@ class Caches:
         self._by_shape = lru_cache(32)(lambda steps, streams: places(steps).by_shape(streams))
         self._allocate(slots)
 
-    def emptied(self, slots: int) -> "Caches":
+    def emptied(self, slots: int) -> Caches:
         """The same plans, on new slots."""
         caches = copy(self)
         caches._allocate(slots)

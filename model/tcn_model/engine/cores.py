@@ -7,9 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from threading import Semaphore
-from typing import TypeVar
-
-Part = TypeVar("Part")
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -43,7 +40,7 @@ class ThreadPool:
     def __init__(self, count: int) -> None:
         self._free = Semaphore(count)
 
-    def share(self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
+    def share[Part](self, work: Callable[[Part], None], parts: Sequence[Part]) -> None:
         """Do the work on every part, in this thread and in any that are free."""
         remaining = iter(parts)
 

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-T = TypeVar("T")
 Outcomes = SimpleQueue[tuple[Any, BaseException | None]]
 Jobs = SimpleQueue[tuple[Callable[[], Any], Outcomes]]
 
 
-def confine(make: Callable[[], T]) -> T:
+def confine[T](make: Callable[[], T]) -> T:
     """Call `make` on the device's thread, and give a proxy whose methods run there too."""
     return cast(T, _Confined(_call(make)))
 
@@ -34,7 +33,7 @@ class _Confined:
         return partial(_call, found) if callable(found) else found
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
+def _call[T](function: Callable[..., T], *arguments: Any) -> T:
     outcomes = Outcomes()
     _jobs().put((partial(function, *arguments), outcomes))
     result, error = outcomes.get()

@@ -61,7 +61,7 @@ class Provider:
         """Count the steps, of all streams together, that one run of a stream plan may take."""
         return max(1, self.tile_values // program.widest)
 
-    def for_int8(self) -> "Provider":
+    def for_int8(self) -> Provider:
         """Choose the provider for an int8 file. Only the CPU's has integer convolutions."""
         if self.name == "cuda" and self.was_asked_for:
             raise ModelFileError(f"an int8 file runs on the CPU, and the provider is {self.name}")

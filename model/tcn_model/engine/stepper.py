@@ -94,7 +94,7 @@ class Stepper:
                 with self._scratch:
                     self._run_together([run])
 
-    def emptied(self, limit: int) -> "Stepper":
+    def emptied(self, limit: int) -> Stepper:
         """One with no caches, which issues this many slots. Calls under way finish on the old."""
         self._put_tape_away()
         stepper = copy(self)

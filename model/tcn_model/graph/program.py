@@ -20,7 +20,7 @@ from tcn_model.spec import Reduction
 @dataclass(frozen=True, eq=False)
 class Signal:
     width: int
-    sources: tuple["Signal", ...]
+    sources: tuple[Signal, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Convolution(Signal):
     @classmethod
     def of(
         cls, source: Signal, weight: Array, bias: Array | None, dilation: int = 1
-    ) -> "Convolution":
+    ) -> Convolution:
         bias = np.zeros(len(weight)) if bias is None else bias
         weight, bias = weight.astype(np.float32, copy=False), bias.astype(np.float32, copy=False)
         return cls(len(weight), (source,), weight, bias, dilation)
@@ -69,7 +69,7 @@ class Elementwise(Signal):
         operator: str,
         *operands: Signal | Array | None,
         attributes: tuple[AttributeProto, ...] = (),
-    ) -> "Elementwise":
+    ) -> Elementwise:
         sources = tuple(operand for operand in operands if isinstance(operand, Signal))
         return cls(max(source.width for source in sources), sources, operator, attributes, operands)
 

@@ -45,7 +45,7 @@ class Tensor:
         sizes = {"batch": self.batch, "time": steps, "row": self.batch * steps, "unit": 1}
         return sizes.get(axis, self.signal.width)
 
-    def without_rows(self) -> "Tensor":
+    def without_rows(self) -> Tensor:
         """Give the same values, with batch and time as axes of their own."""
         parted: dict[Axis, tuple[Axis, ...]] = {"row": ("batch", "time")}
         return replace(
@@ -65,11 +65,11 @@ class Tensor:
         if not self.holds_channels(axis):
             raise WrongAxis(f"it {action} along the {self.axes[axis]} axis")
 
-    def holding(self, signal: Signal, axis: int) -> "Tensor":
+    def holding(self, signal: Signal, axis: int) -> Tensor:
         """Give a tensor like this that holds another signal, with its channels along `axis`."""
         return self.with_axis(axis, channel_axis(signal.width), signal)
 
-    def with_axis(self, axis: int, name: Axis, signal: Signal) -> "Tensor":
+    def with_axis(self, axis: int, name: Axis, signal: Signal) -> Tensor:
         axes = list(self.axes)
         axes[axis] = name
         return replace(self, signal=signal, axes=tuple(axes))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from pydantic import ValidationError
@@ -25,7 +24,6 @@ _READERS = {".onnx": read_onnx} | dict.fromkeys(
     [".pt", ".pth", ".ckpt", ".bin", ".safetensors"], read_state_dict
 )
 
-_Value = TypeVar("_Value")
 _EVEN_ODDS = 0.5
 
 
@@ -136,7 +134,7 @@ def _for_each(count: int, option: str, values: tuple[float, ...]) -> tuple[float
     return _exactly(count, option, values * count if len(values) == 1 else values)
 
 
-def _exactly(count: int, option: str, values: tuple[_Value, ...]) -> tuple[_Value, ...]:
+def _exactly[Value](count: int, option: str, values: tuple[Value, ...]) -> tuple[Value, ...]:
     if len(values) != count:
         raise InputError(f"{option}: expected {count} for this network, got {len(values)}")
     return values

@@ -28,7 +28,7 @@ def read_torch_file(path: Path) -> dict[str, Array]:
         raise ModelFileError(f"expected one state_dict in it, found {len(found)}")
     try:
         return {name: tensor.detach().double().numpy() for name, tensor in found[0].items()}
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         raise ModelFileError(
             "expected plain weights, got sparse, quantized or empty ones"
         ) from None

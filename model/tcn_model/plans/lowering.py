@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from tcn_model.graph.program import (
 )
 from tcn_model.graph.writer import DOUBLE, FLOAT
 from tcn_model.plans.layouts import Rows, Value
-
-T = TypeVar("T")
 
 
 class Lowering(ABC):
@@ -56,7 +54,7 @@ class Lowering(ABC):
         """Give `source` at the steps that `user` is computed for; None stands for the readout."""
         return self.values[source]
 
-    def once(self, write: Callable[..., T], *arguments: Hashable) -> T:
+    def once[T](self, write: Callable[..., T], *arguments: Hashable) -> T:
         """Call a method that writes nodes, unless it has been called with these arguments.
 
         `functools.cache` on the method would make a cycle, which would keep the whole graph.

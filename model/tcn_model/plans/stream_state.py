@@ -116,7 +116,7 @@ def _bank(width: int, layers: list[Convolution]) -> Bank:
     sizes: dict[Signal, int] = defaultdict(int)
     for layer in layers:
         sizes[layer.sources[0]] = max(sizes[layer.sources[0]], layer.reach + 1)
-    rings = map(Ring, accumulate(sizes.values(), initial=0), sizes.values())
+    rings = map(Ring, accumulate(sizes.values(), initial=0), sizes.values(), strict=False)
     state = State(f"rings_{width}", sum(sizes.values()), width, np.float32(0))
     return Bank(state, dict(zip(sizes, rings, strict=True)), layers)
 

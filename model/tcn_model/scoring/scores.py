@@ -154,7 +154,7 @@ def _score_pieces(
     ranks = [*ranks, *[(None, None)] * (len(counts) - len(ranks))]
     aurocs, average_precisions = zip(*ranks, strict=True)
     figures = [one.tolist() for one in (counts, precision, recall, f1)]
-    per_class = map(ClassScores, *figures, aurocs, average_precisions)
+    per_class = map(ClassScores, *figures, aurocs, average_precisions, strict=True)
     bins = tally.calibration.bins()
     return Scores(
         count=len(truth.codes),

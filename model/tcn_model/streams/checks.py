@@ -76,7 +76,9 @@ class Checks:
         self._sample_rate = description.sample_rate
         self._channels = description.channels or ()
         self._ranges = (statistics and statistics.ranges) or ()
-        limits = list(map(_limits, self._ranges, statistics.spread if statistics else ()))
+        limits = list(
+            map(_limits, self._ranges, statistics.spread if statistics else (), strict=False)
+        )
         self.limits = np.full((len(limits), max(map(len, limits), default=0)), math.nan)
         for row, own in zip(self.limits, limits, strict=True):
             row[: len(own)] = own
@@ -111,7 +113,9 @@ class Checks:
 
     def causes(self, watches: Array, sample_rates: Array) -> dict[Cause, int]:
         """How many of these streams have a warning of each cause, without wording any."""
-        counts = {cause: np.isfinite(watches[:, age]).any(1).sum() for cause, age in _AGES.items()}
+        counts: dict[Cause, int] = {
+            cause: np.isfinite(watches[:, age]).any(1).sum() for cause, age in _AGES.items()
+        }
         counts["sample_rate"] = sum(len(self.of_sample_rate(one)) for one in sample_rates.tolist())
         return {cause: int(count) for cause, count in counts.items() if count}
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from time import monotonic
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import orjson
 from fastapi import APIRouter, Path
@@ -23,8 +23,6 @@ from tcn_service.problems import Problem, QueueFull, UnsupportedMediaType
 from tcn_service.scheduler import by_size
 from tcn_service.service import Service
 from tcn_service.streams.fleet import Fleet
-
-Result = TypeVar("Result")
 
 ModelName = Annotated[str, Path(description="The model file's name, without `.onnx`.")]
 

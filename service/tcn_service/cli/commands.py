@@ -114,7 +114,7 @@ def _serve(path: Path, settings: Settings, example: object = None) -> None:
         process.run(service, listener)
 
 
-def _load(path: Path, settings: Settings, may_be_empty: bool = False) -> tuple["Service", str]:
+def _load(path: Path, settings: Settings, may_be_empty: bool = False) -> tuple[Service, str]:
     from tcn_service.service import Service
 
     registry = Registry.load(path, settings, may_be_empty)

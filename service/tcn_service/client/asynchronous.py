@@ -10,7 +10,7 @@ from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client import batches, fleet
 from tcn_service.client.batches import AnyPrediction, PredictOptions
-from tcn_service.client.connection import Call, Connection, Result
+from tcn_service.client.connection import Call, Connection
 from tcn_service.client.record import StreamOptions
 from tcn_service.client.streams import TrackedStream
 
@@ -45,12 +45,12 @@ class AsyncClient:
         *,
         channels: Sequence[str] | None = None,
         **options: Unpack[StreamOptions],
-    ) -> "AsyncStream":
+    ) -> AsyncStream:
         return AsyncStream(self._runner, self._server, model, id, channels, options)
 
     async def push(
         self,
-        streams: Sequence["AsyncStream"],
+        streams: Sequence[AsyncStream],
         chunks: Any,
         *,
         lost: Sequence[int] | None = None,
@@ -73,7 +73,7 @@ class AsyncClient:
 class AsyncStream(TrackedStream):
     """A `Stream` whose calls are awaited. Pushes are taken in the order of their start."""
 
-    def __init__(self, runner: "_Runner", *details: Any) -> None:
+    def __init__(self, runner: _Runner, *details: Any) -> None:
         super().__init__(*details)
         self._runner = runner
         self._calls: list[asyncio.Event] = []  # in the order of their start; each is set at its end
@@ -101,7 +101,7 @@ class _Runner:
         # Under libcurl's own limit, a wait for a connection would count as a failure to connect.
         self._room = asyncio.Semaphore(_MOST_CONNECTIONS)
 
-    async def in_turn(self, streams: Sequence[AsyncStream], call: Call[Result]) -> Result:
+    async def in_turn[Result](self, streams: Sequence[AsyncStream], call: Call[Result]) -> Result:
         """Carry out a call after the earlier ones of all its streams.
 
         It joins all their queues at once and waits only for earlier calls, so none can deadlock.
@@ -119,7 +119,7 @@ class _Runner:
                 queue.remove(ended)
             ended.set()
 
-    async def carry_out(self, call: Call[Result]) -> Result:
+    async def carry_out[Result](self, call: Call[Result]) -> Result:
         error: pycurl.error | None = None
         while True:
             try:

@@ -12,7 +12,7 @@ from tcn_service.api.wire.schemas import ModelInfo
 from tcn_service.api.wire.stream_schemas import StreamAnswer
 from tcn_service.client import batches, fleet
 from tcn_service.client.batches import AnyPrediction, PredictOptions
-from tcn_service.client.connection import Call, Connection, Result
+from tcn_service.client.connection import Call, Connection
 from tcn_service.client.record import StreamOptions
 from tcn_service.client.streams import TrackedStream
 
@@ -48,7 +48,7 @@ class Client:
         *,
         channels: Sequence[str] | None = None,
         **options: Unpack[StreamOptions],
-    ) -> "Stream":
+    ) -> Stream:
         """Make a new stream or, with the `id` of one that is open, go on with that one.
 
         `channels` names the values in each step that you push. By default they are those of the
@@ -58,7 +58,7 @@ class Client:
 
     def push(
         self,
-        streams: Sequence["Stream"],
+        streams: Sequence[Stream],
         chunks: Any,
         *,
         lost: Sequence[int] | None = None,
@@ -115,7 +115,7 @@ class Stream(TrackedStream):
         self.close()
 
 
-def _carry_out(call: Call[Result]) -> Result:
+def _carry_out[Result](call: Call[Result]) -> Result:
     error: pycurl.error | None = None
     while True:
         try:

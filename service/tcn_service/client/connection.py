@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
 from importlib import metadata
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -24,8 +24,7 @@ import pycurl
 
 from tcn_model.errors import InputError, TCNError
 
-Result = TypeVar("Result")
-Call: TypeAlias = Generator[pycurl.Curl | float, pycurl.error | None, Result]
+type Call[Result] = Generator[pycurl.Curl | float, pycurl.error | None, Result]
 
 _PASSING = {
     HTTPStatus.REQUEST_TIMEOUT,

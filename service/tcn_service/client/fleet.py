@@ -83,7 +83,7 @@ def push(
     for name, given in ("chunks", chunks), ("lost", lost):
         if (count := len(given) if hasattr(given, "__len__") else "no list") != len(streams):
             raise InputError(f"{name}: expected {len(streams)}, one for each stream, got {count}")
-    parts = list(map(_Part, streams, chunks, lost))
+    parts = list(map(_Part, streams, chunks, lost, strict=True))
     yield from _open(parts)
 
     retries = None

@@ -28,7 +28,7 @@ def memory_in_use(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
     try:
         limit = int((cgroup / "memory.max").read_text())
         counts = dict(line.split() for line in (cgroup / "memory.stat").read_text().splitlines())
-    except (OSError, ValueError):  # the limit may be "max"
+    except OSError, ValueError:  # the limit may be "max"
         return 0
     return (int(counts["anon"]) + int(counts["shmem"])) / limit
 

@@ -33,7 +33,7 @@ class Registry:
         self.failures: dict[str, str] = {}  # why each file that didn't load at the start didn't
 
     @classmethod
-    def load(cls, path: Path, settings: Settings, may_be_empty: bool = False) -> "Registry":
+    def load(cls, path: Path, settings: Settings, may_be_empty: bool = False) -> Registry:
         """Load every file that loads. It raises if none does, unless `may_be_empty`."""
         choose_provider(settings.provider)  # if that fails, no file is to blame
         registry = cls(path, settings)

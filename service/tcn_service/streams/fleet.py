@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 from tcn_model import InputError, Model
 from tcn_model.inputs import require_finite
@@ -31,8 +30,6 @@ from tcn_service.streams.replies import (
 from tcn_service.streams.rounds import Rounds
 from tcn_service.streams.state import UNKNOWN_VERSION, Saved, Stream, key_of
 from tcn_service.streams.store import StreamStore
-
-Result = TypeVar("Result")
 
 _ATTEMPTS = 8  # for a stream that other replicas keep changing
 _AT_ONCE = 100  # streams; appends get their turn between one lot and the next
@@ -194,7 +191,7 @@ class Fleet:
                 model = await self.model(saved.stream.version)
                 latest = await self._latest_answer(model, saved.standing)
                 return summary(id_, model.table, saved, latest)
-            except (InputError, Problem):  # it is closed, with or without an answer
+            except InputError, Problem:  # it is closed, with or without an answer
                 return position(id_, saved.stream.version, saved.standing)
 
     async def listing(self, wanted: Filter, limit: int, after: str) -> Reply:
@@ -276,7 +273,7 @@ class Fleet:
             await asyncio.sleep(0)
 
 
-async def each_or_refusal(calls: Iterable[Awaitable[Result]]) -> list[Result | Problem]:
+async def each_or_refusal[Result](calls: Iterable[Awaitable[Result]]) -> list[Result | Problem]:
     """Await calls a lot at a time, so that they share their runs and their trips to the store."""
 
     async def attempt(call: Awaitable[Result]) -> Result | Problem:

@@ -63,7 +63,10 @@ class Opening:
             for name, said, true in facts
             if said not in (None, true)
         ]
-        rules = [one and one.rules for one in map(detector, (stated.events, held.events), (1, 1))]
+        rules = [
+            one and one.rules
+            for one in map(detector, (stated.events, held.events), (1, 1), strict=True)
+        ]
         if stated.events is not None and rules[0] != rules[1]:
             differences.append("other rules for events")
         if self.open_events is not None and set(self.open_events) != set(standing.open_events):

@@ -48,7 +48,7 @@ class RecentEvents(NamedTuple):
     since: int
     events: tuple[Event, ...] = ()
 
-    def followed_by(self, news: Sequence[Event]) -> "RecentEvents":
+    def followed_by(self, news: Sequence[Event]) -> RecentEvents:
         events = *self.events, *news
         if len(events) <= MOST_RECENT_EVENTS:
             return RecentEvents(self.since, events)
@@ -81,14 +81,14 @@ class Stream:
     notes: Notes = NO_NOTES
     moves: int = 0  # to other versions; a move alone changes a stream and not its offset
     stored_as: tuple[int, bytes] = (0, b"")  # its format and position, in a shared store
-    home: "VersionTable" = field(init=False, repr=False)  # these two, once it is in a table
+    home: VersionTable = field(init=False, repr=False)  # these two, once it is in a table
     row: int = field(init=False, repr=False)
 
     @property
     def size(self) -> int:
         return self.reserved + self.notes.unreserved
 
-    def saved(self, with_steps: bool = True) -> "Saved":
+    def saved(self, with_steps: bool = True) -> Saved:
         return Saved(self, self.home.table.read(self.row, self.options, with_steps))
 
     def last_digest(self) -> bytes:

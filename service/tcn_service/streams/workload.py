@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from tcn_service.problems import Problem, TooLarge
 from tcn_service.scheduler import BATCH_COST
 from tcn_service.streams.queue import Call, Chunk
 
-Item = TypeVar("Item")
 Job = list[list[Chunk]]  # lots that run one after another
 
 _MOST_COST = 16 * BATCH_COST  # of one run for several chunks, which bounds its memory too
@@ -102,7 +100,9 @@ def _too_many_answers(traced: int, watched: int, room: int) -> Problem | None:
     return None
 
 
-def _packed(items: Iterable[Item], costs: Mapping[Item, int], most: int) -> Iterator[list[Item]]:
+def _packed[Item](
+    items: Iterable[Item], costs: Mapping[Item, int], most: int
+) -> Iterator[list[Item]]:
     """Pack items in order, into lots that cost at most so much or have only one."""
     lot: list[Item] = []
     total = 0

@@ -94,7 +94,9 @@ def test_each_stream_is_served_in_arrival_order_and_by_one_taker_at_a_time(seed)
 def test_a_bad_step_fails_alone_and_each_other_gets_its_own_answer(play, case):
     async def scenario(replica):
         steps = [[[1, "x", 3]] if at == 3 else [STEPS[at + 1].tolist()] for at in range(8)]
-        replies = await asyncio.gather(*map(replica.append, STREAMS, steps), return_exceptions=True)
+        replies = await asyncio.gather(
+            *map(replica.append, STREAMS, steps, strict=True), return_exceptions=True
+        )
         assert type(replies[3]) is Problem
         assert str(replies[3]).startswith("steps[0][1]")
         replies[3] = await replica.append("3", STEPS[4:5])

@@ -64,9 +64,9 @@ def read_arrays(stored: Stored, name: str, guide: Guide) -> Dataset:
     values = values.swapaxes(1, 2) if turned else values
     sequences = _cut(values, arrays.get("lengths"), name, guide)
     places = [f"{name}, sequence {index}" for index in range(len(sequences))]
-    sequences = list(map(_checked, sequences, places))
+    sequences = list(map(_checked, sequences, places, strict=True))
     if "lengths" not in arrays:  # with them, missing steps at the end are gaps
-        sequences = list(map(without_padding, sequences, places))
+        sequences = list(map(without_padding, sequences, places, strict=True))
     dataset = one_for_each_place(name, sequences, places, None)
     if "labels" in arrays and guide.with_labels:
         padded = values.shape[1] if len(values) == len(sequences) and values.ndim > 1 else 0

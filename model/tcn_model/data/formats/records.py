@@ -27,7 +27,7 @@ def json_table(source: Source, guide: Guide) -> Table:
     try:
         records = _records_in(json.loads("".join(source.lines())))
         places = [f"{source.name}, record {number + 1}" for number in range(len(records))]
-    except (json.JSONDecodeError, RecursionError, OverflowError):
+    except json.JSONDecodeError, RecursionError, OverflowError:
         placed = list(_lines(source))
         places, records = [place for place, _ in placed], [record for _, record in placed]
     except UnicodeError:
@@ -86,7 +86,7 @@ def _lines(source: Source) -> Iterator[tuple[str, Any]]:
             yield place, json.loads(line)
         except json.JSONDecodeError as error:
             raise DataError(f"{place}, column {error.colno}: not valid JSON: {error.msg}") from None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise DataError(f"{place}: it is nested too deeply, or a number is too long") from None
 
 

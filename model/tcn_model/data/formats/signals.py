@@ -33,7 +33,7 @@ def reading_with(module: str, kind: str, source: Source) -> Iterator[Any]:
         ) from None
     try:
         yield library
-    except (TCNError, MemoryError):
+    except TCNError, MemoryError:
         raise
     except Exception as error:  # for a damaged file, these libraries raise errors of every kind
         raise DataError(f"can't read {source.name} as {kind}: {error!s:.300}") from None

@@ -29,13 +29,13 @@ class Labels:
     per_step: bool = False
 
     @classmethod
-    def of(cls, labels: Iterable[str], per_step: bool = False) -> "Labels":
+    def of(cls, labels: Iterable[str], per_step: bool = False) -> Labels:
         seen: dict[str, int] = {}
         codes = [seen.setdefault(label, len(seen)) for label in labels]
         return cls(tuple(seen), np.array(codes, np.int32), per_step)
 
     @classmethod
-    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+    def joined(cls, parts: Sequence[Labels]) -> Labels:
         names = tuple(dict.fromkeys(name for part in parts for name in part.names))
         first, ends = parts[0], list(accumulate(len(part.codes) for part in parts))
         shape = (ends[-1], len(names))[: first.codes.ndim]
@@ -51,7 +51,7 @@ class Labels:
     def is_labelled(self) -> Array:
         return np.ones(len(self.codes), bool) if self.multi_label else self.codes != UNLABELLED
 
-    def labelled(self) -> "Labels":
+    def labelled(self) -> Labels:
         """Keep only the rows that have a label."""
         is_labelled = self.is_labelled()
         return self if is_labelled.all() else self.select(is_labelled)
@@ -68,7 +68,7 @@ class Labels:
         rows, classes = np.nonzero(self.codes)
         return rows, classes
 
-    def select(self, rows: Array | slice) -> "Labels":
+    def select(self, rows: Array | slice) -> Labels:
         return replace(self, codes=self.codes[rows])
 
     def counts(self) -> dict[str, int]:
@@ -78,7 +78,7 @@ class Labels:
             counts = np.bincount(self.labelled().codes, minlength=len(self.names))
         return dict(zip(self.names, counts.tolist(), strict=True))
 
-    def renamed(self, new_names: Sequence[str], order: Sequence[str]) -> "Labels":
+    def renamed(self, new_names: Sequence[str], order: Sequence[str]) -> Labels:
         """Give each class its new name, and code them by `order`. Any other is unlabelled."""
         code_of = {name: code for code, name in enumerate(order)}
         if self.multi_label:
@@ -92,7 +92,7 @@ class Labels:
             return replace(self, names=tuple(order))
         return replace(self, names=tuple(order), codes=np.array(recode, np.int32)[self.codes])
 
-    def merged_into(self, members: Mapping[str, Sequence[str]]) -> "Labels":
+    def merged_into(self, members: Mapping[str, Sequence[str]]) -> Labels:
         """Make each of these classes of its members. Any other label becomes none."""
         if not members:
             return self
@@ -101,7 +101,7 @@ class Labels:
         new_names = [class_of.get(_without_case(class_name(name)), "") for name in self.names]
         return self.renamed(new_names, in_natural_order(members))
 
-    def tidied(self, known: Sequence[str] = ()) -> tuple["Labels", list[str]]:
+    def tidied(self, known: Sequence[str] = ()) -> tuple[Labels, list[str]]:
         """Merge the spellings of each class, and sort them; also say which words were merged.
 
         A model's `known` spelling wins, and otherwise the commonest one.

@@ -81,7 +81,7 @@ class LabelFile:
             raise DataError(f"{self.table.locate(row)}, column {name!r}: expected a whole number")
         return position
 
-    def recordings(self, finder: "_Finder") -> list[tuple[int, Indices]]:
+    def recordings(self, finder: _Finder) -> list[tuple[int, Indices]]:
         """Pair each recording that the file names with its rows."""
         rows = np.arange(len(self.labels.codes))
         if self.ids is None:

@@ -48,7 +48,7 @@ class LabelSets:
     @classmethod
     def of(
         cls, labels: Labels, separator: str | None, known: Sequence[str], file: str
-    ) -> "LabelSets":
+    ) -> LabelSets:
         members = [_members(name, separator) for name in labels.names]
         classes, respelled = Labels.of(chain.from_iterable(members)).tidied(known)
         if len(labels.codes) * len(classes.names) > _MOST_INDICATORS:

@@ -6,7 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +25,6 @@ from tcn_model.data.values import (
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
-Converted = TypeVar("Converted")
-
 
 @dataclass(frozen=True)
 class Coded:
@@ -36,7 +33,7 @@ class Coded:
     texts: list[str]
     codes: Array
 
-    def merged(self, spell: Callable[[str], str] = class_name) -> "Coded":
+    def merged(self, spell: Callable[[str], str] = class_name) -> Coded:
         code_of: dict[str, int] = {}
         recode = [code_of.setdefault(spell(text), len(code_of)) for text in self.texts]
         if len(code_of) == len(self.texts):
@@ -71,7 +68,7 @@ def load(
     units = {name: shown_unit(table.sample.column(name)[:200]) for name in numbers}
 
     def convert(block: pa.RecordBatch, first_row: int) -> _Block:
-        def column(
+        def column[Converted](
             name: str,
             read: Callable[[pa.Array, DecimalMark | None], Converted],
             unit: str | None = None,

@@ -57,7 +57,7 @@ class Clock:
             return np.where(np.abs(self.at(steps) - times) <= self.period, steps, -1)
         return np.where((first <= times) & (times <= last), steps, -1)
 
-    def part(self, start: int, end: int) -> "Clock":
+    def part(self, start: int, end: int) -> Clock:
         holes = tuple(hole - start for hole in self.holes if start < hole < end)
         if self.times is None:
             return replace(self, start=self.start + start * (self.period or 0), holes=holes)

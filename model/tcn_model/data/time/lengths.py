@@ -15,7 +15,7 @@ class Length(NamedTuple):
     is_in_seconds: bool
 
     @classmethod
-    def of(cls, option: str, text: str | None) -> "Length | None":
+    def of(cls, option: str, text: str | None) -> Length | None:
         if text is None:
             return None
         found = re.fullmatch(r"([0-9]+)|([0-9]*\.?[0-9]+) ?(ms|s|m|min|h|d)", text.strip())

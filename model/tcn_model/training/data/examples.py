@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     lengths: Tensor
     targets: Tensor  # [rows] of classes, or [rows, classes] of 0 and 1
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(tensor.to(device) for tensor in self))
 
 
@@ -41,7 +41,7 @@ class Examples:
 
     sequences: list[Steps]
     labels: Labels
-    recordings: "Examples | None" = None  # that these are windows of, to draw other crops from
+    recordings: Examples | None = None  # that these are windows of, to draw other crops from
 
     @classmethod
     def of(cls, dataset: Dataset, description: Description, per_step: bool) -> Self:
@@ -81,7 +81,7 @@ class Examples:
             return -(-self.lengths // size)
         return np.array([len(np.unique(steps // size)) for steps in self.labelled_steps])
 
-    def by_sequence(self) -> "Examples":
+    def by_sequence(self) -> Examples:
         """Give each sequence one label, that of its first step."""
         labels = self.labels.select(self.first_rows)
         return Examples(self.sequences, replace(labels, per_step=False))

@@ -47,7 +47,7 @@ class Checkpoint:
         try:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
             version = state["format"]
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError):
+        except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError:
             raise TrainingError(f"{self.path} is not a checkpoint, or it is damaged") from None
         if version not in _IMPLIED:
             raise TrainingError(

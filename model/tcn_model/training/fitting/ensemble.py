@@ -94,7 +94,7 @@ class Ensemble:
         # Steps that share a receptive field are hardly separate evidence.
         field = self._recipe.receptive_field if held.labels.per_step else 1
         evidence = (
-            held.labelled_stretches(field).sum()
+            int(held.labelled_stretches(field).sum())
             if held.labelled_steps
             else len(held.targets) / field
         )

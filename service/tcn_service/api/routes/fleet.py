@@ -67,7 +67,7 @@ async def open_many(request: Request, name: ModelName, body: OpenManyRequest) ->
         reply, created = await fleet.open(one.stream, one.version, read)
         return reply | {"created": created}
 
-    outcomes = await each_or_refusal(map(open_one, range(count), body.streams))
+    outcomes = await each_or_refusal(map(open_one, range(count), body.streams, strict=True))
     results = [
         refusal(stream_named_in(sent), outcome) if isinstance(outcome, Problem) else outcome
         for sent, outcome in zip(body.streams, outcomes, strict=True)

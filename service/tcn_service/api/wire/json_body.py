@@ -6,7 +6,7 @@ simdjson does that with no Python object for each number, which the other parser
 import json
 import re
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
@@ -17,8 +17,6 @@ from tcn_model.arrays import Array
 from tcn_model.errors import describe_fields
 from tcn_service.limits import MOST_JSON_DEPTH, MOST_JSON_LISTS, MOST_SEQUENCES, require_at_most
 from tcn_service.problems import Problem
-
-Schema = TypeVar("Schema", bound=BaseModel)
 
 _WORTH_ARRAYS = 1500  # bytes
 _WORTH_PIECES = 2**19  # bytes, which one call would parse for milliseconds with the GIL held
@@ -32,7 +30,7 @@ _WITH_STEPS = {"sequences", "steps", "history", "inputs"}
 _NOT_BLOCKS = AttributeError, LookupError, TypeError, ValueError
 
 
-def parse(content: bytes | str, schema: type[Schema]) -> Schema:
+def parse[Schema: BaseModel](content: bytes | str, schema: type[Schema]) -> Schema:
     return validate(load(content.encode() if isinstance(content, str) else content), schema)
 
 
@@ -45,7 +43,9 @@ def load_block(content: bytes) -> Array:
     return steps
 
 
-def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schema:
+def validate[Schema: BaseModel](
+    value: Any, schema: type[Schema], place: str = "the body"
+) -> Schema:
     if not isinstance(value, dict):
         fields = ", ".join(schema.model_fields)
         raise Problem(f"{place}: expected a JSON object with {fields}, got {_kind(value)}")
@@ -59,7 +59,7 @@ def validate(value: Any, schema: type[Schema], place: str = "the body") -> Schem
 def load(content: bytes) -> Any:
     try:
         return _load_large(content) if len(content) > _WORTH_ARRAYS else orjson.loads(content)
-    except (ValueError, RuntimeError):
+    except ValueError, RuntimeError:
         return _load_or_explain(content)
 
 

@@ -104,7 +104,7 @@ class Unpacker:
         try:
             _send((spec, content, is_for_events, self._most_bytes), self._child.stdin)
             result: Batch | str = pickle.load(self._child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             self._child.kill()
             self._child.communicate()
             _log.warning("a packed file ended its reader, with code %s", self._child.returncode)

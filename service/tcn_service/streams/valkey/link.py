@@ -66,7 +66,7 @@ class Link:
                 retry=Retry(NoBackoff(), 0),
             )
             self.client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError, RedisError):
+        except ValueError, TypeError, RedisError:
             raise StateUrlError(
                 "--state-url: expected redis://[[USER]:PASSWORD@]HOST[:PORT][/NUMBER], the same "
                 "with rediss://, or unix://PATH; percent-encode any punctuation in the password"
@@ -76,7 +76,7 @@ class Link:
         self._tells_settings = True
         self._faults: dict[str, str] = {}  # by operation
 
-    def operation(self, name: str, width: int, flags: str = "") -> "Operation":
+    def operation(self, name: str, width: int, flags: str = "") -> Operation:
         """`width` counts an item's arguments. Without flags, a full store refuses it whole."""
         source = f"#!lua flags={flags}\n{_OPERATIONS}return for_each_item({name}, {width})\n"
         return Operation(self, name, self.client.register_script(source))
