@@ -262,6 +262,8 @@ def test_the_probe_blames_a_missing_library_before_any_model_loads(monkeypatch, 
         return open_(graph, few_shapes, "CPUExecutionProvider", {})
 
     monkeypatch.setattr(providers, "_open", open_without)
+    monkeypatch.setattr(providers, "_has_driver", lambda: True)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     chosen = choose_provider.__wrapped__("auto")
     assert chosen.name == ("cpu" if cause else "cuda")
@@ -269,6 +271,12 @@ def test_the_probe_blames_a_missing_library_before_any_model_loads(monkeypatch, 
         assert cause in chosen.reason
         with pytest.raises(ProviderError, match=f"{cause}.*driver 580"):
             choose_provider.__wrapped__("cuda")
+
+
+def test_with_no_driver_none_of_cudas_libraries_is_loaded(monkeypatch):
+    monkeypatch.setattr(providers, "_has_driver", lambda: False)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", pytest.fail)
+    assert choose_provider.__wrapped__("auto").name == "cpu"
 
 
 def test_auto_serves_on_the_cpu_a_model_that_the_gpu_cannot_run(case_named, monkeypatch):

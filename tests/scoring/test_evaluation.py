@@ -39,7 +39,7 @@ def test_the_figures_are_scikit_learns(case_named, names):
     confusion = metrics.confusion_matrix(truth, predicted, labels=scores.classes)
     assert scores.confusion == confusion.tolist()
     by_class = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=scores.classes, zero_division=0
+        truth, predicted, labels=scores.classes, average=None, zero_division=0
     )
     ours = [(row.precision, row.recall, row.f1, row.count) for row in scores.per_class.values()]
     np.testing.assert_allclose(ours, np.transpose(by_class))
@@ -58,7 +58,9 @@ def coarse_probabilities(random, rows, classes):
 
 def assert_calibration(scores, confidence, right):
     # The reference puts a value on an edge in the bin below it.
-    shares, means = calibration_curve(right, np.minimum(confidence + 1e-9, 1), n_bins=10)
+    shares, means = calibration_curve(
+        right, np.minimum(confidence + 1e-9, 1), n_bins=10, strategy="uniform"
+    )
     counts = np.histogram(confidence + 1e-9, np.linspace(0, 1 + 1e-9, 11))[0]
     counts = counts[counts > 0]
     ours = [(one.count, one.confidence, one.accuracy) for one in scores.reliability]
@@ -110,7 +112,7 @@ def test_multi_label_figures_are_scikit_learns(small_pieces):
     assert scores.balanced_accuracy == pytest.approx(np.mean(balanced))
     assert scores.confusion == metrics.multilabel_confusion_matrix(holds, predicted).tolist()
     ours = [(row.precision, row.recall, row.f1, row.count) for row in scores.per_class.values()]
-    by_class = metrics.precision_recall_fscore_support(holds, predicted)
+    by_class = metrics.precision_recall_fscore_support(holds, predicted, average=None)
     np.testing.assert_allclose(ours, np.transpose(by_class))
     assert_ranking(scores, holds, probabilities)
     exact = probabilities.astype(np.float64).ravel()

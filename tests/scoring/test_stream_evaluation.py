@@ -128,7 +128,8 @@ def test_a_pooled_model_streams_at_any_window(tmp_path, recording):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--window", 5], "only with --stream"),
+        (["--hop", 5], "only with --stream"),
+        (["--window", 5], "with --stream or --events"),
         (["--events"], "need --stream"),
         (["--stream", "--window", 5], "only a pooled model"),
         (["--stream", "--on", 0.3, "--off", 0.6], "at or below"),

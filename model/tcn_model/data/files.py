@@ -183,7 +183,8 @@ def _finished(dataset: Dataset, guide: Guide, most_bytes: int | None = None) -> 
     is_by_step = guide.is_by_step or (dataset.labels and dataset.labels.per_step)
     if guide.window and is_by_step:
         raise DataError(
-            "--window cuts recordings that have one label each, and here each step has its own"
+            "--window cuts recordings that have one label each, and here each step has its own; "
+            "with --stream or --events it is a pooled model's window"
         )
     if not guide.has_model:  # training cuts its data once it has held some out
         return dataset

@@ -1,8 +1,10 @@
 """Chooses an execution provider that is known to work, and opens sessions on it."""
 
 import contextlib
+import ctypes
 import io
 import re
+import sys
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, ClassVar, Literal, get_args
@@ -183,10 +185,20 @@ def describe_failure(error: Exception) -> str:
     return _SOURCE_PLACE.sub("", " ".join(str(error).split()))[:400]
 
 
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 def _cuda_fault() -> str | None:
     """Say why CUDA can't be used, if it can't. Being listed as available proves nothing."""
     if _CUDA not in onnxruntime.get_available_providers():
         return "this build of ONNX Runtime doesn't include it"
+    if not _has_driver():  # and then CUDA's libraries would take 200 MB for nothing
+        return "NVIDIA's driver is not installed"
     # Abs needs ONNX Runtime's own code for this card, Conv needs cuDNN, and MatMul cuBLAS.
     writer = GraphWriter()
     ones = np.ones((2, 2, 2, 2), np.float32)

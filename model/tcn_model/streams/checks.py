@@ -113,11 +113,11 @@ class Checks:
 
     def causes(self, watches: Array, sample_rates: Array) -> dict[Cause, int]:
         """How many of these streams have a warning of each cause, without wording any."""
-        counts: dict[Cause, int] = {
-            cause: np.isfinite(watches[:, age]).any(1).sum() for cause, age in _AGES.items()
+        counts = {
+            cause: int(np.isfinite(watches[:, age]).any(1).sum()) for cause, age in _AGES.items()
         }
         counts["sample_rate"] = sum(len(self.of_sample_rate(one)) for one in sample_rates.tolist())
-        return {cause: int(count) for cause, count in counts.items() if count}
+        return {cause: count for cause, count in counts.items() if count}
 
     def pack(self, watch: Array) -> bytes:
         """A watch as bytes. One with nothing to report ends after its first two rows."""

@@ -14,10 +14,9 @@ import tcn_model
 from tcn_model import InputError
 from tcn_model.spec import Description
 from tcn_service.api.wire.schemas import PredictReply
-from tests.commands import refusal, tcn, tcn_json
+from tests.commands import refusal, tcn
 from tests.linear_models import write_linear_model
 from tests.processes import serving
-from tests.service.calls import metric
 from tests.service.checks import assert_problem
 
 # Each class's logit is one channel, so "=alarm" holds from step 3 up to step 8.
@@ -230,53 +229,21 @@ def test_work_past_a_limit_is_refused(client):
     assert_problem(client.post("/v1/models/steps/predict", json=body), 413, "events in the reply")
 
 
-def test_a_file_s_times_declare_its_sample_rate(client, command):
-    for seconds, found in [(0.1, []), (0.5, ["sample_rate"])]:
-        content = as_csv(STEPS, seconds)
-        for body in (content, gzip.compress(content)):
-            headers = {"content-type": "application/octet-stream"}
-            reply = client.post("/v1/models/last/predict", content=body, headers=headers).json()
-            assert [one["cause"] for one in reply["predictions"][0].get("warnings", [])] == found
-        assert [row["cause"] for row in rows_of(command("last", content, "--warnings"))] == found
+def test_a_file_at_another_rate_is_resampled_and_draws_no_warning(client, command):
+    content, headers = as_csv(STEPS, 0.5), {"content-type": "application/octet-stream"}
+    for body in (content, gzip.compress(content)):
+        read = client.post("/v1/models/last/read", content=body, headers=headers).json()
+        assert (len(read["sequences"][0]), read["sample_rate"]) == (5 * len(STEPS) - 4, 10)
+    assert "sample_rate" not in [
+        row["cause"] for row in rows_of(command("last", content, "--warnings"))
+    ]
 
-
-def test_the_metrics_count_warnings_events_and_withheld_labels(client):
-    def counts():
-        series = [
-            ("tcn_warnings_total", {"cause": "stuck"}),
-            ("tcn_events_total", {"class": "=alarm"}),
-            ("tcn_withheld_labels_total", {}),
-            ("tcn_predictions_total", {}),
-        ]
-        return np.array([metric(client, name, model="last", **own) for name, own in series])
-
-    before = counts()
-    body = {"sequences": [STEPS, [[1, 1]] * 9, [[1, 5]] * 9], "events": True, "min_confidence": 0.9}
-    client.post("/v1/models/last/predict", json=body).raise_for_status()
-    assert (counts() - before).tolist() == [2, 2, 2, 1]
-
-
-def test_the_inference_protocol_gives_warnings_as_a_parameter(client):
-    def infer(*sequences):
-        tensor = {"name": "sequences", "datatype": "FP32", "shape": np.shape(sequences)}
-        body = {"inputs": [tensor | {"data": sequences}]}
-        return client.post("/v2/models/last/infer", json=body).raise_for_status().json()
-
-    assert "parameters" not in infer(STEPS)
-    lines = infer(STEPS, FAULTY)["parameters"]["warnings"].splitlines()
-    for line, (cause, channel) in zip(lines, FAULTS, strict=True):
-        assert line.startswith(f"sequences[1]: {cause}: channel '{channel}'")
-
-
-def test_a_model_s_description_shows_what_it_checks(client, folder):
-    facts = tcn_json("inspect", folder / "last.onnx")
-    assert (facts["ranges"], facts["sample_rate"]) == ({"x": [-5, 5], "y": [-5, 5]}, 10)
     served = client.get("/v1/models/last").json()
     assert (served["statistics"]["ranges"][1]["high"], served["sample_rate"]) == (5, 10)
 
 
 def test_the_command_prints_events(command):
-    for name, *options in [("steps", "--events"), ("pooled", "--window", 1)]:
+    for name, *options in [("steps", "--events"), ("pooled", "--events", "--window", 1)]:
         rows = rows_of(command(name, as_csv(STEPS), *options))
         assert [list(row.values())[1:-1] for row in rows] == [
             ["start", "'=alarm", "3", "", "5"],

@@ -66,3 +66,11 @@ def test_uneven_steps_are_never_evened_out(width):
 def test_a_repeated_field_counts_as_its_last_value():
     first, last = [[[0.5, 1.5]] * 150], [[[2.5, 3.5]] * 2]
     assert as_read(f'{{"sequences": {first}, "sequences": {last}}}') == last
+
+
+def test_depth_is_bounded_however_the_body_is_parsed_and_strings_do_not_count():
+    deep = b"[" * 5000 + b"]" * 5000
+    for content in (deep, b"[NaN,%b]" % deep, b'["\\\\",NaN,%b]' % deep):
+        with pytest.raises(Problem, match="nested far too deeply"):
+            json_body.load(content)
+    assert json_body.load(b'["\\"%b",NaN]' % deep)[0] == f'"{deep.decode()}'

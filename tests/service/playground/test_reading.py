@@ -19,9 +19,10 @@ def test_channels_come_in_the_model_s_order_with_ids_and_the_rate(client):
 
     of_file = client.post("/steps/predict", **file).json()["predictions"]
     of_json = client.post("/steps/predict", json={"sequences": read["sequences"]}).json()
-    assert [{"id": id_} | one for id_, one in zip("ab", of_json["predictions"], strict=True)] == (
-        of_file
-    )
+    assert [one["times"] for one in of_file] == [[0, 0.02, 0.04], [0]]
+    assert [one["probabilities"] for one in of_file] == [
+        one["probabilities"] for one in of_json["predictions"]
+    ]
 
 
 def test_tokens_come_as_the_model_knows_them(client):

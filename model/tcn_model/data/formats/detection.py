@@ -69,7 +69,7 @@ def worded_failures(source: Source) -> Iterator[None]:
             f"{source.name}: it is not {source.encoding} text; save it as UTF-8, or name its "
             "encoding, as in --encoding cp1252 or --encoding utf-16"
         ) from None
-    except (OSError, EOFError, csv.Error, pa.ArrowException) as error:
+    except (OSError, EOFError, RecursionError, csv.Error, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"can't read {source.name}: {reason!s:.300}") from None
 

@@ -21,6 +21,8 @@ from tcn_service.problems import Problem
 _WORTH_ARRAYS = 1500  # bytes
 _WORTH_PIECES = 2**19  # bytes, which one call would parse for milliseconds with the GIL held
 _NUMBERS_AND_SPACES = b"0123456789.+-eE \t\r\n"
+_AS_MOVES = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")  # in depth, as int8
+_NO_SIGNS = bytes(set(range(256)) - set(b'[{]}"'))
 _SLICE_BYTES = 2**17
 _BATCH_OPENING = re.compile(rb'\s*\{\s*"sequences"\s*:\s*\[(?=\s*\[(?P<nested>\s*\[)?)')
 _BETWEEN_SEQUENCES = [re.compile(end + rb"\s*,(?=\s*\[)") for end in (rb"\]", rb"\]\s*\]")]
@@ -65,14 +67,21 @@ def load(content: bytes) -> Any:
 
 def _load_or_explain(content: bytes) -> Any:
     """Use Python's parser, which takes NaN and huge numbers, whose place the reader then names."""
+    if _depth(content) >= MOST_JSON_DEPTH:  # it has no limit but the size of the thread's stack
+        raise Problem(
+            f"the body is nested far too deeply; expected fewer than {MOST_JSON_DEPTH:,} levels"
+        )
     try:
         return json.loads(content)
     except ValueError as error:
         raise Problem(f"the body is not valid JSON: {error}") from None
-    except RecursionError:
-        raise Problem(
-            f"the body is nested far too deeply; expected fewer than {MOST_JSON_DEPTH:,} levels"
-        ) from None
+
+
+def _depth(content: bytes) -> int:
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    signs = np.frombuffer(unescaped.translate(_AS_MOVES, _NO_SIGNS), np.int8)
+    is_in_string = np.logical_xor.accumulate(signs == 0)
+    return int(np.where(is_in_string, 0, signs).cumsum(dtype=np.int32).max(initial=0))
 
 
 def _load_large(content: bytes) -> Any:
