@@ -69,8 +69,9 @@ class Guide:
         """Whether options choose the columns for expected channels that have no real names."""
         if not self.width or self.known.channels:
             return False
-        ignores_one = any(map(finder(self.chosen.ignore), numbered_channels(self.width)))
-        return bool(self.chosen.channels) or ignores_one
+        ignored = self.chosen.ignore
+        ignores_one = ignored and any(map(finder(ignored), numbered_channels(self.width)))
+        return bool(self.chosen.channels or ignores_one)
 
     def channels_named_in(self, find: Callable[[str], str | None]) -> tuple[str, ...]:
         """Give the expected channels, if a header uses any of their names, and so needs all."""

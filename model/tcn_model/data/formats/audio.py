@@ -16,9 +16,10 @@ def read_audio(source: Source, guide: Guide) -> Dataset:
         soundfile.SoundFile(source.name if source.path else io.BytesIO(source.content())) as file,
     ):
         source.require_within_limit(file.frames * file.channels)
-        steps, rate = file.read(dtype="float32", always_2d=True), file.samplerate
-    wanted = wanted_channels(numbered_channels(steps.shape[1]), guide, source.name)
-    if (places := list(wanted.values())) != list(range(steps.shape[1])):
-        steps = steps.take(places, axis=1)
-    track = Track(list(wanted), steps, even_clock(rate, source.name))
+        steps, rate = file.read(file.frames, "float32", always_2d=True), file.samplerate
+    channels = numbered_channels(steps.shape[1])
+    if guide.chosen.channels or guide.chosen.ignore or guide.known.ignore:
+        wanted = wanted_channels(channels, guide, source.name)
+        channels, steps = tuple(wanted), steps.take(list(wanted.values()), axis=1)
+    track = Track(channels, steps, even_clock(rate, source.name))
     return recording(source, "audio", [track], (), guide)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -74,8 +75,7 @@ def recording(
     if np.fmax.reduce(np.abs(steps), None, initial=0) > LARGEST_VALUE:
         step = int((np.abs(steps) > LARGEST_VALUE).any(axis=1).argmax())
         raise DataError(f"{name}, step {step + 1}: expected numbers within ±{LARGEST_VALUE:g}")
-    stated = {channel: unit for channel, unit in zip(channels, units, strict=False) if unit}
-    patterns = guide.chosen.channels if "*" in "".join(guide.chosen.channels) else None
+    stated = tuple(pair for pair in zip(channels, units, strict=False) if pair[1])
     return Dataset(
         name=name,
         sequences=[steps],
@@ -84,13 +84,25 @@ def recording(
         channels=tuple(channels),
         clocks=[clock] if clock else None,
         why_unlabelled="it has no labels; see --file-names and --label-file",
-        reading=Reading(
-            ignore=guide.chosen.ignore,
-            patterns=patterns,
-            units=stated or None,
-            intervals=intervals or None,
+        reading=_reading(
+            guide.chosen.ignore, guide.chosen.channels, stated, tuple(intervals.items())
         ),
         notes=(f"Read {name} as {kind}, with channels {', '.join(channels):.200}.",),
+    )
+
+
+@lru_cache(maxsize=16)  # a folder may hold thousands of short files, which are all read alike
+def _reading(
+    ignore: tuple[str, ...],
+    channels: tuple[str, ...],
+    units: tuple[tuple[str, str], ...],
+    intervals: tuple[tuple[str, float], ...],
+) -> Reading:
+    return Reading(
+        ignore=ignore,
+        patterns=channels if "*" in "".join(channels) else None,
+        units=dict(units) or None,
+        intervals=dict(intervals) or None,
     )
 
 

@@ -25,6 +25,8 @@ from tcn_model.data.values import (
 from tcn_model.errors import DataError
 from tcn_model.spec import DecimalMark
 
+_FEW_CELLS = 20_000  # after which Arrow's allocator is asked to give its memory back
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -101,7 +103,7 @@ def load(
             all_times.add(block_times)
     joined = {name: _join_texts([block[at] for block in coded]) for at, name in enumerate(texts)}
     coded.clear()
-    if not table.is_one_block:
+    if rows * len(wanted) > _FEW_CELLS:
         pa.default_memory_pool().release_unused()
     matrix = np.frombuffer(values, np.float32).reshape(rows, len(numbers))
     return Loaded(matrix, joined, all_times.readings() if times else None)
