@@ -103,7 +103,8 @@ class Dataset:
     @property
     def tells_times(self) -> bool:
         """Whether its files have times, or a user has stated their rate."""
-        return self.clocks is not None and all(one.scale != "assumed" for one in self.clocks)
+        scales = {clock.scale for clock in self.clocks or ()}
+        return bool(scales) and scales.isdisjoint({"assumed", "unsure"})
 
     def lengths(self) -> list[int]:
         return [len(steps) for steps in self.sequences]

@@ -16,7 +16,7 @@ from tcn_model.data.guide import Guide
 from tcn_model.data.joining import Part, guide_for_channels, joined, merged_by_recording
 from tcn_model.data.labels.assignment import label_with_next_tokens, sequence_labels, settle_labels
 from tcn_model.data.labels.classes import UNLABELLED, Labels, class_name
-from tcn_model.data.labels.label_file import LabelFile, with_label_files
+from tcn_model.data.labels.label_file import LabelFile, are_for_files, with_label_files
 from tcn_model.data.recordings import Origin
 from tcn_model.data.source import Source
 from tcn_model.data.time.resampling import on_grid, with_stated_rate
@@ -29,7 +29,8 @@ def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     guide = guide or Guide()
     try:
         label_paths = [one for path in guide.label_files for one in files_in(path)]
-        label_files = [LabelFile(path, guide) for path in label_paths if guide.with_labels]
+        filled = [path for path in label_paths if path.stat().st_size] or label_paths
+        label_files = [LabelFile(path, guide) for path in filled if guide.with_labels]
         files = [file for path in paths for file in list_files(path, label_paths, guide)]
         is_marked = any(file.is_by_step for file in label_files)
         parts = _read_each(files, _for_signals_alone(guide, is_marked or len(files) > 1))
@@ -40,6 +41,9 @@ def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     del parts
     if are_several and guide.is_first and not guide.chosen.channels:
         dataset = _without_constants(dataset)
+    if are_several and label_files and are_for_files(label_files, dataset, origins):
+        dataset, label_files = with_label_files(dataset, origins, label_files, guide), []
+        are_several = is_marked  # files that are labelled whole stay apart
     if are_several:
         keys = _keys_to_follow_on(dataset, origins, guide, is_marked)
         dataset, origins = recordings.following_on(dataset, origins, keys)
@@ -132,7 +136,7 @@ def _keys_to_follow_on(
     """
     count, labels, shape = len(origins), dataset.labels, guide.chosen.shape or guide.known.shape
     codes, is_changing = np.full(count, UNLABELLED) if labels is None else labels.codes, False
-    if labels and labels.per_step:
+    if labels and labels.per_step and not is_marked:
         codes, changes = sequence_labels(dataset, labels)
         is_changing = shape is None and bool(changes.any())
     is_by_step = is_marked or is_changing or guide.is_by_step or shape == "continuous"

@@ -25,12 +25,13 @@ _ID_FILLERS = {"id", "no", "nr", "num", "number", "name", "index"}
 _TIMES = {"time", "timestamp", "datetime", "date", "timestep", "stamp"}
 _TIME_UNITS = {"s", "sec", "seconds", "ms", "us", "ns", "min", "h", "utc", "unix", "step", "idx"}
 _SECONDS_IN = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
-_SECONDS_IN |= {"micros": 1e-6, "ns": 1e-9, "min": 60, "h": 3600}
+_SECONDS_IN |= {"micros": 1e-6, "ns": 1e-9, "min": 60, "h": 3600, "secs": 1, "msec": 1e-3}
+_SECONDS_IN |= {"milliseconds": 1e-3, "mins": 60, "minutes": 60, "hrs": 3600, "hours": 3600}
 _COUNTERS = {"t", "ts", "step", "frame", "tick", "sample", "cycle", "epoch", "position", "packet"}
 _COUNTERS |= {"elapsed", "seconds", "sec", "ms", "millis", "micros", "measurement", "counter"}
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d|row(id|no|num|number|names?)?|no")
 
-_SAMPLE_RATE = re.compile(r"sampl(e|ing)(rate|freq(uency)?)(hz)?$")
+_SAMPLE_RATE = re.compile(r"sampl(e|ing)(rate|freq(uency)?)(k?hz)?$")
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _STEP_NAMES = [
@@ -192,7 +193,7 @@ def rate_in(name: str, value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e12:
         return None
     if "fs" in own or "srate" in own or _SAMPLE_RATE.search(key(name)):
-        return float(value)
+        return value * (1e3 if "khz" in key(name) else 1.0)
     unit = seconds_in_unit(name)
     return 1 / (value * unit) if unit and own & {"interval", "period"} else None
 
@@ -229,6 +230,10 @@ def stem_and_number(name: str) -> tuple[str, float] | None:
 
 
 def words(name: str) -> set[str]:
+    return set(words_in_order(name))
+
+
+def words_in_order(name: str) -> list[str]:
     """Split a name at its punctuation and capitals, into lower-case words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return set(re.findall(r"[^\W_]+", spaced.casefold()))
+    return re.findall(r"[^\W_]+", spaced.casefold())

@@ -12,7 +12,7 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.data.dataset import Dataset, Span
 from tcn_model.data.time.clock import Clock
 from tcn_model.data.time.grid import LONGEST_HOLD
-from tcn_model.data.time.ordering import usual_interval
+from tcn_model.data.time.ordering import unsure_of_dates, usual_interval
 from tcn_model.data.values import require_dense
 from tcn_model.errors import DataError
 
@@ -63,7 +63,7 @@ def side_by_side(tracks: Sequence[Track], place: str) -> tuple[Track, dict[str, 
             track.channels, usual_interval(np.diff(own)) or clock.period or 0
         )
     period = min((clock.period for clock in clocks if clock.period), default=None)
-    return Track(channels, readings, Clock(clocks[0].scale, period, 0, times)), intervals
+    return Track(channels, readings, replace(clocks[0], period=period, times=times)), intervals
 
 
 def _are_in_step(track: Track, other: Track) -> bool:
@@ -102,9 +102,13 @@ def following_on(
 
 def _in_order_of_time(dataset: Dataset, indices: list[int]) -> list[int] | None:
     """Order sequences by time, unless they overlap by more than a few readings at their ends."""
-    if dataset.clocks is None or len({dataset.clocks[at].scale for at in indices}) > 1:
+    if (clocks := dataset.clocks) is None:
         return None
-    clocks = dataset.clocks
+    scales = {clocks[at].scale for at in indices}
+    if "unsure" in scales and len(indices) > 1:
+        raise unsure_of_dates(dataset.locate(indices[0], 0))
+    if len(scales) > 1:
+        return None
     if len(indices) == 1:
         return indices if clocks[indices[0]].scale == "unix" else None
     spans = sorted((*clocks[at].span(len(dataset.sequences[at])), at) for at in indices)
@@ -116,20 +120,35 @@ def _in_order_of_time(dataset: Dataset, indices: list[int]) -> list[int] | None:
 
 
 def _end_to_end(dataset: Dataset, runs: list[list[int]]) -> Dataset:
-    lengths = dataset.lengths()
-    parts = dataset.pieces([(index, 0, lengths[index]) for run in runs for index in run])
+    lengths, spans = dataset.lengths(), []
+    for run in runs:
+        spans.append((run[0], 0, lengths[run[0]]))
+        spans += [
+            (index, _repeated(dataset, last, index), lengths[index])
+            for last, index in pairwise(run)
+        ]
+    parts = dataset.pieces(spans)
     firsts = np.cumsum([0, *map(len, runs)])
     own, starts = [slice(*bounds) for bounds in pairwise(firsts)], parts.bounds()[firsts]
     labels, clocks = parts.labels, parts.clocks
     return replace(
         parts,
         sequences=[np.concatenate(parts.sequences[one]) for one in own],
-        ids=[parts.ids[one.start] for one in own],
+        ids=[dataset.ids[run[0]] for run in runs],
         locate=lambda sequence, step: parts.locate_end_to_end(starts[sequence] + step),
         labels=labels if labels is None or labels.per_step else labels.select(firsts[:-1]),
         groups=None if parts.groups is None else parts.groups[firsts[:-1]],
         clocks=clocks and [_one_clock(clocks[one], parts.lengths()[one]) for one in own],
     )
+
+
+def _repeated(dataset: Dataset, last: int, index: int) -> int:
+    """Count a sequence's first readings that the one before it has too, as at midnight."""
+    if not dataset.clocks or _in_order_of_time(dataset, [last, index]) != [last, index]:
+        return 0
+    _, end = dataset.clocks[last].span(len(dataset.sequences[last]))
+    times = dataset.clocks[index].at(np.arange(len(dataset.sequences[index])))
+    return int(np.searchsorted(times, end, "right"))
 
 
 def _one_clock(clocks: list[Clock], lengths: list[int]) -> Clock:
@@ -142,7 +161,7 @@ def _one_clock(clocks: list[Clock], lengths: list[int]) -> Clock:
             times = times - times[0] + each[-1][-1] + (clock.period or 0)
         each.append(times)
     period = next((clock.period for clock in clocks if clock.period), None)
-    return Clock(clocks[0].scale, period, 0, np.maximum.accumulate(np.concatenate(each)))
+    return replace(clocks[0], period=period, times=np.maximum.accumulate(np.concatenate(each)))
 
 
 def unbroken(dataset: Dataset) -> list[Span]:

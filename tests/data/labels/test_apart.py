@@ -9,6 +9,7 @@ from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
 from tcn_model.spec import Reading
 from tests.data.samples import guide_of_a_model, labels_of, table
+from tests.data.signal_files import as_edf
 
 X = np.random.default_rng(0).standard_normal(20).round(3)
 DATED = table(
@@ -48,6 +49,9 @@ def spelled(dataset):
         "2025-03-02 00:00:00,2025-03-02 00:00:04,b\n",
         "start,end,label\n1740873592,1740873595,a\n1740873600,1740873604,b\n",
         "start,end,label\n2,4,a\n3,5,a\n10,14,b\n",
+        "date,start,end,label\n2025-03-01,23:59:52,23:59:55,a\n2025-03-02,00:00:00,00:00:04,b\n",
+        "start_idx,end_idx,label\n2,5,a\n10,14,b\n",
+        "seizure_start,seizure_end,label,sample_rate\n2,5,a,1\n10,14,b,1\n",
     ],
 )
 def test_intervals_label_the_same_steps_however_they_are_written(labelled, labels):
@@ -166,3 +170,94 @@ def test_files_of_channels_need_each_other_and_as_many_readings(tmp_path):
     (tmp_path / "gyro_2.csv").write_text(f"{BARE}1\n")
     with pytest.raises(DataError, match="as many readings"):
         read_files([tmp_path], guide)
+
+
+def dated(start, seconds, count, zone="", **more):
+    times = np.datetime64(start) + seconds * np.arange(count)
+    values = np.random.default_rng(count).standard_normal(count).round(3)
+    rows = [(f"{time}{zone}", x, *more.values()) for time, x in zip(times, values, strict=True)]
+    return table([["time", "x", *more], *rows])
+
+
+def test_another_recordings_labels_never_land_on_a_lone_one(labelled, tmp_path):
+    found = labelled("pump,start,end,label\nleft,2,5,a\nright,10,14,b\n", {"left.csv": DATED})
+    assert spelled(found) == "..aaa" + "." * 15
+    (tracks := tmp_path / "tracks").mkdir()
+    for name, track in {"left": "2.0\t5.0\ta\n", "right": "10.0\t14.0\tb\n", "quiet": ""}.items():
+        (tracks / f"{name}.txt").write_text(track)
+    by_name = read_files([tmp_path / "data/left.csv"], Guide(label_files=(tracks,)))
+    assert spelled(by_name) == spelled(found)
+    assert "match no recording: 1." in by_name.warnings[0]
+
+
+def test_times_of_day_need_dates_on_a_recording_of_several_days(labelled):
+    files = {"log.csv": dated("2025-03-01T00:00:00", 6 * 3600, 12)}
+    with pytest.raises(DataError, match="expected dates too"):
+        labelled("start,end,label\n18:00,06:00,a\n", files)
+    assert spelled(labelled("date,start,end,label\n2025-03-02,18:00,06:00,a\n", files)) == (
+        ".......aa..."
+    )
+
+
+@pytest.mark.parametrize(
+    "interval",
+    [
+        "09:00,11:00",
+        "2025-03-01 09:00,2025-03-01 11:00",
+        "2025-03-01T07:00:00Z,2025-03-01T09:00:00Z",
+    ],
+)
+def test_a_labels_time_with_no_zone_is_in_that_of_its_recording(labelled, interval):
+    files = {"log.csv": dated("2025-03-01T06:00:00", 3600, 8, "+02:00")}
+    assert spelled(labelled(f"start,end,label\n{interval},a\n", files)) == "...aa..."
+
+
+def test_an_id_of_several_columns_names_one_recording(labelled):
+    rows = [(s, t, at, X[at] + s * t) for s in (1, 2) for t in (1, 2) for at in range(4)]
+    files = {"1.csv": table([["subject", "trial", "time_s", "x"], *rows])}
+    found = labelled("trial,subject,start,end,label\n01,2,1,3,a\n", files, id=("subject", "trial"))
+    assert spelled(found) == "." * 8 + ".aa." + "." * 4
+
+
+def test_labels_that_name_a_machines_daily_files_stay_on_those_days(labelled):
+    files = {
+        f"day{day}.csv": dated(f"2025-03-0{day}T00:00:00", 4 * 3600, 6, machine_id="m")
+        for day in (1, 2)
+    }
+    found = labelled("file,start,end,label\nday2.csv,0,28800,a\n", files)
+    assert (found.ids, spelled(found)) == (["m"], "......aa....")
+    assert spelled(labelled("id,start,end,label\nm,0,28800,a\n", files)) == "aa" + "." * 10
+    assert labels_of(labelled("file,label\nday1,ok\nday2,bad\n", files)) == ["ok", "bad"]
+
+
+def test_steps_are_those_of_the_quickest_channels(labelled):
+    files = {
+        f"{name}_1.csv": table([["time_s", "x"], *zip(times, X, strict=False)])
+        for name, times in {"quick": np.arange(20), "slow": np.arange(0, 20, 2) + 0.001}.items()
+    }
+    labels = "start_step,end_step,label\n2,5,a\n10,14,b\n"
+    assert spelled(labelled(labels, files, file_names="{channels}_{id}")) == EXPECTED
+
+
+@pytest.mark.parametrize("column", ["run_time", "sample_weight"])
+def test_a_number_that_may_be_no_position_is_asked_about(labelled, column):
+    labels, files = f"file,label,{column}\np,a,3\nq,b,5\n", {"p.csv": DATED, "q.csv": DATED}
+    with pytest.raises(DataError, match=f"say --ignore {column}"):
+        labelled(labels, files)
+    assert labels_of(labelled(labels, files, ignore=(column,))) == ["a", "b"]
+
+
+def test_a_unit_that_is_not_known_is_asked_about(labelled):
+    with pytest.raises(DataError, match="can't tell what 'start_frame' counts"):
+        labelled("start_frame,end_frame,label\n2,5,a\n")
+    files = {"007.csv": table([["time", "x"], *zip(np.arange(20) * 0.5, X, strict=True)])}
+    labels = "start_ms,end_ms,label\n1000,2500,a\n5000,7000,b\n"
+    with pytest.raises(DataError, match="--time-unit"):
+        labelled(labels, files)
+    assert spelled(labelled(labels, files, time_unit="s")) == EXPECTED
+
+
+def test_an_edf_files_annotations_label_another_file(tmp_path):
+    (data := tmp_path / "night.csv").write_text(DATED)
+    (stages := tmp_path / "stages.edf").write_bytes(as_edf(annotations=[(2, 3, "a"), (10, 4, "b")]))
+    assert spelled(read_files([data], Guide(label_files=(stages,)))) == EXPECTED

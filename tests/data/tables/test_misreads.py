@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from tcn_model import DataError
 from tests.commands import refusal, tcn_json
 from tests.data.samples import labels_of, table
+from tests.data.signal_files import as_mat
 
 RANDOM = np.random.default_rng(0)
 ROWS = np.arange(300)
@@ -168,3 +169,18 @@ def test_the_files_of_real_devices(public_data, monkeypatch, case):
     command = "inspect", *case.removesuffix("?").split()
     found = follow_advice(*command) if case.endswith("?") else [tcn_json(*command)]
     assert CASES[case] in [{name: facts[name] for name in CASES[case]} for facts in found]
+
+
+def test_a_flat_arff_file_that_may_be_sorted_by_class_is_asked_about(read):
+    header = "@relation r\n@attribute p real\n@attribute q real\n@attribute class {a,b}\n@data\n"
+    content = header + table(zip(X, Y, np.array(["a", "b"])[ROWS // 150], strict=True))
+    with pytest.raises(DataError, match="--shape"):
+        read(content)
+    assert read(content, shape="wide").lengths() == [2] * 300
+    assert read(content, shape="continuous").lengths() == [300]
+
+
+def test_a_matlab_files_clock_and_labels_are_no_channels(read):
+    found = read(as_mat(data={"time_s": ROWS / 100, "label": ROWS // 30 % 2, "v": X}))
+    assert (found.channels, found.sample_rate) == (("data_v",), 100)
+    assert labels_of(found) == [str(one) for one in ROWS // 30 % 2]

@@ -88,7 +88,7 @@ def test_three_lost_readings_are_held_and_four_are_a_hole():
 def test_unless_it_is_strict_a_grid_skips_lost_readings_and_still_holds_slow_ones():
     times = np.flatnonzero(np.random.default_rng(0).random(2000) > 0.05)
     assert_array_equal(gridded(times, times, is_strict=False).steps[:, 0], times)
-    halved = gridded(2 * np.arange(1000), np.ones(1000), is_strict=False)
+    halved = gridded(2 * np.arange(1000), np.ones(1000), usual=2, is_strict=False)
     assert len(halved.steps) == pytest.approx(2000, abs=6)
 
 

@@ -143,3 +143,58 @@ def test_files_of_channels_at_different_rates_are_one_recording(tmp_path):
     for one in (found, again):
         assert (one.ids, one.channels, one.sample_rate) == (["7"], ("acc_x", "heat_c"), 4)
         assert_array_equal(one.sequences[0], np.float32([X, X[:61].repeat(4)[:241]]).T)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [(np.arange(241) / 60).round(2), np.cumsum(np.random.default_rng(1).choice([9, 10, 11], 241))],
+    ids=["rounded", "wandering"],
+)
+def test_readings_at_their_own_rate_lose_no_row(read, times):
+    assert_array_equal(read(timed(times)).sequences[0][:, 0], np.float32(X))
+
+
+def test_daily_files_whose_dates_could_be_either_way_are_asked_about(tmp_path):
+    for day in (1, 2):
+        rows = [("m", f"03/0{day}/2025 {hour:02}:00", X[day * hour]) for hour in range(24)]
+        (tmp_path / f"{day}.csv").write_text(table([["machine_id", "time", "x"], *rows]))
+    with pytest.raises(DataError, match="--dates month-first"):
+        read_files([tmp_path])
+    found = read_files([tmp_path], Guide(chosen=Reading(dates="month-first")))
+    assert (found.lengths(), found.clocks[0].holes) == ([48], ())
+
+
+def test_a_reading_that_two_daily_files_share_is_one_step(tmp_path):
+    for first in (0, 24):
+        rows = [("m", 1_700_000_000 + 3600 * at, X[at]) for at in range(first, first + 25)]
+        (tmp_path / f"{first}.csv").write_text(table([["machine_id", "time", "x"], *rows]))
+    assert_array_equal(read_files([tmp_path]).sequences[0][:, 0], np.float32(X[:49]))
+
+
+def historian(*more, **columns):
+    rows = [
+        (1_700_000_000 + at, tag, round(size + X[at], 3), *[one[tag] for one in columns.values()])
+        for at in range(241)
+        for tag, size in {"flow": 4000, "temp": 80}.items()
+    ]
+    return table([["time", "tag", "value", *columns], *rows, *more])
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (historian().replace("temp", "Temp", 3).replace("flow", "FLOW ", 1), {}),
+        (historian(Unit={"flow": "l/h", "temp": "C"}), {"tag": "tag"}),
+        (historian((1_700_000_005, "run", "ON")), {"tag": "tag", "channels": ("flow", "temp")}),
+    ],
+    ids=["spellings", "units", "text"],
+)
+def test_a_historians_extras_change_no_reading(read, content, options):
+    found = read(content, **options)
+    assert found.channels == ("flow", "temp")
+    assert_allclose(found.sequences[0], X[:, None] + [4000, 80], rtol=1e-6)
+
+
+def test_a_tag_that_is_seldom_read_costs_no_steps(read):
+    found = read(historian((1_700_000_200, "setpoint", 1)))
+    assert_array_equal(found.sequences[0][:, 2], [np.nan] * 200 + [1] * 41)

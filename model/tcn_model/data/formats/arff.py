@@ -12,14 +12,14 @@ from tcn_model.data.guide import Guide
 from tcn_model.data.names import Fit, as_id, as_label, as_time, finder
 from tcn_model.data.source import Source
 from tcn_model.data.tables.table import InMemoryTable, Table
-from tcn_model.data.tables.wide import are_numbered_as_steps
+from tcn_model.data.tables.wide import are_numbered_as_steps, undecided_shape
 from tcn_model.data.values import read_numbers, stacked
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\S.*)""", re.IGNORECASE)
 _FIELD = re.compile(r"""\s*(?:'([^']*)'\s*|"([^"]*)"\s*|([^,]*)),""")
-_SHORTEST_STATE, _JUDGED_ROWS = 5, 200
+_SHORTEST_STATE, _JUDGED_ROWS = 5, 5000
 _Row = tuple[str, list[str]]  # its place and its values
 
 
@@ -51,7 +51,9 @@ def read_arff(source: Source, guide: Guide) -> Dataset | Table:
     rows: Iterator[_Row] = ((place, _split(line, place, len(attributes))) for place, line in lines)
     head = [] if relational else list(islice(rows, _JUDGED_ROWS))
     rows, states = chain(head, rows), ["" if label_at is None else row[label_at] for _, row in head]
-    if head and _has_a_row_for_each_step([attributes[at].name for at in numeric], states, guide):
+    if head and _has_a_row_for_each_step(
+        [attributes[at].name for at in numeric], states, source.name, guide
+    ):
         return _as_table(source.name, attributes, list(rows))
 
     sequences, labels, places = [], [], []
@@ -91,14 +93,20 @@ def _split(line: str, place: str, count: int) -> list[str]:
     return fields
 
 
-def _has_a_row_for_each_step(numeric: list[str], labels: list[str], guide: Guide) -> bool:
+def _has_a_row_for_each_step(
+    numeric: list[str], labels: list[str], file: str, guide: Guide
+) -> bool:
     """Whether a flat file is a recording: its attributes aren't numbered, and its labels last."""
     if guide.chosen.shape:
         return guide.chosen.shape != "wide"
     if guide.width:
         return bool(guide.known.channels) or guide.width > 1
-    lasts = len(labels) >= _SHORTEST_STATE * (1 + sum(a != b for a, b in pairwise(labels)))
-    return lasts and len(numeric) > 1 and not are_numbered_as_steps(numeric)
+    runs = 1 + sum(a != b for a, b in pairwise(labels))
+    if len(labels) < _SHORTEST_STATE * runs or len(numeric) < 2 or are_numbered_as_steps(numeric):
+        return False
+    if runs == len(set(labels)):  # as they also would in a file that is sorted by class
+        raise undecided_shape(file)
+    return True
 
 
 def _as_table(name: str, attributes: list[_Attribute], rows: list[_Row]) -> Table:

@@ -15,7 +15,7 @@ from tcn_model.data.formats.arff import read_arff
 from tcn_model.data.formats.audio import read_audio
 from tcn_model.data.formats.delimited import DelimitedTable
 from tcn_model.data.formats.dialect import find_dialect
-from tcn_model.data.formats.edf import BDF, read_edf
+from tcn_model.data.formats.edf import BDF, read_annotations, read_edf
 from tcn_model.data.formats.excel import sheet_as_text
 from tcn_model.data.formats.matlab import read_matlab
 from tcn_model.data.formats.numpy import read_numpy
@@ -81,7 +81,9 @@ def needs_a_library(start: bytes) -> bool:
 
 def open_table(source: Source, guide: Guide) -> Table:
     """Open a file that must be a table."""
-    table = _as_table(_as_text_or_parquet(source.unpacked(), guide), guide)
+    if _signal_reader((source := source.unpacked()).start) is read_edf:
+        return read_annotations(source)
+    table = _as_table(_as_text_or_parquet(source, guide), guide)
     if table is None:
         raise DataError(f"{source.name}: expected a table with a header, and got plain text")
     return table

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC
 
 import numpy as np
+import pyarrow as pa
 
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.formats.signals import (
@@ -17,9 +18,22 @@ from tcn_model.data.formats.signals import (
 from tcn_model.data.guide import Guide
 from tcn_model.data.recordings import Track
 from tcn_model.data.source import Source
+from tcn_model.data.tables.table import InMemoryTable, Table
 from tcn_model.errors import DataError
 
 BDF = b"\xffBIOSEMI"
+
+
+def read_annotations(source: Source) -> Table:
+    """Read the annotations alone as a label file, as hypnograms are kept."""
+    with reading_with("edfio", "EDF", source) as edfio:
+        read = edfio.read_bdf if source.starts_with(BDF) else edfio.read_edf
+        found = read(source.content(), header_encoding="latin-1").annotations
+    rows = [
+        {"start": one.onset, "duration": one.duration or 0.0, "label": one.text} for one in found
+    ]
+    block = pa.RecordBatch.from_pylist(rows)
+    return InMemoryTable(source.name, block, lambda row: f"{source.name}, annotation {row + 1}")
 
 
 def read_edf(source: Source, guide: Guide) -> Dataset:

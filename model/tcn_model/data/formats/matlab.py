@@ -13,9 +13,8 @@ from tcn_model.arrays import Array
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.formats.numpy import holds_sequences, read_arrays
-from tcn_model.data.formats.signals import even_clock, reading_with, recording, wanted_channels
+from tcn_model.data.formats.signals import even_clock, reading_with
 from tcn_model.data.guide import Guide
-from tcn_model.data.recordings import Track
 from tcn_model.data.source import Source
 from tcn_model.data.tables.long import read_table
 from tcn_model.data.tables.table import InMemoryTable, listed
@@ -28,45 +27,44 @@ _NUMBERS = {b"double", b"single", b"logical"} | {
 
 def read_matlab(source: Source, guide: Guide) -> Dataset:
     variables = dict(_hdf5(source) if source.starts_with(b"MATLAB 7.3") else _classic(source))
+    scalars = {name: values.item() for name, values in variables.items() if values.size == 1}
+    rates = {rate for name, value in scalars.items() if (rate := names.rate_in(name, value))}
     if guide.array or holds_sequences(variables):
         stored = {name: partial(np.asarray, values) for name, values in variables.items()}
-        return read_arrays(stored, source.name, guide)
-    rates = [
-        rate
-        for name, values in variables.items()
-        if values.size == 1 and (rate := names.rate_in(name, values.item()))
-    ]
-    clock = even_clock(rates[0], source.name) if len(set(rates)) == 1 else None
-    columns = dict(_columns(variables))
-    with_roles = [name for name in columns if _has_a_role(name, guide)]
-    signals = [name for name in columns if name not in with_roles]
-    wanted = wanted_channels(signals, guide, source.name)
-    chosen = {name: columns[signals[at]] for name, at in wanted.items()}
-    if len(lengths := set(map(len, chosen.values()))) > 1:
-        sizes = listed(f"{name} ({len(values):,})" for name, values in chosen.items())
-        raise DataError(f"{source.name}: {sizes} differ in length; choose some with --channels")
-
-    with np.errstate(over="ignore"):  # what overflows is refused as infinite
-        steps = np.stack(list(chosen.values()), axis=1, dtype=np.float32)
-    dataset = recording(source, "MATLAB", [Track(list(chosen), steps, clock)], (), guide)
-    others = {name: columns[name] for name in with_roles if {len(columns[name])} == lengths}
-    if not others:
+        dataset = read_arrays(stored, source.name, guide)
+    else:
+        dataset = _read_as_table(dict(_columns(variables)), source.name, guide)
+    if len(rates) != 1 or (dataset.clocks and dataset.clocks[0].scale != "unknown"):
         return dataset
-    block = pa.record_batch(others | chosen)
-    table = InMemoryTable(source.name, block, lambda row: f"{source.name}, step {row + 1}")
-    is_named = bool(guide.chosen.channels)
-    stated = guide.chosen.model_copy(update={"channels": tuple(chosen) * is_named})
-    found = read_table(table, replace(guide, chosen=stated, is_recording=True))
-    reading = found.reading.model_copy(update={"patterns": dataset.reading.patterns})
-    clocks = [clock] * len(found.sequences) if clock else found.clocks
-    return replace(found, reading=reading, clocks=clocks)
+    return replace(dataset, clocks=[even_clock(rates.pop(), source.name)] * len(dataset.ids))
 
 
-def _has_a_role(name: str, guide: Guide) -> bool:
-    """Whether a variable is the time, the label or an id, so that the file is read as a table."""
-    chosen, known = guide.chosen, guide.known
-    stated = {*chosen.time, *chosen.id, chosen.label, *known.time, *known.id, known.label}
-    return name in stated or name == "t" or names.names_a_role(name)
+def _read_as_table(columns: dict[str, Array], file: str, guide: Guide) -> Dataset:
+    """Read the chosen vectors, and any others as long, which may be their time or label."""
+    patterns = guide.chosen.channels or guide.known.patterns
+    wanted = names.choose_channels(list(columns), patterns, file) if patterns else {}
+    known = filter(None, map(names.finder(columns), guide.known.channels))
+    needed = [*wanted.values()] or [*known] or columns.keys() - guide.ignored_among(columns)
+    if len(lengths := {len(columns[name]) for name in needed}) != 1:
+        sizes = listed(f"{name} ({len(columns[name]):,})" for name in needed) or "no vectors"
+        raise DataError(f"{file}: expected signals of one length, got {sizes}; see --channels")
+    renamed = {own: name for name, own in wanted.items()}
+    kept = {
+        renamed.get(name, name): values
+        for name, values in columns.items()
+        if {len(values)} == lengths and (name in needed or _may_have_a_role(name, guide))
+    }
+    table = InMemoryTable(file, pa.record_batch(kept), lambda row: f"{file}, step {row + 1}")
+    table.has_every_column = False
+    chosen = guide.chosen.model_copy(update={"channels": tuple(wanted)})
+    dataset = read_table(table, replace(guide, chosen=chosen, is_recording=True))
+    remembered = {"patterns": patterns if "*" in "".join(patterns or ()) else None}
+    return replace(dataset, reading=dataset.reading.model_copy(update=remembered))
+
+
+def _may_have_a_role(name: str, guide: Guide) -> bool:
+    is_timed = names.as_time(name) == names.Fit.CERTAIN or name == "t"
+    return bool(is_timed or names.as_label(name) or name in guide.stated_names())
 
 
 def _columns(variables: dict[str, Array]) -> Iterator[tuple[str, Array]]:

@@ -19,7 +19,7 @@ def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
     if guide.label_separator or has_sets(dataset.labels):
         return _settle_sets(dataset, dataset.labels, guide)
     labels, respelled = dataset.labels.tidied(guide.classes)
-    if reason := _why_not_classes(labels, guide):
+    if reason := _why_not_classes(dataset, labels, guide):
         return replace(dataset, labels=None, why_unlabelled=reason)
     if (guide.multi_label or not guide.has_model) and (advice := separator_advice(labels)):
         dataset = replace(dataset, warnings=(*dataset.warnings, f"{advice}."))
@@ -50,7 +50,7 @@ def _in_classes(dataset: Dataset, guide: Guide) -> Dataset:
 
 def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
     found = LabelSets.of(labels, guide.label_separator, guide.classes, dataset.name)
-    if not guide.multi_label and (reason := _why_not_classes(found.classes, guide)):
+    if not guide.multi_label and (reason := _why_not_classes(dataset, found.classes, guide)):
         return replace(dataset, labels=None, why_unlabelled=reason)
     sets = found.sets
     if (
@@ -72,13 +72,13 @@ def _settle_sets(dataset: Dataset, labels: Labels, guide: Guide) -> Dataset:
     )
 
 
-def _why_not_classes(labels: Labels, guide: Guide) -> str | None:
+def _why_not_classes(dataset: Dataset, labels: Labels, guide: Guide) -> str | None:
     if not labels.names:
         return (
             "no --class names any of its labels" if guide.class_members else "every label is empty"
         )
     is_known = guide.class_members or {*labels.names} <= {*guide.classes}
-    return A_QUANTITY if not is_known and labels.is_a_quantity() else None
+    return A_QUANTITY if not is_known and labels.is_a_quantity(dataset.bounds()[:-1]) else None
 
 
 def _with_empty_cells_unlabelled(dataset: Dataset, sets: Labels) -> Labels:

@@ -101,28 +101,30 @@ class Labels:
         new_names = [class_of.get(_without_case(class_name(name)), "") for name in self.names]
         return self.renamed(new_names, in_natural_order(members))
 
-    def tidied(self, known: Sequence[str] = ()) -> tuple[Labels, list[str]]:
-        """Merge the spellings of each class, and sort them; also say which words were merged.
-
-        A model's `known` spelling wins, and otherwise the commonest one.
-        """
+    def spellings(self, known: Sequence[str] = ()) -> list[str]:
+        """Respell each name as a model's `known` one, or else as its commonest spelling."""
         counts = self.counts()
         commonest_first = sorted(counts, key=lambda name: (-counts[name], name))
         spelling: dict[str, str] = {}
         for name in [*known, *map(class_name, commonest_first)]:
             spelling.setdefault(_without_case(name), name)
-        names = [class_name(name) for name in self.names]
-        merged = [name if name in known else spelling[_without_case(name)] for name in names]
+        names = map(class_name, self.names)
+        return [name if name in known else spelling[_without_case(name)] for name in names]
+
+    def tidied(self, known: Sequence[str] = ()) -> tuple[Labels, list[str]]:
+        """Merge the spellings of each class, and sort them; also say which words were merged."""
+        names, merged, counts = map(class_name, self.names), self.spellings(known), self.counts()
         changes = [
             f"{old!r} as {new!r}" for old, new in zip(names, merged, strict=True) if old != new
         ]
         used = {name for name, count in zip(merged, counts.values(), strict=True) if count and name}
         return self.renamed(merged, in_natural_order(used)), changes
 
-    def is_a_quantity(self) -> bool:
+    def is_a_quantity(self, starts: Array) -> bool:
         """Whether these are measurements, to be regressed, and not classes.
 
-        Many fractions are, and so are many whole numbers that count up or down from step to step.
+        Many fractions are. So are many whole numbers that count within the sequences, which begin
+        at `starts`: down, or up every few steps.
         """
         fractions = sum(bool(_DECIMAL.fullmatch(name)) for name in self.names)
         if fractions > min(_MOST_NUMBERED_CLASSES, max(2, len(self.codes) // 2)):
@@ -130,12 +132,13 @@ class Labels:
         are_whole = all(_WHOLE.fullmatch(name) for name in self.names)
         if not (are_whole and self.per_step and len(self.names) > _MOST_NUMBERED_CLASSES):
             return False
-        if self.multi_label:
+        values = np.array([*map(int, self.names), np.nan])[self.codes]
+        moves = np.sign(np.delete(np.diff(values), starts[1:] - 1))
+        moves = moves[np.abs(moves) == 1]
+        if len(moves) < _MOST_NUMBERED_CLASSES:
             return False
-        moves = np.diff(np.array(list(map(int, self.names)))[self.labelled().codes])
-        moves = moves[moves != 0]
         is_restless = _LONGEST_COUNT * len(moves) > len(self.codes)
-        return is_restless and abs(np.sign(moves).mean()) > 0.5
+        return bool(moves.mean() < -0.5 or (is_restless and moves.mean() > 0.5))
 
 
 def class_name(label: str) -> str:

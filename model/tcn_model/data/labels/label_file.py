@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 import numpy as np
 import pyarrow as pa
 
-from tcn_model.arrays import Array, Indices
+from tcn_model.arrays import Indices
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.file_names import stem_of
@@ -16,187 +16,150 @@ from tcn_model.data.formats.detection import open_table, worded_failures
 from tcn_model.data.guide import Guide
 from tcn_model.data.labels.classes import UNLABELLED, Labels, class_name
 from tcn_model.data.labels.marks import Marks, counted, with_marks
+from tcn_model.data.labels.positions import Positions
 from tcn_model.data.labels.sets import spell_set
 from tcn_model.data.recordings import Origin
 from tcn_model.data.source import Source
-from tcn_model.data.tables.loading import load
-from tcn_model.data.tables.table import Column, Columns, InMemoryTable, Table, listed, the_only
-from tcn_model.data.time.clock import Clock
-from tcn_model.data.time.parsing import DAY, epoch_unit
+from tcn_model.data.tables.loading import combined, load
+from tcn_model.data.tables.table import Columns, InMemoryTable, Table, listed, the_only
 from tcn_model.errors import DataError
 from tcn_model.spec import Reading
 
-_POSITIONS = {
-    "start": {"start", "onset", "begin", "from"},
-    "end": {"end", "stop", "offset", "to"},
-    "duration": {"duration"},
-    "instant": {"time", "timestamp", "datetime", "date", "step", "sample"},
-}
-_STEPS = {"step", "steps", "sample", "samples"}
-_HEADER = Reading(channels=("start", "end", "start_step", "end_step", "step"))
-
-
-@dataclass(frozen=True)
-class _Position:
-    column: Column
-    values: Array
-
-    @property
-    def is_in_steps(self) -> bool:
-        return bool(names.words(self.column.name) & _STEPS)
+_HEADER = ("start", "end", "start_step", "end_step", "step")
+_IDS = ("id", "filename", "record", "path")
 
 
 class LabelFile:
-    """Holds each row's id, label and position. Rows with no position label whole recordings."""
+    """Holds each row's label and position. Rows with no position label whole recordings."""
 
     def __init__(self, path: Path, guide: Guide) -> None:
-        source = Source.of_file(path, guide.encoding)
+        source, self.stem = Source.of_file(path, guide.encoding), stem_of(path.name)
         with worded_failures(source):
-            self.table = table = _with_header(open_table(source, Guide(known=_HEADER)))
+            known = Reading(channels=_HEADER, sheet=guide.chosen.sheet)
+            self.table = table = _with_header(open_table(source, Guide(known=known)))
             self._columns = columns = Columns(table)
-            positions = _find_positions(columns)
-            label, id_ = _find_label_and_id(columns, [*positions.values()], guide)
-            texts = load(table, texts=[label, *filter(None, [id_])]).texts
-            self._positions = {role: self._read(name, guide) for role, name in positions.items()}
-        self.labels = Labels(tuple(texts[label].texts), texts[label].codes)
-        self.ids = texts[id_] if id_ else None
-        found = {"id": id_, "label": label, **positions}
-        stated = "; ".join(f"{role} {name}" for role, name in found.items() if name)
-        self.note = f"Read {table.name} with {stated}."
-        self.is_by_step = bool(positions)
+            free = [one.name for one in columns.all() if not names.is_row_number(one.name)]
+            ignored = guide.ignored_among(free)
+            free = [name for name in free if name not in ignored]
+            self.positions = Positions(columns, free, guide)
+            free = [name for name in free if name not in self.positions.columns.values()]
+            self._label = _find_label(columns, free, guide)
+            self._texts = load(table, texts=[*dict.fromkeys([self._label, *free])]).texts
+        labels = self._texts.pop(self._label)
+        self.labels = Labels(tuple(labels.texts), labels.codes)
+        self.is_by_step = bool(self.positions.columns)
         if self.is_by_step and guide.label_separator:
             raise DataError(f"{table.name}: --label-separator is for labels of whole recordings")
 
-    def _read(self, name: str, guide: Guide) -> _Position:
-        column, mark = self._columns[name], self._columns.decimal_mark([name]) or guide.decimal
-        readings = load(self.table, times=[name], mark=mark).times or {}
-        ways = [readings[guide.dates]] if guide.dates in readings else list(readings.values())
-        if not ways or not np.array_equal(ways[0], ways[-1]):
-            raise DataError(
-                f"{self.table.name}, column {name!r}: the dates may have the day or the month "
-                "first; say which with --dates day-first or --dates month-first"
-            )
-        position = _Position(column, ways[0])
-        for row in np.flatnonzero(position.is_in_steps & (ways[0] % 1 != 0))[:1]:
-            raise DataError(f"{self.table.locate(row)}, column {name!r}: expected a whole number")
-        return position
-
-    def recordings(self, finder: _Finder) -> list[tuple[int, Indices]]:
-        """Pair each recording that the file names with its rows."""
-        rows = np.arange(len(self.labels.codes))
-        if self.ids is None:
-            own = finder.find(stem_of(PurePath(self.table.name).name)) if finder.count > 1 else [0]
-            if not own:
+    def id_columns(self, finder: _Finder) -> list[str]:
+        """Find the columns that name each row's recording, by their names or else their cells."""
+        file, others = self.table.name, list(self._texts)
+        as_in_data = list(map(names.finder(others), finder.id_columns))
+        if as_in_data and all(as_in_data):
+            return list(filter(None, as_in_data))
+        found = _named_as_ids(others)
+        if not found and not self.is_by_step and len(others) == 1:
+            return others
+        if not found and not finder.has(self.stem):
+            found = [name for name in others if any(map(finder.has, self._texts[name].texts))]
+            if found and self._columns[found[0]].kind == "number":
                 raise DataError(
-                    f"{self.table.name}: there are {finder.count:,} recordings, so it needs a "
-                    "column `id`, or the name of one of them as its own"
+                    f"{file}: if {found[0]!r} says which recording a label is for, name it `id`; "
+                    f"otherwise say --ignore {found[0]}"
                 )
-            return [(index, rows) for index in own]
-        order = np.argsort(self.ids.codes, kind="stable")
-        each = np.split(order, np.cumsum(np.bincount(self.ids.codes))[:-1])
-        pairs = zip(self.ids.texts, each, strict=True)
-        return [(index, own) for id_, own in pairs for index in finder.find(id_)]
+        if len(found) > 1 or not (found or self.is_by_step):
+            raise DataError(f"{file}: expected one column `id`; it has {listed(others)}")
+        return found
 
-    def steps(self, rows: Indices, dataset: Dataset, index: int) -> tuple[Indices, Indices]:
-        """Find the first step of each of these rows' labels, and its end."""
-        clock, length = (
-            dataset.clocks[index] if dataset.clocks else None,
-            len(dataset.sequences[index]),
-        )
-        opening = self._positions.get("start") or self._positions["instant"]
-        if opening.is_in_steps:
-            clock = Clock("unknown", 1)
-        elif not clock:
-            raise DataError(
-                f"{self.table.name}: its positions are times, and {dataset.name} has none; state "
-                "the steps a second with --rate, or if they count steps, name the columns "
-                "start_step and end_step, or step"
-            )
-        starts = ends = self._times(opening, rows, clock, length)
-        if closing := self._positions.get("end"):
-            ends = self._times(closing, rows, clock, length)
-        elif duration := self._positions.get("duration"):
-            ends = starts + duration.values[rows] * (_seconds_in(duration) or 1)
-        for row in rows[ends < starts][:1]:
-            raise DataError(f"{self.table.locate(row)}: the interval ends before it starts")
-        nearest = starts.astype(np.int64) if opening.is_in_steps else clock.nearest(starts, length)
-        is_instant = starts == ends
-        return (
-            np.where(is_instant, nearest, clock.first_from(starts)),
-            np.where(is_instant, nearest + 1, clock.first_from(ends)),
-        )
+    def rows_by_id(self, finder: _Finder) -> dict[str, Indices]:
+        """Group the rows by their ids. With no column of ids, the file's name is that of all."""
+        columns = [self._texts[name] for name in self.id_columns(finder)]
+        if not columns:
+            return {self.stem: np.arange(len(self.labels.codes))}
+        codes = combined([one.codes for one in columns])
+        each = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return {"/".join(one.texts[one.codes[own[0]]] for one in columns): own for own in each}
 
-    def _times(self, position: _Position, rows: Indices, clock: Clock, length: int) -> Array:
-        """Bring positions onto a recording's own clock."""
-        values, column = position.values[rows], position.column
-        first, last = clock.span(length)
-        place = f"{self.table.name}, column {column.name!r}"
-        if position.is_in_steps or (clock.scale == "unknown" and column.kind == "number"):
-            return values
-        is_absolute = clock.scale in ("unix", "day")
-        if column.kind == "clock":
-            if not is_absolute and column.cells[0].count(":") == 1:
-                raise DataError(f"{place}: expected seconds, or hours too, as in 0:01:30")
-            if is_absolute:  # the time of day that lies nearest to the recording
-                return np.asarray(values + DAY * np.rint(((first + last) / 2 - values) / DAY))
-            return values
-        unit = 1 if column.kind == "date" else epoch_unit(values[0])
-        if unit and clock.scale != "unix":
-            raise DataError(f"{place}: expected seconds, since the recordings have no dates")
-        return (
-            values * unit if unit else values * (_seconds_in(position) or 1) + first * is_absolute
-        )
+    def note(self, finder: _Finder) -> str:
+        found = {"id": ", ".join(self.id_columns(finder)), "label": self._label}
+        found |= self.positions.columns
+        stated = "; ".join(f"{role} {name}" for role, name in found.items() if name)
+        return f"Read {self.table.name} with {stated}."
 
-    def is_at_instants(self) -> bool:
-        start, end, duration = map(self._positions.get, ("start", "end", "duration"))
-        if start and end:
-            return np.array_equal(start.values, end.values)
-        return not (duration and duration.values.any())
+
+def are_for_files(files: Sequence[LabelFile], dataset: Dataset, origins: Sequence[Origin]) -> bool:
+    """Whether labels name the data's files, and not the recordings that those are parts of."""
+    finder = _Finder(dataset, origins)
+    named = [id_ for file in files for id_ in file.rows_by_id(finder)]
+    ids = {_loosely(origin.id) for origin in origins if origin.id}
+    return ids.isdisjoint(map(_loosely, named)) and any(map(finder.has, named))
 
 
 def with_label_files(
     dataset: Dataset, origins: Sequence[Origin], files: Sequence[LabelFile], guide: Guide
 ) -> Dataset:
     """Label a dataset, and report the labels and recordings that don't meet."""
-    finder, lengths = _Finder(origins, dataset.ids), [len(one.labels.codes) for one in files]
+    finder, lengths = _Finder(dataset, origins), [len(one.labels.codes) for one in files]
     firsts = np.cumsum([0, *lengths])
 
     def locate(row: int) -> str:
         at = int(np.searchsorted(firsts, row, "right")) - 1
         return files[at].table.locate(row - int(firsts[at]))
 
-    pairs = [(at, *pair) for at, file in enumerate(files) for pair in file.recordings(finder)]
-    if not pairs:
-        ids = listed(files[0].ids.texts if files[0].ids else (), 5)
-        raise DataError(
-            f"{files[0].table.name}: none of its ids ({ids}) is that of a recording "
-            f"({listed(dataset.ids, 5, 200)}); name the column of ids with --id, or take them from "
-            "the files' names with --file-names"
-        )
+    pairs = _paired(files, finder, dataset.ids)
     rows = np.concatenate([firsts[at] + own for at, _, own in pairs])
     owners = np.concatenate([np.full(len(own), index) for _, index, own in pairs])
     labels = Labels.joined([file.labels for file in files]).select(rows)
     warnings = []
     if len(unmatched := np.setdiff1d(np.arange(firsts[-1]), rows)):
         warnings.append(counted(unmatched, "match no recording", locate))
-    if len(bare := np.setdiff1d(np.arange(finder.count), owners)):
+    if len(bare := np.setdiff1d(np.arange(len(origins)), owners)):
         warnings.append(
             f"Recordings with no label: {listed([dataset.ids[at] for at in bare], 5, 200)}."
         )
     dataset = replace(
         dataset,
         reading=dataset.reading.model_copy(update={"label": None, "label_columns": ()}),
-        notes=(*dataset.notes, files[0].note),
+        notes=(*dataset.notes, files[0].note(finder)),
         warnings=(*dataset.warnings, *warnings),
     )
     if len({file.is_by_step for file in files}) > 1:
         raise DataError("--label-file: expected positions in all of the files, or in none")
     if not files[0].is_by_step:
         return _by_recording(dataset, labels, owners, lambda at: locate(rows[at]), guide)
-    starts, ends = np.hstack([files[at].steps(own, dataset, index) for at, index, own in pairs])
-    at_instants = all(file.is_at_instants() for file in files)
+    each = [files[at].positions.steps(own, dataset, index) for at, index, own in pairs]
+    starts, ends = np.hstack(each)
+    at_instants = all(file.positions.are_instants() for file in files)
     marks = Marks(labels, owners, starts, ends, at_instants, lambda at: locate(rows[at]))
     return with_marks(dataset, marks, guide)
+
+
+def _paired(
+    files: Sequence[LabelFile], finder: _Finder, ids: Sequence[str]
+) -> list[tuple[int, int, Indices]]:
+    """List each label file and recording that meet, with the rows in which they do."""
+    first = files[0]
+    has_ids = bool(first.id_columns(finder))
+    if len(files) == len(ids) == 1 and not has_ids:
+        return [(0, 0, np.arange(len(first.labels.codes)))]
+    pairs = [
+        (at, index, own)
+        for at, file in enumerate(files)
+        for id_, own in file.rows_by_id(finder).items()
+        for index in finder.find(id_)
+    ]
+    if pairs:
+        return pairs
+    if has_ids:
+        raise DataError(
+            f"{first.table.name}: none of its ids ({listed([*first.rows_by_id(finder)], 5)}) is "
+            f"that of a recording ({listed(ids, 5, 200)}); name the data's column of ids with "
+            "--id, or take them from the files' names with --file-names"
+        )
+    raise DataError(
+        f"{first.table.name}: it needs a column `id`, or the name of a recording "
+        f"({listed(ids, 5, 200)}) as its own"
+    )
 
 
 def _by_recording(
@@ -220,33 +183,43 @@ def _by_recording(
 class _Finder:
     """Finds recordings by id or by file, however a spreadsheet has respelled a number."""
 
-    def __init__(self, origins: Sequence[Origin], ids: Sequence[str]) -> None:
-        self.count = len(origins)
-        self._exact: defaultdict[str, list[int]] = defaultdict(list)
-        self._loose: defaultdict[str, list[int]] = defaultdict(list)
+    def __init__(self, dataset: Dataset, origins: Sequence[Origin]) -> None:
+        self.id_columns = dataset.reading.id
+        self._exact: defaultdict[str, set[int]] = defaultdict(set)
+        self._loose: defaultdict[str, set[int]] = defaultdict(set)
+        self._by_file: defaultdict[str, set[int]] = defaultdict(set)
         self._origins = origins
-        for index, (origin, id_) in enumerate(zip(origins, ids, strict=True)):
-            file = PurePath(origin.file)
-            own = [origin.id] if origin.id is not None else []
-            spellings = {*own, id_, origin.file, file.name, stem_of(file.name)}
-            for spelling in spellings:
-                self._exact[spelling].append(index)
-            for spelling in set(map(_loosely, spellings)):
-                self._loose[spelling].append(index)
+        for index, (origin, id_) in enumerate(zip(origins, dataset.ids, strict=True)):
+            name = PurePath(origin.file).name
+            for spelling in {origin.id or id_, id_, origin.file, name, stem_of(name)}:
+                self._exact[spelling].add(index)
+                self._loose[_loosely(spelling)].add(index)
+            for spelling in (name, stem_of(name)):
+                self._by_file[_loosely(spelling)].add(index)
+
+    def has(self, id_: str) -> bool:
+        return bool(self._all(id_))
 
     def find(self, id_: str) -> list[int]:
-        id_ = id_.strip()
-        found = self._exact.get(id_) or self._loose.get(_loosely(id_), [])
+        found = sorted(self._all(id_))
         if len(files := sorted({self._origins[index].file for index in found})) > 1:
             raise DataError(
-                f"--label-file: the id {id_!r:.60} could be any of {listed(files, 4, 200)}; give "
-                "each recording an id of its own"
+                f"--label-file: the id {id_.strip()!r:.60} could be any of "
+                f"{listed(files, 4, 200)}; give each recording an id of its own"
             )
         return found
 
+    def _all(self, id_: str) -> set[int]:
+        loose = _loosely(id_)
+        exact = self._exact.get(id_.strip()) or self._loose.get(loose)
+        if exact or len(self.id_columns) > 1:
+            return exact or self._by_file.get(loose, set())
+        return self._by_file.get(loose.rpartition("/")[2], set())  # from another folder
+
 
 def _loosely(id_: str) -> str:
-    return class_name(PurePath(id_.replace("\\", "/")).name).lstrip("0").casefold()
+    parts = id_.replace("\\", "/").split("/")
+    return "/".join(class_name(part).lstrip("0").casefold() for part in parts)
 
 
 def _with_header(table: Table) -> Table:
@@ -263,58 +236,21 @@ def _with_header(table: Table) -> Table:
     return InMemoryTable(table.name, named, lambda row: table.locate(int(rows[row])))
 
 
-def _find_positions(columns: Columns) -> dict[str, str]:
-    found: dict[str, str] = {}
-    free = [one.name for one in columns.all() if one.kind != "text"]
-    for role, words in _POSITIONS.items():
-        fitting = [name for name in free if names.words(name) & words and not names.as_id(name)]
-        if len(fitting) > 1 and not (role == "instant" and found):
-            raise DataError(
-                f"{columns.table.name}: the {role} could be any of {listed(fitting)}; keep one"
-            )
-        if (
-            fitting
-            and (role != "instant" or not found)
-            and (role != "duration" or "start" in found)
-        ):
-            found[role] = fitting[0]
-            free.remove(fitting[0])
-    if "end" in found and "start" not in found:
-        raise DataError(f"{columns.table.name}: it has {found['end']!r}, and no column `start`")
-    if "start" in found and not found.keys() & {"end", "duration"}:
-        others = [one for one in columns.all() if names.words(one.name) & _POSITIONS["end"]]
-        raise DataError(
-            f"{columns.table.name}: expected times in a column `end`; for instants, name the "
-            f"column `time`{f', and remove {others[0].name!r}' if others else ''}"
-        )
-    if "end" in found and len({bool(names.words(found[one]) & _STEPS) for one in found}) > 1:
-        raise DataError(f"{columns.table.name}: expected both ends in steps, or both as times")
-    return found
+def _find_label(columns: Columns, free: list[str], guide: Guide) -> str:
+    if guide.chosen.label:
+        return columns.require([guide.chosen.label], "--label")[0]
+    ids = [*_named_as_ids(free), *map(columns.find, guide.chosen.id)]
+    fitting = _best(free, names.as_label) or [name for name in free if name not in ids]
+    if label := the_only(fitting, "--label", columns.table.name):
+        return label
+    has = listed([one.name for one in columns.all()])
+    raise DataError(f"{columns.table.name}: expected a column `label`; it has {has}")
 
 
-def _find_label_and_id(columns: Columns, taken: list[str], guide: Guide) -> tuple[str, str | None]:
-    file, free = columns.table.name, [one.name for one in columns.all() if one.name not in taken]
-    free = [name for name in free if not names.is_row_number(name)]
-
-    def best(fit_of: Callable[[str], names.Fit], stated: Sequence[str | None]) -> list[str]:
-        fits = {name: fit_of(name) for name in free}
-        named = [found for one in stated if one and (found := columns.find(one))]
-        return named[:1] or [name for name in free if 0 < fits[name] == max(fits.values())]
-
-    labels = best(names.as_label, [guide.chosen.label])
-    ids = best(names.as_id, [*guide.chosen.id, "id", "filename", "record", "path"])
-    if guide.chosen.label and not columns.find(guide.chosen.label):
-        columns.require([guide.chosen.label], "--label")
-    label = the_only(labels or [name for name in free if name not in ids], "--label", file)
-    if label is None:
-        raise DataError(f"{file}: expected a column `label`; it has {listed([*free, *taken])}")
-    others = [name for name in free if name != label]
-    if not taken and len(others) == 1:
-        ids = others
-    if len(ids) > 1 or not (ids or taken):
-        raise DataError(f"{file}: expected one column `id`; it has {listed([*free, *taken])}")
-    return label, next(iter(ids), None)
+def _named_as_ids(free: list[str]) -> list[str]:
+    return [*filter(None, map(names.finder(free), _IDS))][:1] or _best(free, names.as_id)
 
 
-def _seconds_in(position: _Position) -> float | None:
-    return None if position.is_in_steps else names.seconds_in_unit(position.column.name)
+def _best(free: list[str], fit_of: Callable[[str], names.Fit]) -> list[str]:
+    best = max(map(fit_of, free), default=names.Fit.NONE)
+    return [name for name in free if 0 < fit_of(name) == best]

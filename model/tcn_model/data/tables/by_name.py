@@ -61,7 +61,7 @@ def take_stated(roles: Roles, guide: Guide) -> None:
     elif not columns.table.has_header:
         roles.channels = present(guide.picked)
 
-    if guide.is_first and columns.table.has_every_column and not roles.tag:
+    if guide.is_first and columns.table.has_every_column and not (roles.tag or guide.label_files):
         columns.require(chosen.ignore, "--ignore")
     ignored = to_ignore(chosen)
     # The label and the group may be part of the id: one subject can do each activity once.

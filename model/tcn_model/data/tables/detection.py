@@ -10,7 +10,7 @@ from tcn_model.data import names
 from tcn_model.data.guide import Guide
 from tcn_model.data.tables import by_name, tags
 from tcn_model.data.tables.by_name import take_ends
-from tcn_model.data.tables.loading import combined, load
+from tcn_model.data.tables.loading import combined, is_fixed_by, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Columns, Table, listed, the_only
 from tcn_model.data.tables.wide import find_step_columns, undecided_shape
@@ -57,7 +57,7 @@ def find_roles(table: Table, guide: Guide) -> Roles:
 
 def _may_have_an_unnamed_label(roles: Roles, guide: Guide) -> bool:
     known = guide.known
-    if guide.is_recording or guide.next_token or guide.label_files:
+    if guide.is_recording or guide.next_token or guide.label_files or roles.tag:
         return False
     if known.channels or known.tokens or known.label or known.label_columns:
         return False
@@ -113,7 +113,7 @@ def _refuse_rows_that_stand_alone(roles: Roles, varied_texts: list[str]) -> None
             f"numbers in {listed(roles.channels)}; say which with --tokens or --channels"
         )
     if varied_texts:
-        raise undecided_shape(roles)
+        raise undecided_shape(roles.columns.table.name)
 
 
 def _has_a_text_for_each_row(roles: Roles, guide: Guide) -> bool:
@@ -161,7 +161,7 @@ def _find_label(roles: Roles) -> str | None:
     if table.records is not None or (not roles.wide and roles.ids_repeat()):
         ids = table.records
         ids = combined([codes[name] for name in roles.id]) if ids is None else ids
-        constant = [column for column in few if _is_fixed_by(ids, codes[column.name])]
+        constant = [column for column in few if is_fixed_by(ids, codes[column.name])]
         if constant or table.records is not None:
             return the_only([one.name for one in constant], "--label", table.name)
     rows_are_texts = not roles.time and (roles.tokens or text)
@@ -240,7 +240,7 @@ def _columns_that_fix_the_label(roles: Roles, label: str) -> list[str]:
     return [
         name
         for name in candidates
-        if codes[name].max() > codes[label].max() > 0 and _is_fixed_by(codes[name], codes[label])
+        if codes[name].max() > codes[label].max() > 0 and is_fixed_by(codes[name], codes[label])
     ]
 
 
@@ -248,10 +248,6 @@ def _parts(keys: Array, column: Array) -> bool:
     """Whether `column` makes repeated keys unique, with few more values than that takes."""
     most_values = min(len(keys) / 2, 2 * np.bincount(keys).max())
     return bool(column.max() < most_values and combined([keys, column]).max() + 1 == len(keys))
-
-
-def _is_fixed_by(keys: Array, column: Array) -> bool:
-    return bool(combined([keys, column]).max() == combined([keys]).max())
 
 
 def _codes(roles: Roles, columns: list[str]) -> dict[str, Array]:

@@ -59,7 +59,9 @@ def _counts(column: Column, roles: Roles) -> str | None:
     if (values % 1 == 0).all():
         if (moves > 0).all() and np.ptp(values) == len(values) - 1:
             return "row numbers"
-        if max((moves == 1).mean(), (moves == -1).mean()) > _MOSTLY:  # it may skip, or start again
+        move = np.median(moves)
+        wraps = (moves * move < 0).any()
+        if (moves == move).mean() > _MOSTLY and (abs(move) == 1 or wraps):  # and it may skip
             return "a counter"
     interval = steady_interval(moves)
     if interval is None or (moves > 0).mean() < _NEARLY_ALL:

@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tcn_model.arrays import Array, Floats
 from tcn_model.data.labels.classes import class_name
@@ -64,8 +65,12 @@ def load(
     texts: Sequence[str] = (),
     times: Sequence[str] = (),
     mark: DecimalMark | None = None,
+    only: tuple[str, Sequence[str]] | None = None,
 ) -> Loaded:
-    """Load these columns in one pass. Several `times` add up, as a date and a clock do."""
+    """Load these columns in one pass. Several `times` add up, as a date and a clock do.
+
+    With `only`, a column and some of its texts, numbers are read in just those rows.
+    """
 
     units = {name: shown_unit(table.sample.column(name)[:200]) for name in numbers}
 
@@ -79,9 +84,17 @@ def load(
                 return read(without_unit(block.column(name), unit), mark)
             except BadCell as bad:
                 place = table.locate(first_row + bad.row)
+                advice = "its tag" if only else "the column"
+                advice = f", or --ignore {advice}" if name in numbers else ""
                 raise DataError(
-                    f"{place}, column {name!r:.60}: {bad}; correct it, or --ignore the column"
+                    f"{place}, column {name!r:.60}: {bad}; correct it{advice}"
                 ) from None
+
+        if only:
+            is_read = pc.is_in(as_text(block.column(only[0])), pa.array(only[1], pa.string()))
+            for name in numbers:
+                cells = pc.if_else(is_read, block.column(name), None)
+                block = block.set_column(block.schema.get_field_index(name), name, cells)
 
         values = read_plain_columns([block.column(name) for name in numbers], mark)
         if values is None:
@@ -118,6 +131,11 @@ def combined(columns: Sequence[Array]) -> Array:
             np.unique(codes * len(ranks) + ranks, return_inverse=True)[1] if codes.any() else ranks
         )
     return codes
+
+
+def is_fixed_by(keys: Array, column: Array) -> bool:
+    """Whether rows with one key always have one value."""
+    return bool(combined([keys, column]).max() == combined([keys]).max())
 
 
 def _convert_blocks(

@@ -16,9 +16,9 @@ from tcn_model.data.tables.leaks import without_leaks
 from tcn_model.data.tables.loading import Coded, Loaded, combined, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import Table, listed
-from tcn_model.data.tables.tags import by_time, unsure_of_series
+from tcn_model.data.tables.tags import by_time, rows_to_read, unsure_of_series
 from tcn_model.data.tables.wide import read_wide
-from tcn_model.data.time.ordering import past_midnight, time_order
+from tcn_model.data.time.ordering import are_dates_unsure, past_midnight, time_order
 from tcn_model.data.time.parsing import DATE_ORDERS
 from tcn_model.errors import DataError
 
@@ -120,7 +120,8 @@ def _read_long(table: Table, roles: Roles, guide: Guide) -> Dataset:
 def _load(table: Table, roles: Roles, guide: Guide) -> Loaded:
     texts = roles.text_columns(guide)
     if _times_add_up(roles):
-        return load(table, roles.channels, texts, roles.time, roles.mark)
+        only = rows_to_read(roles, guide) if roles.tag else None
+        return load(table, roles.channels, texts, roles.time, roles.mark, only)
     # Parts such as day and hour don't add up. They sort in turn.
     parts = [load(table, times=[name], mark=roles.mark).times or {} for name in roles.time]
     orders = [order for order in DATE_ORDERS if all(order in part for part in parts)]
@@ -143,29 +144,36 @@ def _put_in_order(
     readings = loaded.times
     if [roles.columns[name].kind for name in roles.time] == ["clock"]:
         readings = dict.fromkeys(readings, past_midnight(next(iter(readings.values())), owners))
+    roles.has_unsure_dates = are_dates_unsure(readings, guide.dates)
     return time_order(readings, owners, guide.dates, f"{table.name}, column {roles.time[0]!r}")
 
 
 def _refuse_merged_sequences(
     moves: Array, order: Array, owners: Array, labels: Labels | None, roles: Roles, guide: Guide
 ) -> None:
-    """Stop where times repeat far apart, as other sequences do. A coarse clock's are adjacent."""
-    repeats = np.flatnonzero(moves == 0)
-    if not len(repeats) or guide.chosen.shape == "continuous":
+    """Stop where times start again, so that sorting would shuffle two runs into one."""
+    is_turning = (np.diff(order) < 0) & ~np.isnan(moves)
+    is_overlap = (moves == 0) | np.append(is_turning[1:], False)
+    if np.count_nonzero(is_overlap) < 2 or guide.chosen.shape == "continuous":
         return
     turn = np.argsort(np.argsort(owners, kind="stable"))[order]  # in the file, within its sequence
-    far_apart = repeats[turn[repeats + 1] - turn[repeats] > 1]
-    differ = labels and (labels.codes[far_apart] != labels.codes[far_apart + 1]).all()
-    if differ and roles.label and len(far_apart) >= _FEWEST_REPEATS:
+    restarts = np.count_nonzero(np.diff(np.argsort(turn)) < 0)
+    is_far = is_overlap & (np.diff(turn) > 1)  # a coarse clock's repeats are adjacent
+    repeats, overlaps = np.count_nonzero(is_far & (moves == 0)), np.count_nonzero(is_far)
+    has_runs = restarts <= len(order) / 10 and overlaps > max(_FEWEST_REPEATS, len(order) / 50)
+    if not has_runs and repeats <= max(1, len(order) / 4):
+        return
+    in_file = labels.codes[np.argsort(turn)] if labels else None
+    if roles.label and in_file is not None and np.count_nonzero(np.diff(in_file)) == restarts:
         raise unsure_of_series(roles, roles.label)
-    if len(far_apart) > max(1, len(order) / 10):
-        lost = [name for name in guide.known.id if name not in roles.id]
-        cause = f"the id column {listed(lost)} is missing, and " if lost else ""
-        raise DataError(
-            f"{roles.columns.table.name}: {cause}{listed(roles.time)} starts again within what "
-            "would be one sequence; name the columns that tell sequences apart with --id, or the "
-            "one that names channels with --tag, or say --shape continuous"
-        )
+    lost = [name for name in guide.known.id if name not in roles.id]
+    cause = f"the id column {listed(lost)} is missing, and " if lost else ""
+    raise DataError(
+        f"{roles.columns.table.name}: {cause}{listed(roles.time)} starts again within what would "
+        "be one sequence; name the columns that tell sequences apart with --id, or the one that "
+        "names channels with --tag; or to keep the rows' order, say "
+        f"--ignore {','.join(roles.time)}"
+    )
 
 
 def _ends_before_padding(steps: Steps, bounds: Array) -> Array:

@@ -35,6 +35,7 @@ class Roles:
     id_is_group: bool = False  # only for want of another
     tokens: str | None = None
     tag: str | None = None  # the column that names each row's channel
+    has_unsure_dates: bool = False
     period: float | None = None  # between the readings of the quickest tag
     channels: list[str] = field(default_factory=list)
     steps: dict[str, list[str]] = field(default_factory=dict)  # a wide table's, by channel

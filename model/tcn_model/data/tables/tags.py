@@ -9,7 +9,8 @@ from tcn_model.arrays import Array, Floats
 from tcn_model.data import names
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
-from tcn_model.data.tables.loading import Coded, Loaded, combined, load
+from tcn_model.data.labels.classes import Labels
+from tcn_model.data.tables.loading import Coded, Loaded, combined, is_fixed_by, load
 from tcn_model.data.tables.roles import Roles
 from tcn_model.data.tables.table import listed, the_only
 from tcn_model.data.time.ordering import steady_interval, usual_interval
@@ -37,6 +38,11 @@ def take_tag(roles: Roles, guide: Guide) -> None:
     if value is None:
         raise DataError(f"{roles.columns.table.name}: no column holds the values; see --value")
     roles.channels = [value]
+    if roles.id and not (guide.chosen.id or guide.known.id or roles.id_is_group):
+        codes = load(roles.columns.table, texts=[roles.tag, *roles.id]).texts
+        ids = combined([codes[name].codes for name in roles.id])
+        if ids.any() and is_fixed_by(codes[roles.tag].codes, ids):  # as a unit is
+            roles.set_aside[roles.id.pop()] = "one value for each tag"
 
 
 def _values(roles: Roles) -> list[str]:
@@ -47,27 +53,49 @@ def _values(roles: Roles) -> list[str]:
 
 def _find_tag(roles: Roles, guide: Guide) -> str | None:
     """Find the column of tags. Only values on scales of their own are surely not devices."""
-    if len(values := _values(roles)) != 1 or not (name := find_parallel_series(roles, guide)):
+    texts = _free_texts(roles, guide)
+    if not texts or len(values := _values(roles)) != 1:
         return None
-    loaded = load(
-        roles.columns.table, values, [name, *filter(None, [roles.label])], mark=roles.mark
-    )
-    tags = loaded.texts[name].codes
-    by_tag = np.split(loaded.values[np.argsort(tags), 0], np.cumsum(np.bincount(tags))[:-1])
-    each = [own[~np.isnan(own)] for own in by_tag if not np.isnan(own).all()] or [np.zeros(1)]
+    table, others = roles.columns.table, filter(None, [roles.label])
+    try:
+        loaded = load(table, values, [*texts, *others], roles.time, roles.mark)
+    except DataError:  # some tags may hold text, which the user can leave out
+        loaded = Loaded(np.zeros((0, 1), np.float32), {}, None)
+    if loaded.times:
+        in_time = np.argsort(next(iter(loaded.times.values())), kind="stable")
+        for name in texts:
+            tags = loaded.texts[name].codes
+            turns = np.count_nonzero(np.diff(tags[in_time]))
+            is_mixed = turns > max(_FEWEST_READINGS * tags.max(), len(tags) / 10)
+            if is_mixed and _have_own_scales(loaded.values[:, 0], tags):
+                return name
+    if not (found := find_parallel_series(roles, guide)):
+        return None
+    if loaded.texts and _have_own_scales(loaded.values[:, 0], loaded.texts[found].codes):
+        return found
+    if loaded.texts and roles.label and not roles.id:
+        tags, labels = loaded.texts[found].codes, loaded.texts[roles.label].codes
+        if labels.any() and is_fixed_by(tags, labels):
+            return None  # each has a label of its own, so they are sequences
+    raise unsure_of_series(roles, found)
+
+
+def _free_texts(roles: Roles, guide: Guide) -> list[str]:
+    if len(roles.time) > 1 or guide.chosen.shape == "continuous":
+        return []
+    return [one.name for one in roles.free() if one.kind == "text" and not one.is_varied]
+
+
+def _have_own_scales(values: Floats, tags: Array) -> bool:
+    by_tag = np.split(values[np.argsort(tags)], np.cumsum(np.bincount(tags))[:-1])
+    each = [own[~np.isnan(own)] for own in by_tag if not np.isnan(own).all()] or [values[:1]]
     sizes, spreads = [np.median(np.abs(own)) for own in each], [own.std() for own in each]
-    if max(sizes) > _APART * max(min(sizes), *spreads):
-        return name
-    labels = loaded.texts[roles.label].codes if roles.label else 0 * tags
-    if labels.any() and combined([tags, labels]).max() == tags.max() and not roles.id:
-        return None  # each has a label of its own, so they are sequences
-    raise unsure_of_series(roles, name)
+    return bool(max(sizes) > _APART * max(min(sizes), *spreads) > 0)
 
 
 def find_parallel_series(roles: Roles, guide: Guide) -> str | None:
     """Find a column of text whose values each have a steady clock, and run at the same time."""
-    texts = [one.name for one in roles.free() if one.kind == "text" and not one.is_varied]
-    if not texts or len(roles.time) > 1 or guide.chosen.shape == "continuous":
+    if not (texts := _free_texts(roles, guide)):
         return None
     loaded = load(roles.columns.table, (), [*texts, *roles.id], roles.time, roles.mark)
     if not loaded.times:
@@ -110,10 +138,30 @@ def chosen_tags(tags: Coded, roles: Roles, guide: Guide) -> list[str]:
     table = roles.columns.table
     assert roles.tag is not None
     tags.require_filled(table, roles.tag, "tag")
-    if wanted := guide.chosen.channels or guide.known.channels:
-        return list(names.choose_channels(tags.texts, wanted, table.name).values())
+    if guide.chosen.channels and guide.is_first:
+        return list(names.choose_channels(tags.texts, guide.chosen.channels, table.name).values())
+    if known := guide.known.channels:  # one that is seldom read may be missing from a day's file
+        found = list(map(names.finder(tags.texts), known))
+        if not any(found):
+            names.choose_channels(tags.texts, known, table.name)
+        return [own or name for own, name in zip(found, known, strict=True)]
     ignored = guide.ignored_among(tags.texts)
     return [name for name in tags.texts if name not in ignored]
+
+
+def rows_to_read(roles: Roles, guide: Guide) -> tuple[str, list[str]]:
+    """Name the column of tags, and the cells of those that are wanted. Others may hold text."""
+    assert roles.tag is not None
+    tags = load(roles.columns.table, texts=[roles.tag]).texts[roles.tag]
+    spelling = _spellings(tags)
+    wanted = set(chosen_tags(tags.merged(spelling.__getitem__), roles, guide))
+    return roles.tag, [cell for cell in tags.texts if spelling[cell] in wanted]
+
+
+def _spellings(tags: Coded) -> dict[str, str]:
+    """Map each cell to the commonest spelling of its tag, by the rule that classes go by."""
+    cells = Labels(tuple(tags.texts), tags.codes)
+    return dict(zip(tags.texts, cells.spellings(), strict=True))
 
 
 def by_time(
@@ -124,7 +172,8 @@ def by_time(
     It also gives the table's last row in each, and the usual time between each tag's readings.
     """
     assert roles.tag is not None
-    table, tags = roles.columns.table, loaded.texts[roles.tag].merged(str.strip)
+    table, cells = roles.columns.table, loaded.texts[roles.tag]
+    tags = cells.merged(_spellings(cells).__getitem__)
     channels = chosen_tags(tags, roles, guide)
     place_of = {name: at for at, name in enumerate(channels)}
     columns = np.array([place_of.get(name, -1) for name in tags.texts])[tags.codes]
@@ -150,7 +199,9 @@ def by_time(
         )
     by_tag = np.argsort(columns, kind="stable")
     moves = np.where(np.diff(owners[by_tag]), np.nan, np.diff(times[by_tag]))
-    each = np.split(np.append(moves, np.nan), np.cumsum(np.bincount(columns))[:-1])
+    each = np.split(
+        np.append(moves, np.nan), np.cumsum(np.bincount(columns, minlength=len(channels)))[:-1]
+    )
     roles.period = min(filter(None, (steady_interval(own[:-1]) for own in each)), default=None)
     whole = float(np.ptp(times)) or 1
     intervals = {

@@ -55,9 +55,9 @@ def are_numbered_as_steps(columns: list[str]) -> bool:
     return 0 < _FEWEST_STEPS * len(stems) <= len(columns) and not stems <= _CHANNEL_STEMS
 
 
-def undecided_shape(roles: Roles) -> DataError:
+def undecided_shape(file: str) -> DataError:
     return DataError(
-        f"{roles.columns.table.name}: each row could be a whole sequence, or one step; say which "
+        f"{file}: each row could be a whole sequence, or one step; say which "
         "with --shape wide, or with --shape long or --shape continuous"
     )
 
@@ -112,7 +112,7 @@ def _is_wide(roles: Roles, guide: Guide, runs: Runs) -> bool:
     else:
         is_plain, wide = count >= _MANY_NUMBERED or bool(roles.id) or stems == {""}, True
     if not is_plain:
-        raise undecided_shape(roles)
+        raise undecided_shape(roles.columns.table.name)
     return wide
 
 
@@ -128,7 +128,7 @@ def _is_headerless_wide(roles: Roles, guide: Guide) -> bool:
     has_a_clock = roles.columns.rows > 12 and any(column.counts_up for column in free[:2])
     if (is_archive or len(free) >= _MANY_UNNAMED) and not has_a_clock:
         return True
-    raise undecided_shape(roles)
+    raise undecided_shape(roles.columns.table.name)
 
 
 def read_wide(table: Table, roles: Roles, guide: Guide) -> Dataset:

@@ -7,11 +7,15 @@ import numpy as np
 
 from tcn_model.arrays import Array, Indices
 
-# What times count: seconds since 1970, since midnight or since any moment; seconds that only follow
-# from a model's rate; or a unit that the file doesn't tell.
-Scale = Literal["unix", "day", "seconds", "assumed", "unknown"]
+Scale = Literal[
+    "unix",  # seconds since 1970
+    "unsure",  # the same, of dates that may have the day or the month first
+    "day",  # seconds since midnight
+    "seconds",  # since any moment
+    "assumed",  # the same, by a model's rate alone
+    "unknown",  # a unit that the file doesn't tell
+]
 
-MOST_REPEATS = 0.02  # of times; with more, it is the clock that is coarse
 _ROUNDING = 0.05  # of a step, by which a time that was written down may miss it
 
 
@@ -24,6 +28,7 @@ class Clock:
     start: float = 0
     times: Array | None = None
     holes: tuple[int, ...] = ()  # the steps that come after one
+    zone: float = 0  # seconds by which the file's own dates are ahead of UTC
 
     def at(self, steps: Indices) -> Array:
         """Give the times of these steps. That of the one after the last is when it was due."""
@@ -64,20 +69,14 @@ class Clock:
         return replace(self, times=self.times[start:end], holes=holes)
 
     def distinct_times(self, length: int) -> Array:
-        """Give every step's time, with those that share a coarse clock's tick spread over it."""
+        """Give every step's time, with those that share a tick spread out after it."""
         times = self.at(np.arange(length))
-        if not (self.period and self.is_coarse):
-            return times
         firsts = np.flatnonzero(np.diff(times, prepend=-np.inf))
+        if len(firsts) == length or not self.period:
+            return times
         counts = np.diff(firsts, append=length)
-        apart = np.minimum(np.diff(times[firsts], append=np.inf) / counts, self.period)
+        apart = np.minimum(np.diff(times[firsts], append=np.inf) / counts, 2 * self.period)
+        apart[-1] = self.period
         return np.asarray(
             times + (np.arange(length) - firsts.repeat(counts)) * apart.repeat(counts)
         )
-
-    @property
-    def is_coarse(self) -> bool:
-        """Whether it ticks less often than readings come, so that many share a time."""
-        if (times := self.times) is None:
-            return False
-        return bool(np.count_nonzero(times[1:] == times[:-1]) > MOST_REPEATS * len(times))

@@ -5,8 +5,9 @@ since the step before. So readings at the grid's rate become a step each, and fa
 averaged. Between slower ones a step repeats the one before, unless the silence is long enough to be
 a hole, after which the grid starts afresh.
 
-The grid gives way a little to each reading, and so follows a device whose clock runs fast or slow.
-It never looks ahead, so the steps are the same however the readings are cut into chunks.
+The grid gives way a little to each reading, and so follows a clock that runs fast or slow. Unless
+it is strict, readings that are meant to be at its rate are a step each as they come, and it only
+finds the holes. It never looks ahead, so the steps are the same for any chunks of the readings.
 """
 
 import math
@@ -21,7 +22,7 @@ LONGEST_HOLD = 4.5  # usual intervals: three readings in a row may be lost, and 
 READ, HELD, AFTER_HOLE = range(3)
 
 _PULL = 1 / 16  # of a reading's distance from the grid, by which the grid moves
-_SAME_PACE = 0.2
+_LONGEST_WAIT = 100  # steps; a channel that is read more seldom starts as a gap
 _LEARNING = 1 / 8  # the weight of a channel's latest interval in its estimate
 
 _STATE = np.dtype(
@@ -29,7 +30,6 @@ _STATE = np.dtype(
         ("period", "f8"),
         ("longest_silence", "f8"),
         ("usual", "f8"),
-        ("is_strict", "?"),
         ("newest", "f8"),  # the time of the newest reading
         ("closed", "f8"),  # and of the newest that is in a step
         ("begun", "f8"),  # and of the first since a hole
@@ -64,21 +64,22 @@ class Grid:
     `intervals` has the usual time between the readings of each channel that only some readings
     hold; NaN then means that it was not read. For any other it has 0, and NaN is a gap. `usual` is
     the time between readings, if that is known not to be the grid's `period`.
-
-    Where readings come at the grid's rate and a few are lost, only a strict grid fills those in.
     """
 
     def __init__(
         self, period: float, intervals: Array, usual: float | None = None, is_strict: bool = True
     ) -> None:
         silence = LONGEST_HOLD * max(period, usual or 0, intervals.max())
-        settings = period, silence, usual or period, is_strict or intervals.any()
+        self._takes_each = not (is_strict or usual or intervals.any())
+        settings = period, silence, usual or period
         self._state = np.array([(*settings, *[-math.inf] * 3, math.nan, READ)], _STATE)
         self._channels = np.zeros(len(intervals), _CHANNEL)
         self._channels["usual"] = intervals
 
     def room_for(self, times: Array) -> int:
         """Count the most steps that these readings could make."""
+        if self._takes_each:
+            return len(times)
         period, silence, newest = self._state[["period", "longest_silence", "newest"]].item()
         moves = np.diff(np.maximum.accumulate(np.append(newest, times)))
         is_hole = moves > silence
@@ -86,12 +87,23 @@ class Grid:
 
     def take(self, times: Array, readings: Floats, is_last: bool = False) -> Gridded:
         """Give the steps that these readings complete; with `is_last`, one that is all but due."""
+        if self._takes_each:
+            return self._a_step_each(times, readings)
         room = self.room_for(times)
         steps = np.empty((room, len(self._channels)), np.float32)
         out = steps, np.empty(room), np.empty(room, np.int8), np.empty(room, np.int64)
         times = np.array(times, np.float64)
         count, late = _take(self._state, self._channels, times, as_floats(readings), is_last, out)
         return Gridded(steps[:count], out[1][:count], out[2][:count], out[3][:count], late)
+
+    def _a_step_each(self, times: Array, readings: Floats) -> Gridded:
+        newest = np.maximum.accumulate(np.append(self._state["newest"], times))
+        self._state["newest"] = newest[-1]
+        rows = np.flatnonzero(times > newest[:-1])
+        moves = times[rows] - newest[rows]
+        is_after_hole = (self._state["longest_silence"] < moves) & (moves < math.inf)
+        late, kinds = len(times) - len(rows), np.where(is_after_hole, AFTER_HOLE, READ)
+        return Gridded(readings[rows] if late else readings, times[rows], kinds, rows, late)
 
 
 _Out = tuple[Floats, Array, Array, Indices]
@@ -109,9 +121,6 @@ def _take(
         if time - grid.newest > grid.longest_silence:
             count = _break_off(grid, channels, taken, count, out)
             grid.begun = time
-        is_at_rate = abs(channels[0].interval / grid.period - 1) < _SAME_PACE
-        if is_at_rate and not grid.is_strict and time - grid.newest > 1.5 * grid.period:
-            grid.due = math.nan if math.isnan(grid.due) else time
         while grid.due + grid.period / 2 <= time:
             count = _close(grid, channels, grid.due, taken, count, out)
             grid.due += grid.period
@@ -148,8 +157,11 @@ def _is_complete(grid: Records, channels: Records) -> bool:
     """Whether no channel's next reading would belong in the step that is due."""
     if math.isnan(grid.due):
         for channel in channels:
-            if channel.read_at < grid.begun:
-                return bool(grid.newest - grid.begun > grid.longest_silence)
+            is_awaited = (
+                channel.read_at < grid.begun and channel.usual <= _LONGEST_WAIT * grid.period
+            )
+            if is_awaited and grid.newest - grid.begun < 2 * channel.usual:
+                return False
         return True
     for channel in channels:
         has_its_one = channel.read_at > grid.closed and channel.interval > 0.9 * grid.period

@@ -3,12 +3,12 @@
 import numpy as np
 
 from tcn_model.arrays import Array
-from tcn_model.data.time.clock import MOST_REPEATS
 from tcn_model.data.time.grid import LONGEST_HOLD
 from tcn_model.data.time.parsing import DAY, Readings
 from tcn_model.errors import DataError
 
-_JITTER = 0.5  # of the usual time between steps
+_MOST_REPEATS = 0.02  # of times; with more, it is the clock that is coarse
+_JITTER = 0.55  # of the usual time between steps
 _STEADY_SHARE = 0.75
 _MOST_HOLES = 0.05  # of the steps
 _MOST_JUDGED = 100_003
@@ -25,11 +25,23 @@ def time_order(
         return candidates[0], _order(sequences, candidates[0])
     first, second = (np.lexsort((times, sequences)) for times in candidates)
     if not np.array_equal(first, second):
-        raise DataError(
-            f"{place}: the dates may have the day or the month first, and that changes their "
-            "order; say which with --dates day-first or --dates month-first"
-        )
+        raise unsure_of_dates(place)
     return min(candidates, key=lambda times: float(np.ptp(times))), first
+
+
+def are_dates_unsure(readings: Readings, dates: str | None) -> bool:
+    """Whether nothing tells if the day or the month is first, as in a file of one day."""
+    if dates in readings or len(readings) < 2:
+        return False
+    first, second = readings.values()
+    return bool(first[0] != second[0] and np.ptp(first) == np.ptp(second))
+
+
+def unsure_of_dates(place: str) -> DataError:
+    return DataError(
+        f"{place}: the dates may have the day or the month first; say which with --dates day-first "
+        "or --dates month-first"
+    )
 
 
 def _order(sequences: Array, times: Array) -> Array | None:
@@ -69,7 +81,7 @@ def steady_interval(moves: Array) -> float | None:
     if len(even) < _STEADY_SHARE * len(ticks) or holes > 1 + _MOST_HOLES * len(ticks):
         return None
     repeats = np.count_nonzero(moves == 0)
-    steps_a_tick = 1 + repeats / len(ticks) if repeats > MOST_REPEATS * len(moves) else 1
+    steps_a_tick = 1 + repeats / len(ticks) if repeats > _MOST_REPEATS * len(moves) else 1
     return float(even.mean() / steps_a_tick)
 
 

@@ -29,6 +29,9 @@ _PARTS = (
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
+_ZONE = re.compile(
+    r"(?i):\d\d[\d.,]* ?(z|utc|gmt|(utc|gmt)?(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)$"
+)
 _ANY_ORDER = ["%Y/%m/%d", "%Y.%m.%d", "%d.%m.%y", "%d.%m.%Y", "%d/%b/%y", "%d/%b/%Y", "%b/%d/%Y"]
 _FORMATS = {
     "day-first": ["%d/%m/%y", "%d/%m/%Y", *_ANY_ORDER],
@@ -39,6 +42,14 @@ _FORMATS = {
 def epoch_unit(time: float) -> float | None:
     """Find the unit, in seconds, in which a number would be a Unix time from 2001 to 2065."""
     return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 <= time * unit < 3e9), None)
+
+
+def zone_of(cell: str) -> float | None:
+    """Find the seconds by which a date and time is ahead of UTC, if it says."""
+    found = _ZONE.search(cell)
+    if found is None or not found["sign"]:
+        return None if found is None else 0
+    return int(f"{found['sign']}1") * (3600 * int(found["hours"]) + 60 * int(found["minutes"] or 0))
 
 
 def read_times(cells: pa.Array, mark: DecimalMark | None) -> Readings:
