@@ -117,12 +117,12 @@ def test_ctrl_c_does_not_wait_for_a_run_that_nobody_will_read(heavy_model):
 
     with serving("serve", heavy_model) as server, ThreadPoolExecutor(1) as pool:
         streams = f"{server.url}/v1/models/heavy/streams"
-        httpx.put(f"{streams}/a", json={"window": 2000, "offset": 2000, "history": [1] * 2000})
+        httpx.put(f"{streams}/a", json={"window": 9000, "offset": 9000, "history": [1] * 9000})
         body = {"steps": [2] * 1000, "every": 1}
         reply = pool.submit(httpx.post, f"{streams}/a", json=body, timeout=60)
         wait_until(is_running)
         server.process.send_signal(signal.SIGINT)
         server.wait_for("stopping")
         server.process.send_signal(signal.SIGINT)  # which skips the wait for requests
-        assert server.process.wait(3) == 130
+        assert server.process.wait(15) == 130  # the whole run takes several times as long
         assert reply.exception() or reply.result().is_server_error
