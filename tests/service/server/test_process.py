@@ -117,9 +117,11 @@ def test_ctrl_c_does_not_wait_for_a_run_that_nobody_will_read(heavy_model):
 
     with serving("serve", heavy_model) as server, ThreadPoolExecutor(1) as pool:
         streams = f"{server.url}/v1/models/heavy/streams"
-        httpx.put(f"{streams}/a", json={"window": 9000, "offset": 9000, "history": [1] * 9000})
-        body = {"steps": [2] * 1000, "every": 1}
-        reply = pool.submit(httpx.post, f"{streams}/a", json=body, timeout=60)
+        for name in "abcd":
+            full = {"window": 2000, "offset": 2000, "history": [1] * 2000}
+            httpx.put(f"{streams}/{name}", json=full)
+        chunks = [{"stream": name, "steps": [2] * 1000, "every": 1} for name in "abcd"]
+        reply = pool.submit(httpx.post, streams, json={"chunks": chunks}, timeout=60)
         wait_until(is_running)
         server.process.send_signal(signal.SIGINT)
         server.wait_for("stopping")
