@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.peers.contest import hold
-from benchmarks.peers.environments import REQUIREMENTS, environment_in, install
+from benchmarks.peers.environments import ON_OLDER_PYTHON, REQUIREMENTS, environment_in, install
 from benchmarks.peers.exports import BATCH_EXPORTS
 from benchmarks.peers.report import Results, figures, print_report, print_setting
 from benchmarks.peers.rows import ROWS
@@ -44,6 +44,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         default=os.environ.get("PEER_ENVIRONMENTS", ".peers"),
         help="where the peers are installed; or set PEER_ENVIRONMENTS",
     )
+    add("--older-python", default="python3.11", help=f"for {' and '.join(ON_OLDER_PYTHON)}")
     add("--keep", type=Path, help="a folder for the logs and models, which a later run reuses")
     return parser.parse_args(arguments)
 
@@ -63,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, cores = parse_options(arguments), two_cores()
     environment_of = partial(environment_in, options.environments)
     for peer in options.peers:
-        install(options.environments, peer)
+        install(options.environments, peer, options.older_python)
     rows = [ROWS[key].by_cpu_time() if options.cpu_time else ROWS[key] for key in options.rows]
     results: Results = {row: {} for row in rows}
     try:

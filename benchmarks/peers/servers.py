@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import subprocess
-import sysconfig
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -114,8 +113,8 @@ class Triton(_OpenInference):
 
     def __init__(self, folder: Path, environment: Path, export: Path, batch: int) -> None:
         super().__init__(folder, environment, export)
-        version = sysconfig.get_python_version()
-        packages = environment / f"lib/python{version}/site-packages"
+        packages = next(environment.glob("lib/python*/site-packages"))
+        version = packages.parent.name.removeprefix("python")
         root, model = packages / "pytriton/tritonserver", self.home / "models" / MODEL
         backend = shutil.copytree(root / "backends/python", self.home / "backends/python")
         shutil.copytree(PROGRAMS, model / "1")
@@ -129,7 +128,7 @@ class Triton(_OpenInference):
             instance_group {{ kind: KIND_CPU count: 1 }}
             {self._batching(batch)}
         """)
-        libraries = [sysconfig.get_config_var("LIBDIR"), packages / "nvidia_pytriton.libs"]
+        libraries = [self.python.resolve().parents[1] / "lib", packages / "nvidia_pytriton.libs"]
         self.environment |= {
             "PATH": f"{environment / 'bin'}:{os.environ['PATH']}",  # its only way to find Python
             "LD_LIBRARY_PATH": ":".join(map(str, libraries)),
