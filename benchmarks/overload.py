@@ -67,16 +67,21 @@ class Outcome:
 
 
 async def capacity(client: Client, requests: Iterator[bytes], seconds: float) -> float:
-    """Requests a second, from callers that wait for their answers. None may get a 503."""
+    """Requests a second, from two callers that wait for their answers.
+
+    On a busy machine one may be refused while the other's runs, but never a request that is alone.
+    """
 
     async def caller() -> int:
-        for done in count(1):
+        served = 0
+        while time.perf_counter() - start < seconds:
             status, body = await client.call(next(requests))
-            assert status in (200, 201, 429), body
-            if time.perf_counter() - start > seconds:
-                return done
-        raise AssertionError
+            assert status in (200, 201, 429, 503), body
+            served += status != 503
+        return served
 
+    status, body = await client.call(next(requests))
+    assert status in (200, 201, 429), body
     start = time.perf_counter()
     return sum(await asyncio.gather(caller(), caller())) / (time.perf_counter() - start)
 

@@ -61,6 +61,7 @@ def run(service: Service, listener: socket.socket, metrics_folder: Path | None =
     return_freed_memory()
     gc.freeze()  # what has loaded so far lives forever, and scanning it would pause every stream
     gc.set_threshold(20_000)  # at the default, requests in flight alone keep setting it off
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     try:
         _Server(config, service, exposition).run([listener])
     except KeyboardInterrupt:  # Python would wait for its threads, whose runs may take minutes

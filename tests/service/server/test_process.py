@@ -7,6 +7,7 @@ import select
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import pytest
@@ -111,11 +112,13 @@ def test_it_says_why_it_cannot_start(server, heavy_model, tmp_path):
     assert "broken.onnx: it is not an ONNX file" in run(TCN, "serve", tmp_path, check=False).stderr
 
 
-def test_ctrl_c_does_not_wait_for_a_run_that_nobody_will_read(heavy_model):
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["fg", "bg"])
+def test_ctrl_c_does_not_wait_for_a_run_that_nobody_will_read(heavy_model, inherited):
     def is_running():
         return 'tcn_batch_size_count{work="advance"} 1' in httpx.get(f"{server.url}/metrics").text
 
-    with serving("serve", heavy_model) as server, ThreadPoolExecutor(1) as pool:
+    start = partial(signal.signal, signal.SIGINT, inherited)
+    with serving("serve", heavy_model, preexec_fn=start) as server, ThreadPoolExecutor(1) as pool:
         streams = f"{server.url}/v1/models/heavy/streams"
         for name in "abcd":
             full = {"window": 2000, "offset": 2000, "history": [1] * 2000}
