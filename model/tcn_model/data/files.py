@@ -14,7 +14,12 @@ from tcn_model.data.folders import File, files_in, list_files
 from tcn_model.data.formats.detection import read_source, worded_failures
 from tcn_model.data.guide import Guide
 from tcn_model.data.joining import Part, guide_for_channels, joined, merged_by_recording
-from tcn_model.data.labels.assignment import label_with_next_tokens, sequence_labels, settle_labels
+from tcn_model.data.labels.assignment import (
+    label_with_next_tokens,
+    sequence_labels,
+    settle_labels,
+    with_labelled_share,
+)
 from tcn_model.data.labels.classes import UNLABELLED, Labels, class_name
 from tcn_model.data.labels.label_file import LabelFile, are_for_files, with_label_files
 from tcn_model.data.recordings import Origin
@@ -178,6 +183,8 @@ def _finished(dataset: Dataset, guide: Guide, most_bytes: int | None = None) -> 
     else:
         dataset = settle_labels(dataset, guide)
     dataset = on_grid(dataset, guide, most_bytes)
+    if not guide.next_token:
+        dataset = with_labelled_share(dataset)
 
     window = guide.window.in_steps(dataset.sample_rate) if guide.window else guide.known.window
     chosen = guide.chosen.model_dump(include={"file_names", "class_members", "rate"})

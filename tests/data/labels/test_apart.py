@@ -236,7 +236,8 @@ def test_steps_are_those_of_the_quickest_channels(labelled):
         for name, times in {"quick": np.arange(20), "slow": np.arange(0, 20, 2) + 0.001}.items()
     }
     labels = "start_step,end_step,label\n2,5,a\n10,14,b\n"
-    assert spelled(labelled(labels, files, file_names="{channels}_{id}")) == EXPECTED
+    found = labelled(labels, files, file_names="{channels}_{id}")
+    assert (spelled(found), found.notes[-1]) == (EXPECTED, "7 of 20 steps have a label.")
 
 
 @pytest.mark.parametrize("column", ["run_time", "sample_weight"])

@@ -24,10 +24,15 @@ def settle_labels(dataset: Dataset, guide: Guide) -> Dataset:
     if (guide.multi_label or not guide.has_model) and (advice := separator_advice(labels)):
         dataset = replace(dataset, warnings=(*dataset.warnings, f"{advice}."))
     dataset = _in_classes(_assigned(dataset, labels, respelled, guide), guide)
-    if dataset.labels is None or not dataset.labels.per_step:
-        return dataset
-    if guide.known.unlabelled:
+    if dataset.labels and dataset.labels.per_step and guide.known.unlabelled:
         return dataset.with_unlabelled_as(guide.known.unlabelled)
+    return dataset
+
+
+def with_labelled_share(dataset: Dataset) -> Dataset:
+    """Note how many steps have a label, if some have none."""
+    if dataset.labels is None or not dataset.labels.per_step or dataset.labels.codes.ndim > 1:
+        return dataset
     steps, labelled = len(dataset.labels.codes), len(dataset.labels.labelled().codes)
     notes = [f"{labelled:,} of {steps:,} steps have a label."] * (labelled < steps)
     return replace(dataset, notes=(*dataset.notes, *notes))

@@ -142,7 +142,7 @@ class Roles:
         # A subject that is a long table's whole id has one sequence, which no split divides.
         others = [*self.set_aside, *(self.id if self.wide or len(self.id) > 1 else [])]
         subjects = [one for one in others if is_subject(one) and not self.columns[one].is_unique]
-        if subjects and self.group is None and guide.is_first:
+        if subjects and self.group is None and self.tag is None and guide.is_first:
             notes.append(f"--group {subjects[0]} would keep each one on one side of every split.")
         return tuple(notes)
 
