@@ -46,10 +46,11 @@ def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     del parts
     if are_several and guide.is_first and not guide.chosen.channels:
         dataset = _without_constants(dataset)
+    may_follow_on = are_several
     if are_several and label_files and are_for_files(label_files, dataset, origins):
         dataset, label_files = with_label_files(dataset, origins, label_files, guide), []
-        are_several = is_marked  # files that are labelled whole stay apart
-    if are_several:
+        may_follow_on = is_marked  # files that are labelled whole stay apart
+    if may_follow_on:
         keys = _keys_to_follow_on(dataset, origins, guide, is_marked)
         dataset, origins = recordings.following_on(dataset, origins, keys)
     if label_files:

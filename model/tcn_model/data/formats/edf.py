@@ -3,6 +3,7 @@
 import warnings
 from contextlib import suppress
 from datetime import UTC
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +28,7 @@ BDF = b"\xffBIOSEMI"
 def read_annotations(source: Source) -> Table:
     """Read the annotations alone as a label file, as hypnograms are kept."""
     with reading_with("edfio", "EDF", source) as edfio:
-        read = edfio.read_bdf if source.starts_with(BDF) else edfio.read_edf
-        found = read(source.content(), header_encoding="latin-1").annotations
+        found = _open(edfio, source).annotations
     rows = [
         {"start": one.onset, "duration": one.duration or 0.0, "label": one.text} for one in found
     ]
@@ -43,8 +43,7 @@ def read_edf(source: Source, guide: Guide) -> Dataset:
         # It only warns of a file that is cut short, or a signal that it can't calibrate.
         warnings.catch_warnings(action="error", category=UserWarning),
     ):
-        read = edfio.read_bdf if kind == "BDF" else edfio.read_edf
-        file = read(source.path or source.content(), header_encoding="latin-1")
+        file = _open(edfio, source)
         if file.reserved.endswith("+D") and not file.is_continuous:
             raise DataError(f"{source.name}: it has breaks ({kind}+D); save each part on its own")
         start = None
@@ -71,3 +70,8 @@ def read_edf(source: Source, guide: Guide) -> Dataset:
     starts = np.where(durations > 0, clock.first_from(onsets), clock.nearest(onsets, length))
     ends = np.where(durations > 0, clock.first_from(onsets + durations), starts)
     return annotated(dataset, [one.text for one in annotations], starts, ends, guide)
+
+
+def _open(edfio: Any, source: Source) -> Any:
+    read = edfio.read_bdf if source.starts_with(BDF) else edfio.read_edf
+    return read(source.path or source.content(), header_encoding="latin-1")
