@@ -34,8 +34,8 @@ def read_files(paths: Sequence[Path], guide: Guide | None = None) -> Dataset:
     guide = guide or Guide()
     try:
         label_paths = [one for path in guide.label_files for one in files_in(path)]
-        filled = [path for path in label_paths if path.stat().st_size] or label_paths
-        label_files = [LabelFile(path, guide) for path in filled if guide.with_labels]
+        filled = [path for path in label_paths if path.stat().st_size or path.is_fifo()]
+        label_files = [LabelFile(one, guide) for one in filled or label_paths if guide.with_labels]
         files = [file for path in paths for file in list_files(path, label_paths, guide)]
         is_marked = any(file.is_by_step for file in label_files)
         parts = _read_each(files, _for_signals_alone(guide, is_marked or len(files) > 1))

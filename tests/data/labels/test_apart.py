@@ -1,5 +1,8 @@
 """Labels in files' names and in label files."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -262,3 +265,14 @@ def test_an_edf_files_annotations_label_another_file(tmp_path):
     (data := tmp_path / "night.csv").write_text(DATED)
     (stages := tmp_path / "stages.edf").write_bytes(as_edf(annotations=[(2, 3, "a"), (10, 4, "b")]))
     assert spelled(read_files([data], Guide(label_files=(stages,)))) == EXPECTED
+
+
+def test_a_label_file_from_a_pipe_counts_beside_others(tmp_path):
+    (data := tmp_path / "7.csv").write_text(DATED)
+    (stored := tmp_path / "labels.csv").write_text("id,start,end,label\n7,2,5,a\n")
+    out, into = os.pipe()
+    os.write(into, b"id,start,end,label\n7,10,14,b\n")
+    os.close(into)
+    with os.fdopen(out):
+        found = read_files([data], Guide(label_files=(stored, Path(f"/dev/fd/{out}"))))
+    assert spelled(found) == EXPECTED
