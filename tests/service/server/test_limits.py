@@ -19,6 +19,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import Frame, Opcode
 
 from tcn_service.limits import LEAST_PROGRESS, MOST_JSON_DEPTH, MOST_STEPS
 from tests.processes import serving
@@ -339,11 +340,15 @@ def test_a_socket_that_is_not_read_stops_taking_frames_and_is_dropped(server, cl
     path, dropped = "/v1/models/wide/streams/deaf", metric(client, "tcn_stalled_connections_total")
     client.put(path)
     with attach(server, path, sock=plain_socket(server), max_queue=1, close_timeout=0) as socket:
-        for _ in range(300):
-            socket.send(json.dumps({"steps": WIDE_STEPS[:100], "every": 1}))
+        message = json.dumps({"steps": WIDE_STEPS[:100], "every": 1})
+        frame = Frame(Opcode.TEXT, message.encode()).serialize(mask=True)
+        with suppress(ConnectionError):  # all at once, so that the server stops within a frame
+            socket.socket.sendall(frame * 1000)
         eventually(lambda: metric(client, "tcn_stalled_connections_total") == dropped + 1)
-        assert 0 < client.get(path).json()["offset"] < 100 * 150
         eventually(lambda: metric(client, "tcn_pending_bytes") == 0)
+        time.sleep(1)  # in which any frames that were left waiting would be taken
+        assert 0 < client.get(path).json()["offset"] < 100 * 150
+        assert metric(client, "tcn_pending_bytes") == 0
 
 
 def test_a_low_soft_limit_on_open_files_does_not_limit_connections(light_models):

@@ -37,6 +37,10 @@ class _Inbox:
     def empty(self) -> bool:
         return not self._messages
 
+    def clear(self) -> None:
+        self._messages.clear()
+        self.size = 0
+
     def put_nowait(self, message: Message) -> None:
         reader, self._reader = self._reader, None
         if reader and not reader.done():
@@ -120,9 +124,7 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
         self.transport.write(b"".join(self.conn.data_to_send()))
         self.queue.put_nowait({"type": "websocket.disconnect", "code": CloseCode.GOING_AWAY})
         self.close_sent = self.disconnected = True
-        self.frames = []
-        self.conn.reader.discard()
-        self._arriving.release()
+        self._drop_unfinished()
         self.close_timer = self.loop.call_later(self.close_timeout, self.transport.close)
         self.loop.call_soon(self._finish_writing)
 
@@ -152,8 +154,16 @@ class SocketConnection(Paced, WebSocketsSansIOProtocol):
             self.queue.put_nowait({"type": "websocket.disconnect", "code": code})
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._arriving.release()
+        if not self.writable.is_set():  # it read no answers, so it is owed no more work
+            self.queue.clear()
+        self._drop_unfinished()
         super().connection_lost(exc)
+
+    def _drop_unfinished(self) -> None:
+        """Forget a message that can't be finished, or taking the next one would claim it again."""
+        self.frames = []
+        self.conn.reader.discard()
+        self._arriving.release()
 
     def _unfinished_bytes(self) -> int:
         if not self.frames:
