@@ -1,7 +1,7 @@
 """Accuracy on public data, through `tcn train` and the file that it writes.
 
-Run with `python -m benchmarks.accuracy archive` or `... steps`, with TCN_DATA set. Times are those
-of the whole command, from start to exit, with its report.
+Run with `python -m benchmarks.accuracy archive`, `... steps` or `... recordings`, with TCN_DATA
+set. Times are those of the whole command, from start to exit, with its report.
 """
 
 import argparse
@@ -11,23 +11,42 @@ import os
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
+from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import confusion_matrix
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+import tcn_model
 from benchmarks.commands import tcn
 from benchmarks.timing import print_table
 from tcn_model.data.files import read_files
 from tcn_model.data.guide import Guide
-from tcn_model.graph.model_file import cut
 from tcn_model.spec import Reading
-from tcn_model.training.data.examples import Examples, describe
-from tcn_model.training.fitting.baseline import Baseline
 
 # The sets with unequal lengths or gaps, and the best figure that was published for each.
 UNEVEN = {"JapaneseVowels": 99.2, "PLAID": 94.4, "GesturePebbleZ1": 92.4, "DodgerLoopDay": 63.7}
 FOLDS = 4
+BEATS = ("N=N,L,R,e,j", "S=A,a,J,S", "V=V,E", "F=F")
+ACTIVITY = "--file-names {channels}_exp{id}_user{group} --rate 50 --background none"
+# For each job: its folder, its options and its measure.
+RECORDINGS = {
+    "digits": ("digits", "--file-names {label}_{}", "accuracy"),
+    "bearings": (
+        "bearings",
+        "--file-names {label}_{} --channels *DE_time --rate 12000 --window 2048",
+        "accuracy",
+    ),
+    "activity": ("activity", ACTIVITY, "macro_f1"),
+    "activity-delayed": ("activity", f"{ACTIVITY} --delay 2s", "macro_f1"),
+    "heartbeats": ("heartbeats", f"--channels MLII --class {' --class '.join(BEATS)}", "jk"),
+    "spikes": ("", "", "accuracy"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,13 +62,13 @@ def run_set(folder: Path, model: Path, options: list[object]) -> Result:
     [training], [test] = folder.glob("*_TRAIN*"), folder.glob("*_TEST*")
     _, seconds = tcn("train", training, "-o", model, *options)
     scores = json.loads(tcn("evaluate", model, test, "--json")[0])
-    parts = cut(model.read_bytes())
+    loaded = tcn_model.load(model, "cpu")
     result = Result(
         100 * scores["accuracy"],
-        100 * parts.spec.training["validation_accuracy"],
+        100 * loaded.spec.training["validation_accuracy"],
         scores["calibration_error"],
         seconds,
-        parts.program.multiply_adds,
+        loaded.multiply_adds,
     )
     print(folder.name, *options, result, file=sys.stderr, flush=True)
     return result
@@ -94,11 +113,17 @@ def steps(data: Path, model: Path, runs: list[list[object]]) -> None:
         training: list[Path], tests: list[list[Path]], reading: Reading
     ) -> list[list[list[list[int]]]]:
         """For each test, the table of logistic regression, and then that of each run."""
-        guide = Guide(chosen=reading)
-        dataset = read_files(training, guide)
-        description = describe(dataset)
-        linear = Baseline(Examples.of(dataset, description, per_step=True), description)
-        tables = [[linear.score(read_files(test, guide)).confusion] for test in tests]
+
+        def rows_of(files: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+            dataset = read_files(files, Guide(chosen=reading))
+            labels = dataset.require_labels()
+            return np.concatenate(dataset.sequences), np.array(labels.names)[labels.codes]
+
+        linear = make_pipeline(StandardScaler(), LogisticRegression()).fit(*rows_of(training))
+        tables = [
+            [confusion_matrix(labels, linear.predict(steps)).tolist()]
+            for steps, labels in map(rows_of, tests)
+        ]
         columns = ["--label", reading.label, *(f"--ignore={name}" for name in reading.ignore)]
         for run in runs:
             tcn("train", *training, "-o", model, *columns, *run)
@@ -126,6 +151,46 @@ def steps(data: Path, model: Path, runs: list[list[object]]) -> None:
     print_table(["Data", "Logistic regression", "Ours", "By seed"], rows)
 
 
+def recordings(data: Path, model: Path, runs: list[list[object]], jobs: list[str]) -> None:
+    rows = []
+    for job in jobs:
+        name, options, measure = RECORDINGS[job]
+        folder = data / "recordings" / name
+        training, test = (folder / "train", folder / "test") if name else write_spikes(model.parent)
+        labels = [f"--label-file={file}" for file in folder.glob("labels.csv")]
+        figures, times = [], []
+        for run in runs:
+            times.append(tcn("train", training, "-o", model, *options.split(), *labels, *run)[1])
+            scores = json.loads(tcn("evaluate", model, test, *labels, "--json")[0])
+            figures.append(jk_index(scores) if measure == "jk" else scores[measure])
+            print(job, *run, f"{figures[-1]:.4f} {times[-1]:.0f} s", file=sys.stderr, flush=True)
+        loaded, by_seed = tcn_model.load(model, "cpu"), ", ".join(f"{one:.3f}" for one in figures)
+        shape = loaded.spec.stride, loaded.spec.receptive_field, loaded.multiply_adds
+        rows.append(
+            [job, measure, f"{mean(figures):.3f}", by_seed, f"{max(times):.0f}", *map(str, shape)]
+        )
+    print_table(["Job", "Measure", "Ours", "By seed", "Seconds", "Stride", "Field", "Cost"], rows)
+
+
+def jk_index(scores: dict[str, Any]) -> float:
+    """Half of Cohen's kappa, plus an eighth of the recalls and precisions of S and V."""
+    shares = np.array(scores["confusion"]) / scores["count"]
+    by_chance = shares.sum(axis=0) @ shares.sum(axis=1)
+    kappa = (shares.trace() - by_chance) / (1 - by_chance)
+    rare = [scores["per_class"][name] for name in "SV"]
+    return float(kappa / 2 + sum(one["recall"] + one["precision"] for one in rare) / 8)
+
+
+def write_spikes(folder: Path) -> list[Path]:
+    """Write noise with four spikes, whose class is whether the first and the last agree."""
+    random, files = np.random.default_rng(0), [folder / "train.npz", folder / "test.npz"]
+    for file in files:
+        steps, spikes = random.standard_normal((400, 1000, 1)), random.choice([-8, 8], (400, 4))
+        steps[:, ::300, 0] = spikes
+        np.savez(file, X=np.float32(steps), y=np.int64(spikes[:, 0] == spikes[:, -1]))
+    return files
+
+
 def _row(title: str, figures: np.ndarray, style: str) -> list[str]:
     linear, *ours = figures
     by_seed = ", ".join(format(one, style) for one in ours)
@@ -133,12 +198,17 @@ def _row(title: str, figures: np.ndarray, style: str) -> list[str]:
 
 
 def main() -> None:
-    suites = {"archive": archive, "steps": steps}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=suites)
+    parser.add_argument("suite", choices=["archive", "steps", "recordings"])
     parser.add_argument("--recipe", default="default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--jobs", nargs="+", choices=RECORDINGS, default=list(RECORDINGS))
     chosen = parser.parse_args()
+    suites = {
+        "archive": archive,
+        "steps": steps,
+        "recordings": partial(recordings, jobs=chosen.jobs),
+    }
     runs = [["--recipe", chosen.recipe, "--seed", seed] for seed in chosen.seeds]
     with tempfile.TemporaryDirectory() as folder:
         suites[chosen.suite](Path(os.environ["TCN_DATA"]), Path(folder, "model.onnx"), runs)

@@ -37,19 +37,29 @@ def lively_events(file: Path, signals: np.ndarray) -> dict[str, object]:
 
 
 class Fleet:
-    """`signals` is [signals, seconds, steps, channels]."""
+    """`signals` is [signals, chunks, steps, channels]. A device sends `pace` chunks a second."""
 
-    def __init__(self, server: Program, file: Path, signals: np.ndarray, devices: int) -> None:
+    def __init__(
+        self, server: Program, file: Path, signals: np.ndarray, devices: int, pace: int = 1
+    ) -> None:
+        self.pace = pace
         self._server, self._file, self._signals, self.devices = server, file, signals, devices
         self._route = f"/v1/models/{file.stem}"
-        self._events = lively_events(file, signals)
+        self._events = bool(tcn_model.load(file, "cpu", 1).spec.events) or lively_events(
+            file, signals
+        )
 
     def run(self, carrier: str) -> Run:
         ids = [f"{carrier}-{number}" for number in range(self.devices)]
         openings = [{"stream": stream, "events": self._events} for stream in ids]
         ask(self._server, request("PUT", f"{self._route}/streams", {"streams": openings}))
         clients = self._clients(ids, carrier)
-        run = drive(self._server, clients, seconds=self._signals.shape[1], rate=len(ids))
+        run = drive(
+            self._server,
+            clients,
+            seconds=self._signals.shape[1] / self.pace,
+            rate=len(ids) * self.pace,
+        )
         for number in range(0, len(ids), len(ids) // 7 + 1):
             self._check(ids[number], self._signals[number % SIGNALS][: clients[number].sent])
         return run
@@ -60,7 +70,7 @@ class Fleet:
             frames = [[frame(x.astype("<f4").tobytes()) for x in one] for one in self._signals]
             return [SocketClient(f"{p}/ws", frames[n % SIGNALS]) for n, p in enumerate(paths)]
         bodies = [
-            [to_json({"offset": second * STEPS, "steps": x}) for second, x in enumerate(one)]
+            [to_json({"offset": at * len(x), "steps": x}) for at, x in enumerate(one)]
             for one in self._signals
         ]
         return [
@@ -99,8 +109,14 @@ def measure(fleet: Fleet, server: Program, carrier: str) -> list[str]:
     run = fleet.run(carrier)
     latencies = (f"{seconds * 1e3:.1f}" for seconds in (run.median, run.p99))
     events, memory = f"{events_begun(server) - before:,.0f}", f"{server.megabytes():.0f}"
-    share = run.cost * fleet.devices  # past 100% if it can't keep up
+    share = run.cost * fleet.devices * fleet.pace  # past 100% if it can't keep up
     return [carrier, f"{run.rate:,.0f}", f"{share:.0%}", *latencies, events, memory]
+
+
+def report(fleet: Fleet, server: Program) -> None:
+    rows = [measure(fleet, server, carrier) for carrier in CARRIERS]
+    figures = ["Chunks a second", "Of a core", "Median, ms", "p99, ms", "Events", "MB"]
+    print_table([f"{fleet.devices:,} devices", *figures], rows)
 
 
 def main() -> None:
@@ -120,10 +136,7 @@ def main() -> None:
         server = stack.enter_context(Replica(folder, file, store).on(server_core)).ready()
         stack.enter_context(pinned([other_core]))
         signals = sensor.signals(SIGNALS, options.seconds, STEPS)
-        fleet = Fleet(server, file, signals, options.devices)
-        rows = [measure(fleet, server, carrier) for carrier in CARRIERS]
-    figures = ["Chunks a second", "Of a core", "Median, ms", "p99, ms", "Events", "MB"]
-    print_table([f"{options.devices:,} devices", *figures], rows)
+        report(Fleet(server, file, signals, options.devices), server)
 
 
 if __name__ == "__main__":

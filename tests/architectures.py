@@ -12,8 +12,9 @@ from torch.nn import functional
 from tcn_model.engine.provider import Cuda
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.export import export
+from tcn_model.training.network.frames import Bands
 from tcn_model.training.network.scaling import Scaling
-from tcn_model.training.network.tcn import Classifier, ResidualBlock
+from tcn_model.training.network.tcn import Classifier, FrontEnd, ResidualBlock
 
 CLASSES = ("rest", "tap", "wave")
 VOCABULARY = ("<unknown>", "open", "read", "write", "close")
@@ -69,10 +70,34 @@ def residual(random, inputs, width):
     return ResidualBlock(inputs, width, kernel, dilation, pick(random, "weight", "batch"), 0.3)
 
 
-class RandomTrunk(nn.Module):
-    def __init__(self, random, encoder, inputs):
+class Stem(nn.Module):
+    """Reaches its stride in two steps, with dilated layers and joined channels between them."""
+
+    def __init__(self, random, inputs, stride):
         super().__init__()
-        self.encoder = encoder
+        self.width, self.first = 7, Branches(random, inputs, 4)
+        self.downs = nn.ModuleList(
+            nn.Conv1d(4, width, pick(random, 1, 3, 4), by, dilation=pick(random, 1, 2))
+            for width, by in [(4, 2), (self.width, stride // 2)]
+        )
+
+    def forward(self, steps):
+        x = self.first(steps.mT, None)
+        for layer in self.downs:
+            x = layer(functional.pad(x, ((layer.kernel_size[0] - 1) * layer.dilation[0], 0))).tanh()
+        return x
+
+
+class OwnFrontEnd(FrontEnd):
+    def forward(self, steps):
+        x = super().forward(steps, None)
+        return x if x.ndim == 3 else x[:, :, 0]
+
+
+class RandomTrunk(nn.Module):
+    def __init__(self, random, encoder, inputs, stem=None):
+        super().__init__()
+        self.encoder, self.stem = encoder, stem
         makers = [residual, Branches, Gated, residual]
         self.widths = [pick(random, 5, 9, 16, 25) for _ in makers]
         self.blocks = nn.ModuleList(
@@ -83,7 +108,8 @@ class RandomTrunk(nn.Module):
         )
 
     def forward(self, sequences, real):
-        x, outputs = self.encoder(sequences).transpose(1, 2), []
+        x, outputs = self.encoder(sequences), []
+        x = self.stem(x) if self.stem else x.transpose(1, 2)
         for block in self.blocks:
             x = block(x, real)
             outputs.append(x.transpose(1, 2))
@@ -125,11 +151,26 @@ class Case:
 
     def expected_at(self, steps, offset, window):
         """What a stream must answer after `offset` steps."""
-        answer = self.expected(steps[max(0, offset - window) : offset])
+        answer = self.expected(steps[self.start_at(offset, window) : offset])
         return answer.reshape(-1, len(CLASSES))[-1]
 
+    def start_at(self, offset, window):
+        """The first step of a frame that lies within the window."""
+        return next(at for at in range(0, offset + 1, self.network.stride) if offset - at <= window)
 
-def random_case(path, seed, reductions, channels=3, gaps=False, tokens=False, spread=1.5):
+
+def random_case(
+    path,
+    seed,
+    reductions,
+    channels=3,
+    gaps=False,
+    tokens=False,
+    spread=1.5,
+    stride=1,
+    bands=False,
+    delay=0,
+):
     random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     if tokens:
@@ -138,11 +179,17 @@ def random_case(path, seed, reductions, channels=3, gaps=False, tokens=False, sp
     else:
         statistics = ChannelStatistics(mean=(0.25,) * channels, spread=(spread,) * channels)
         names = tuple("xyzabcdefghijklmnopqrs"[:channels])
-        description = Description(classes=CLASSES, channels=names, gaps=gaps, statistics=statistics)
-        encoder = Scaling(statistics, gaps)
-        trunk = RandomTrunk(random, encoder, encoder.width)
+        description = Description(
+            classes=CLASSES, channels=names, gaps=gaps, statistics=statistics, delay=delay
+        )
+        encoder, stem = Scaling(statistics, gaps), None
+        if bands:
+            stem = OwnFrontEnd(encoder.width, 6, stride, Bands(channels, stride))
+        elif stride > 1:
+            stem = Stem(random, encoder.width, stride)
+        trunk = RandomTrunk(random, encoder, (stem or encoder).width, stem)
     head = nn.Linear(sum(trunk.widths[index] for index, _ in reductions), len(CLASSES))
-    network = Classifier(trunk, reductions, head).eval()
+    network = Classifier(trunk, reductions, head, stride, delay).eval()
     _enliven(network)
     export(network, description, path, POOLED_WINDOW)
     return Case(copy.deepcopy(network).double(), description, path)
@@ -170,4 +217,7 @@ FORMS = {
     "last-tokens": {"reductions": [(3, "last")], "tokens": True},
     "steps-tokens": {"reductions": [(0, "none"), (3, "none")], "tokens": True},
     "steps-wide": {"reductions": [(2, "none")], "gaps": True, "channels": 19},
+    "frames-pooled": {"reductions": [(3, "mean"), (3, "max")], "stride": 8, "bands": True},
+    "frames-last": {"reductions": [(3, "last")], "stride": 6, "channels": 1},
+    "frames-steps": {"reductions": [(1, "none")], "stride": 4, "gaps": True, "delay": 5},
 }

@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import Any, cast
 
 # All that a compiled loop may call or refer to.
-_SOURCES = ("streams/*.py", "engine/slots.py", "data/time/grid.py")
+_SOURCES = ("streams/*.py", "engine/slots.py", "framing.py", "data/time/grid.py")
 _waiting: dict[Callable[..., Any], tuple[Callable[..., Any], bool, bool]] = {}
 
 

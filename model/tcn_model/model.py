@@ -103,7 +103,7 @@ class Model:
         self.content = content
         self.version = hashlib.sha256(content).hexdigest()[:8]
         self.provider = provider
-        self.multiply_adds = parts.program.multiply_adds
+        self.multiply_adds = -(-parts.program.multiply_adds // parts.spec.stride)  # for each step
         self.reader = InputReader(parts.spec)
         self.explainer = Explainer(content, parts.spec, provider, threads)
         self.table = StreamTable(parts.spec)

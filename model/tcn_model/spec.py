@@ -1,5 +1,6 @@
 """Defines the model file's metadata, which is the contract between training and serving."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import (
@@ -13,8 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-FORMAT = 1
+from tcn_model.framing import Framing
+
+FORMATS = (1, 2)  # the second is for a model with a stride or a delay
 METADATA_KEY = "tcn"
+MOST_STRIDE = 1024
 
 Readout = Literal["last", "pooled", "per_step"]
 Reduction = Literal["last", "mean", "max", "none"]
@@ -142,6 +146,7 @@ class Description(Frozen):
     background: str | None = None  # the class that means "nothing is happening"
     events: dict[str, EventRule] | None = None  # for each class that raises them
     gaps: bool = False
+    delay: NonNegativeInt = 0  # the later steps that a step's label waits for
     sample_rate: PositiveFloat | None = None  # steps a second, if the training data had times
     statistics: ChannelStatistics | None = None
     quantization: Quantization | None = None
@@ -186,11 +191,31 @@ class Cuts(Frozen):
 
 
 class ModelSpec(Description):
-    format: Literal[1]
+    format: Literal[1, 2]
+    stride: int = Field(1, ge=1, le=MOST_STRIDE)
+    phase: NonNegativeInt = 0  # the step on which the first frame ends
     readout: Readout
     receptive_field: PositiveInt
     window: PositiveInt
     cuts: Cuts
+
+    @cached_property
+    def framing(self) -> Framing:
+        return Framing(self.stride, self.phase)
+
+    @model_validator(mode="after")
+    def _check_timing(self) -> Self:
+        if self.phase >= (1 if self.readout == "per_step" else self.stride):
+            raise ValueError(
+                "expected the first frame to end within a stride, or on the first step"
+            )
+        if self.delay and (self.readout != "per_step" or self.delay > self.receptive_field):
+            raise ValueError(
+                "expected a delay only for labels on steps, within the receptive field"
+            )
+        if self.window < self.stride:
+            raise ValueError(f"expected a window of at least the stride, {self.stride}")
+        return self
 
 
 def readout_of(reductions: list[Reduction]) -> Readout:

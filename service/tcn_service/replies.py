@@ -1,6 +1,6 @@
 """Probabilities as the fields of a reply."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ def answer_by_step(
     classes = spec.classes
     values = values.reshape(-1, len(classes))
     columns = np.ascontiguousarray(values.T)
-    kept = np.argsort(-columns.max(axis=1), kind="stable")[:top_k] if top_k else range(len(classes))
+    kept: Iterable[int] = range(len(classes))
+    if top_k:
+        kept = np.argsort(-columns.max(axis=1, initial=0), kind="stable")[:top_k]
     labels = labels_of(classes, spec.thresholds, values, min_confidence)
     return {"labels": labels, "probabilities": {classes[at]: columns[at] for at in kept}}

@@ -48,7 +48,7 @@ def test_training_reports_each_epoch_and_the_files_own_test_accuracy(folder, tra
     scores = tcn_json("evaluate", model, folder / "test.tsv")
     assert scores["accuracy"] > 0.9
     assert f"\nTest accuracy: {scores['accuracy']:.2%} of 48\n" in training.stdout
-    assert training.stdout.count("linear baseline: accuracy") == 2
+    assert training.stdout.count("trees on summaries and bands: accuracy") == 2
     assert "[bold]" in tcn("evaluate", model, folder / "test.tsv").stdout
 
 

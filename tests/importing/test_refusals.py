@@ -39,7 +39,9 @@ UNSTREAMABLE = {
     "Conv.*pads 2 steps on the left, and this one pads 1$": (
         lambda: between(nn.Conv1d(6, 6, 3, padding="same"))
     ),
-    "Conv.*stride 1, got 2": lambda: between(nn.Conv1d(6, 6, 1, stride=2)),
+    "Conv.*pads 3 to 4 steps on the left, and this one pads 2": (
+        lambda: between(nn.Conv1d(6, 6, 5, stride=2, padding=2))
+    ),
     "Pad.*padding with zeros": lambda: between(nn.ReplicationPad1d((2, 0))),
     "ReduceMean.*reads padded steps": lambda: between(nn.Conv1d(6, 6, 3, padding=2)),
     "InstanceNormalization.*sees the future": lambda: between(nn.InstanceNorm1d(6)),

@@ -40,7 +40,10 @@ def test_the_file_has_the_stated_interface_and_no_local_paths(case):
     assert [found.name for found in model.graph.input] == ["sequences", "lengths"]
     assert [found.name for found in model.graph.output] == ["probabilities"]
     fields = json.loads(metadata_of(case.path.read_bytes())["tcn"])
-    assert (fields["format"], fields["classes"]) == (1, ["rest", "tap", "wave"])
+    assert fields["classes"] == ["rest", "tap", "wave"]
+    assert (fields["format"], "stride" in fields) == (
+        (2, True) if case.network.stride > 1 else (1, False)
+    )
     assert {"gaps", "readout", "receptive_field", "window", "training"} <= fields.keys()
     assert not re.search(rb"\w\.py\b", case.path.read_bytes())
 
@@ -100,7 +103,8 @@ def with_another_readout(model):
         (lambda model: model.ClearField("metadata_props"), "no 'tcn' metadata"),
         (lambda model: setattr(model.metadata_props[0], "value", "{"), "not JSON"),
         (lambda model: model.graph.initializer.pop(), "doesn't run"),
-        (with_metadata(format=2), "format 2, and this release reads format 1"),
+        (with_metadata(format=3), "format 3, and this release reads up to 2"),
+        (with_metadata(stride=3), "receptive field as"),
         (with_metadata(classes=["a", "b"]), "class count as 2, its graph as 3"),
         (with_metadata(classes=["a", "a", "b"]), "named twice"),
         (with_metadata(receptive_field=10**9), "receptive field as 1000000000"),

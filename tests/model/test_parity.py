@@ -77,14 +77,14 @@ def test_a_stream_gives_the_batch_answer_however_it_is_chunked(case, model):
     random = np.random.default_rng(3)
     field = model.spec.receptive_field
     steps = case.signal(random, 2 * field + 60)
-    windows = [None, 1, 10**6] if model.spec.readout == "pooled" else [None]
+    windows = [None, model.spec.stride, 10**6] if model.spec.readout == "pooled" else [None]
     for window in windows:
         for sizes in ([1], [7], [max(field - 1, 1), 1], [field + 1, 1, 2], range(1, 50)):
             stream = model.stream(window)
             while stream.offset < len(steps):
                 chunk = steps[stream.offset :][: random.choice(sizes)]
                 answer = stream.push(case.as_sent(chunk))
-                assert answer.start == max(0, answer.offset - stream.window)
+                assert answer.start == case.start_at(answer.offset, stream.window)
                 if answer.offset < 10 or len(chunk) > 1 or random.random() < 0.2:
                     expected = case.expected_at(steps, answer.offset, stream.window)
                     assert_close(answer.values, expected)
@@ -133,7 +133,7 @@ def test_threads_share_a_model_that_is_short_of_slots(case_named):
             assert_close(answer.values, case.expected(steps))
 
 
-@pytest.mark.parametrize("name", ["pooled", "last", "steps"])
+@pytest.mark.parametrize("name", ["pooled", "last", "steps", "frames-pooled", "frames-steps"])
 def test_a_very_long_sequence_matches_torch(case_named, name):
     case, random = case_named(name), np.random.default_rng(6)
     sequences = [case.signal(random, length) for length in (5, 250_000, 7)]

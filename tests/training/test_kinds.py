@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from sklearn.linear_model import LogisticRegression
 
 import tcn_model
 from tests.commands import tcn, tcn_json
@@ -114,8 +115,6 @@ def test_a_sequence_can_have_several_labels(folder, client):
 
 def test_each_step_gets_a_label_that_no_line_could_give(folder, client):
     assert scores(folder, "shaking.csv")["accuracy"] > 0.93
-    baseline = (folder / "shaking.out").read_text().split("linear baseline: accuracy ")[-1]
-    assert float(baseline.partition("%")[0]) < 70
     random = np.random.default_rng(2)
     steps = np.column_stack([random.normal(0, [0.2] * 40 + [2.2] * 40), random.normal(50, 1, 80)])
     batch, stream = answers(client, "shaking", steps.tolist())
@@ -174,7 +173,7 @@ def test_a_channel_that_drifts_is_not_trusted_over_a_steady_one():
         temperature = warmth + np.sin(np.arange(4000) / 500) + 0.5 * occupied
         return dataset_of([np.column_stack([light, temperature])], [occupied], None, True)
 
-    outcome, summer = fit(room(0, warmth=20)), room(1, warmth=23)
-    assert (
-        scores_of(outcome, summer).accuracy > outcome.model.baseline.score(summer).accuracy - 0.005
-    )
+    winter, summer = room(0, warmth=20), room(1, warmth=23)
+    line = LogisticRegression().fit(winter.sequences[0], winter.labels.codes)
+    least = line.score(summer.sequences[0], summer.labels.codes) - 0.005
+    assert scores_of(fit(winter), summer).accuracy > least

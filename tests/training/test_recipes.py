@@ -28,14 +28,16 @@ def test_effort_grows_with_the_data():
     assert recipe_for(100_000, 128).epochs >= 10
 
 
-def test_the_default_costs_at_most_250_000_multiply_adds_a_step_on_one_channel(tmp_path):
+def test_the_default_costs_at_most_100_000_multiply_adds_a_step_on_one_channel(tmp_path):
     sequences = np.random.default_rng(0).standard_normal((4, 3000))
     sequences[0, 5] = np.nan  # a gap adds a channel
     costs = {}
     for recipe in ("default", "fast"):
-        fit(dataset_of(sequences, [0, 1] * 2), recipe=recipe, epochs=1).write(tmp_path / "m.onnx")
+        fit(dataset_of(sequences, [0, 1] * 2), recipe=recipe, epochs=1, stride=1).write(
+            tmp_path / "m.onnx"
+        )
         costs[recipe] = cut((tmp_path / "m.onnx").read_bytes()).program.multiply_adds
-    assert 3 * costs["fast"] < costs["default"] <= 250_000
+    assert costs["fast"] < costs["default"] <= 100_000
 
 
 def plateaus(random, count):

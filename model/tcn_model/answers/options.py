@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from tcn_model.errors import InputError, describe_fields
 from tcn_model.explaining.explanation import Focus
+from tcn_model.spec import ModelSpec
 from tcn_model.streams.options import StreamKeywords, StreamOptions, switch_or
 
 ExplainOption = Annotated[
@@ -43,3 +44,10 @@ def check_options(given: Mapping[str, Any]) -> Options:
         return Options.model_validate(given)
     except ValidationError as error:
         raise InputError(describe_fields(error)) from None
+
+
+def kept_steps(spec: ModelSpec, every: int | None) -> slice:
+    """Choose the rows that `every` keeps, which are those of a stream's trace."""
+    if every and spec.readout != "per_step":
+        raise InputError("every: expected none, since this model labels whole sequences")
+    return slice(every - 1, None, every) if every else slice(0, None, 1)

@@ -1,15 +1,17 @@
 """`tcn predict` prints a model's labels, events, evidence or warnings as CSV."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, pairwise
 from typing import Annotated
 
+import numpy as np
 from typer import BadParameter, Option
 
 from tcn_model.answers.labels import labels_of
-from tcn_model.answers.options import check_options
+from tcn_model.answers.options import check_options, kept_steps
+from tcn_model.arrays import Floats
 from tcn_model.cli import csv_output
 from tcn_model.cli.csv_output import as_text
 from tcn_model.cli.options import (
@@ -26,6 +28,7 @@ from tcn_model.cli.terminal import messages
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.guide import Guide
 from tcn_model.data.placing import Placing, placings
+from tcn_model.data.time.lengths import Length
 from tcn_model.explaining.explanation import Focus
 from tcn_model.model import Model, load
 from tcn_model.scoring.evaluation import classify, classify_in_pieces
@@ -53,6 +56,12 @@ def predict(
     min_confidence: Annotated[
         float | None, Option(min=0, max=1, help="Leave out a label that is less likely than this.")
     ] = None,
+    every: Annotated[
+        str | None,
+        Option(
+            metavar="LENGTH", help="Of a per-step model: a row for each so many steps, or so long."
+        ),
+    ] = None,
     events: Annotated[bool, _instead("A row for each event's start and end.", "--events")] = False,
     explain: Annotated[
         bool, _instead("The evidence for each label, by stretch of time and channel.", "--explain")
@@ -74,7 +83,11 @@ def predict(
     explain = explain or (explain_label, explain_step) != (None, None)
     if sum((events, explain, warnings, min_confidence is not None)) > 1:
         raise BadParameter("choose one of --events, --explain, --warnings and --min-confidence")
+    if every and (events or explain or warnings):
+        raise BadParameter("--every thins the labels, which that option doesn't print")
     model, window, hop_steps = load(model_path, provider), None, None
+    apart = Length.of("--every", every)
+    kept = kept_steps(model.spec, apart.in_steps(model.spec.sample_rate) if apart else None)
     if events:
         guide, window, hop_steps = as_stream(guide, hop, model.spec)
     options = check_options(
@@ -105,7 +118,8 @@ def predict(
             before, after = ["step"], ["time"] * bool(after)
         answers = csv_output.answer_columns(model.classes, multi_label=bool(model.thresholds))
         _write(
-            ["id", *before, *answers, *after], _answer_rows(model, dataset, placed, min_confidence)
+            ["id", *before, *answers, *after],
+            _answer_rows(model, dataset, placed, min_confidence, kept),
         )
     tell_warnings(model, dataset)
 
@@ -116,14 +130,17 @@ def _write(columns: list[str], rows: _Rows) -> None:
 
 
 def _answer_rows(
-    model: Model, dataset: Dataset, placed: list[Placing], min_confidence: float | None
+    model: Model, dataset: Dataset, placed: list[Placing], min_confidence: float | None, kept: slice
 ) -> _Rows:
-    cells_of = _cells_of_steps if model.spec.readout == "per_step" else _cells_of_sequence
+    pieces = classify_in_pieces(model, dataset)
+    cells_of: Callable[[str, Placing], _Places] = _cells_of_sequence
+    if model.spec.readout == "per_step":
+        cells_of, pieces = partial(_cells_of_steps, kept), _thinned(pieces, dataset, kept)
     places = chain.from_iterable(map(cells_of, map(as_text, dataset.ids), placed, strict=True))
     verdicts = partial(labels_of, model.classes, model.thresholds)
     cells = (
         csv_output.answer_cells(label, values.tolist(), model.spec.reading)
-        for piece in classify_in_pieces(model, dataset)
+        for piece in pieces
         for label, values in zip(verdicts(piece, min_confidence), piece, strict=True)
     )
     return ([*before, *own, *after] for (before, after), own in zip(places, cells, strict=True))
@@ -133,9 +150,17 @@ def _cells_of_sequence(id_: str, placing: Placing) -> _Places:
     yield [id_, *placing.steps().values()], list(placing.span().values())
 
 
-def _cells_of_steps(id_: str, placing: Placing) -> _Places:
-    first, times = placing.first_step or 0, placing.times()
-    return (((id_, first + step), times[step : step + 1]) for step in range(placing.length))
+def _cells_of_steps(kept: slice, id_: str, placing: Placing) -> _Places:
+    first, times, steps = placing.first_step or 0, placing.times(kept), range(placing.length)[kept]
+    return (((id_, first + step), times[at : at + 1]) for at, step in enumerate(steps))
+
+
+def _thinned(pieces: Iterator[Floats], dataset: Dataset, kept: slice) -> Iterator[Floats]:
+    is_kept, end = np.zeros(sum(dataset.lengths()), bool), 0
+    for own in np.split(is_kept, dataset.bounds()[1:-1]):
+        own[kept] = True
+    for piece in pieces:
+        yield piece[is_kept[end : (end := end + len(piece))]]
 
 
 def _event_rows(

@@ -22,13 +22,14 @@ from tcn_model.cli.options import (
 )
 from tcn_model.cli.terminal import messages
 from tcn_model.data.guide import Guide
+from tcn_model.data.time.lengths import Length
 from tcn_model.errors import TrainingError, WriteError, describe_fields
 from tcn_model.scoring.evaluation import labels_to_score
 from tcn_model.training.recipes import DeviceChoice, OptimizerName, Options, RecipeName, Schedule
 
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _SHORTEST_RUN = 10  # seconds
-_SECONDS_TO_WRITE, _LEAST_SECONDS = 5, 2
+_SECONDS_TO_FINISH, _LEAST_SECONDS = 8, 2  # to write the model, its baselines and its report
 _INTERRUPTED = 130  # a shell's exit status after Ctrl-C
 
 
@@ -70,6 +71,8 @@ def _make_options(
     allow_gaps: Annotated[
         bool, _streams("Teach the model lost values, even if the data has none.", "--allow-gaps")
     ] = False,
+    stride: Annotated[int | None, _network("Steps in a frame. Default: by the data.")] = None,
+    bands: Annotated[bool | None, _network("Give the network each frame's band energies.")] = None,
     levels: Annotated[int | None, _network("Residual blocks.")] = None,
     width: Annotated[int | None, _network("Channels in each block.")] = None,
     kernel_size: Annotated[int | None, _network("Taps in each convolution.")] = None,
@@ -93,12 +96,30 @@ def _make_options(
     clip: Annotated[float | None, _fitting("The largest norm of a gradient.")] = None,
     dropout: Annotated[float | None, _fitting("The share of activations dropped.")] = None,
     augment: Annotated[bool | None, _fitting("Train on randomly altered copies too.")] = None,
+    distort: Annotated[
+        bool | None, _fitting("Alter waveforms and signs too, as other sensors would.")
+    ] = None,
     patience: Annotated[
         int | None, _fitting("Stop after this many checks with no better validation loss.")
     ] = None,
 ) -> Options:
+    return _checked(locals())
+
+
+def _with_lengths(options: Options, sample_rate: float | None, **texts: str | None) -> Options:
+    """Add the options that may be durations, now that the data has told its rate."""
+    given: dict[str, object] = dict(options)
+    for name, text in texts.items():
+        if text is not None and re.fullmatch(r"0+(\.0*)? ?[a-z]*", text.strip()):
+            given[name] = 0
+        elif length := Length.of(f"--{name}", text):
+            given[name] = length.in_steps(sample_rate)
+    return _checked(given)
+
+
+def _checked(given: dict[str, object]) -> Options:
     try:
-        return Options.model_validate(locals())
+        return Options.model_validate(given)
     except ValidationError as error:
         option, _, problem = describe_fields(error, most=1).partition(":")
         raise TrainingError(f"--{option.replace('_', '-')}:{problem}") from None
@@ -127,6 +148,16 @@ def train(
     test: Annotated[
         list[Path] | None, Option(help="Labelled data to score the finished file on.")
     ] = None,
+    context: Annotated[
+        str | None,
+        _network("How far back an answer looks, at least: steps, or a duration.", metavar="LENGTH"),
+    ] = None,
+    delay: Annotated[
+        str | None,
+        _streams(
+            "Let a step's label wait for this many later steps, or this long.", metavar="LENGTH"
+        ),
+    ] = None,
     max_time: Annotated[
         str | None, Option(metavar="TIME", help="Fit the run into this time, as in 90s, 15m or 2h.")
     ] = None,
@@ -147,21 +178,24 @@ def train(
     dataset.require_labels()
 
     # Imported late: torch takes seconds to load, and the base install doesn't have it.
-    from tcn_model.cli.training_log import show_training, tell_results
+    from tcn_model.cli.training_log import show_training
+    from tcn_model.cli.training_results import tell_results
+    from tcn_model.training.fitting.checkpoint import is_from_before_frames
     from tcn_model.training.run import TrainingRun
 
-    run = TrainingRun(dataset, options)
+    checkpoint = output.with_suffix(".tcn-checkpoint")
+    options = _with_lengths(options, dataset.sample_rate, context=context, delay=delay)
+    run = TrainingRun(dataset, options, resume and is_from_before_frames(checkpoint))
     test_dataset = read_and_tell(test, scoring_guide(guide, run.description)) if test else None
     if test_dataset:  # any fault in it should show now, and not after training
         test_dataset.as_input_of(run.description)
         labels_to_score(test_dataset, run.description, run.task.per_step)
-    checkpoint = output.with_suffix(".tcn-checkpoint")
     if checkpoint.exists() and not resume:
         messages.print(f"Starting afresh; --resume would go on from {checkpoint}.")
 
     try:
         with show_training(run) as observer:
-            seconds -= time.perf_counter() - started + _SECONDS_TO_WRITE
+            seconds -= time.perf_counter() - started + _SECONDS_TO_FINISH
             outcome = run.fit(observer, max(seconds, _LEAST_SECONDS), checkpoint, resume)
             content = outcome.serialize()
         # Up to here a signal was only noted, however late it came. From here on it ends the run.

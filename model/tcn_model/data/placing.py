@@ -28,9 +28,9 @@ class Placing:
     def span(self) -> dict[str, float | None]:
         return self._times_of(0, self.length)
 
-    def times(self) -> list[float]:
-        """Give each step's time, if they have any."""
-        return self._at(np.arange(self.length))
+    def times(self, kept: slice) -> list[float]:
+        """Give these steps' times, if they have any."""
+        return self._at(np.arange(*kept.indices(self.length)))
 
     def event(self, event: Mapping[str, Any]) -> dict[str, Any]:
         steps = {

@@ -59,12 +59,12 @@ class BatchRunner:
         self._short: Plan = partial(_run, provider.open(short, few_shapes=True))
         ragged = write_plan(parts, _trunk(parts), ragged=True, short=True)
         self._ragged = provider.open(ragged, few_shapes=True)
-        window = parts.spec.window
+        window = planned_window(parts)
         for batch in (1, max(1, self._tiling.most_steps // window)):
             self._open_plan(batch, window)
 
     def run(self, sequences: Sequence[Steps]) -> list[Floats]:
-        """Answer [classes] for each, or [time, classes] from a model that labels each step."""
+        """Answer [classes] for each, or [frames, classes] from a model that labels each step."""
         sequences = as_planned(self._parts, sequences)
         if len(sequences) < 2:
             return [self._open_plan(1, len(steps))(steps[None])[0] for steps in sequences]
@@ -90,7 +90,7 @@ class BatchRunner:
         return answers
 
     def run_each_plan(self, steps: Steps) -> list[Floats]:
-        """Answer for at most `SHORT` steps by each plan that is chosen by length, for a check."""
+        """Answer for at most `SHORT` frames by each plan that is chosen by length, for a check."""
         spare = copy(self)  # what it opens is closed with it
         spare._piece = self._lead + STRETCH
         plans = [spare._short]
@@ -177,14 +177,26 @@ class PieceRunner:
 
 
 def as_planned(parts: ModelParts, sequences: Sequence[Steps]) -> Sequence[Steps]:
-    """Cut a last-step model's sequences to its receptive field, and put the newest step first."""
-    if parts.spec.readout != "last":
+    """Make frames. Cut a last-step model's to its receptive field, and put the newest first."""
+    spec, framing, field = parts.spec, parts.spec.framing, parts.program.receptive_field
+    if framing.stride > 1:
+        if spec.readout == "last":
+            sequences = [steps[framing.start(len(steps), spec.window) :] for steps in sequences]
+        sequences = list(map(framing.of_sequence, sequences))
+    if spec.readout != "last":
         return sequences
-    return [sequence[: -parts.spec.receptive_field - 1 : -1] for sequence in sequences]
+    return [frames[: -field - 1 : -1] for frames in sequences]
+
+
+def planned_window(parts: ModelParts) -> int:
+    """Count the frames that a plan takes for the model's own window."""
+    if parts.spec.readout == "last":
+        return parts.program.receptive_field
+    return int(parts.spec.framing.count(parts.spec.window))
 
 
 def step_cost(parts: ModelParts) -> int:
-    """Count a batch plan's multiply-adds for each step that it takes."""
+    """Count a batch plan's multiply-adds for each frame that it takes."""
     program = parts.program
     if parts.spec.readout != "last":
         return 1 + program.multiply_adds

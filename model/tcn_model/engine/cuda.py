@@ -14,11 +14,11 @@ import onnx
 from onnxruntime import OrtValue
 
 from tcn_model.arrays import Array, Floats, Steps
-from tcn_model.engine.batches import as_planned, step_cost
+from tcn_model.engine.batches import as_planned, planned_window, step_cost
 from tcn_model.engine.bindings import States, bind_states
 from tcn_model.engine.caches import Caches, Numbers, step_feed
 from tcn_model.engine.device_thread import confine
-from tcn_model.engine.probes import plausible_steps
+from tcn_model.engine.probes import plausible_frames
 from tcn_model.engine.provider import Cuda, describe_failure
 from tcn_model.engine.tiles import Tiling, stack
 from tcn_model.graph.model_file import ModelParts
@@ -124,13 +124,13 @@ class CudaBatchRunner:
 
         self._any_shape = confine(partial(provider.open, write(Rows)))
         self.graphs: dict[Shape, CudaGraph] = {}  # shortest first, and then fewest
-        convolving, window = write(Planes), parts.spec.window
+        convolving, window = write(Planes), planned_window(parts)
         for steps in sorted({-(-window // 2), window}):
             for count in fit_sizes(provider.captured_batches, most_steps // steps):
                 self._capture(provider, convolving, (count, steps))
 
     def run(self, sequences: Sequence[Steps]) -> list[Floats]:
-        """Answer [classes] for each, or [time, classes] from a model that labels each step."""
+        """Answer [classes] for each, or [frames, classes] from a model that labels each step."""
         sequences = as_planned(self._parts, sequences)
         lengths = list(map(len, sequences))
         answers: list[Floats] = [None] * len(sequences)  # type: ignore[list-item]
@@ -176,7 +176,7 @@ class CudaBatchRunner:
 
     def _capture(self, provider: Cuda, plan: onnx.ModelProto, shape: Shape) -> None:
         count, steps = shape
-        probes = [plausible_steps(self._parts.spec, steps, seed) for seed in range(min(count, 2))]
+        probes = [plausible_frames(self._parts.spec, steps, seed) for seed in range(min(count, 2))]
         expected = self._run_any_shape(probes)
         blank, result_shape = _padded([probes[0][:1]], shape), (count, *expected.shape[1:])
         graph = capture(
@@ -209,7 +209,7 @@ class CudaCaches(Caches):
         self.capacity = self._spare = slots  # the last is for rows that only fill a graph's shape
         self.graphs: dict[int, CudaGraph] = {}  # by their streams, fewest first
         plan = write_step_plan(parts, self._layout)
-        probe = plausible_steps(parts.spec, 3)
+        probe = plausible_frames(parts.spec, 3)
 
         def play(step: Callable[[Sequence[int], Sequence[int], Steps], Floats]) -> Floats:
             self.clear([0])

@@ -26,7 +26,8 @@ class Engine:
     ) -> None:
         self.classes = len(parts.spec.classes)
         self._readout = parts.spec.readout
-        self._field = parts.program.receptive_field
+        self._field, self._delay = parts.spec.receptive_field, parts.spec.delay
+        self._framing, stride = parts.spec.framing, parts.spec.stride
         self._on_gpu = isinstance(provider, Cuda)
         self._batches: BatchRunner | CudaBatchRunner
         if isinstance(provider, Cuda):
@@ -36,24 +37,16 @@ class Engine:
         else:
             self._batches = BatchRunner(parts, provider, threads)
             caches = Caches(parts, provider, count_slots(parts, cache_bytes))
-        self._longest_whole = _LONGEST_WHOLE // parts.program.widest
-        self._batch_step_cost = self._batches.step_cost + STEP_OVERHEAD
+        self._longest_whole = _LONGEST_WHOLE // parts.program.widest * stride
+        self._batch_step_cost = 1 + (self._batches.step_cost + STEP_OVERHEAD) // stride
         self.stepper = Stepper(parts, provider, caches, self._batch_step_cost)
 
     def classify(self, sequences: Sequence[Steps]) -> list[Floats]:
         """[classes] for each sequence, or [time, classes] from a model that labels each step."""
-        longest = self._longest_whole
-        if (
-            not self._on_gpu
-            or self._readout == "last"
-            or all(len(one) <= longest for one in sequences)
-        ):
-            return self._batches.run(sequences)
-        whole = iter(self._batches.run([steps for steps in sequences if len(steps) <= longest]))
-        return [
-            next(whole) if len(steps) <= longest else self._classify_in_pieces(steps)
-            for steps in sequences
-        ]
+        answers = self._run(sequences)
+        if self._readout != "per_step":
+            return answers
+        return list(map(self._about_each_step, answers, sequences, strict=True))
 
     def classify_windows(self, runs: Sequence[Run], windows: Sequence[int]) -> None:
         """Fill in streams' answers by the batch plan, from runs that begin a window early."""
@@ -63,11 +56,12 @@ class Engine:
             if self._readout == "per_step":
                 sequences.append(run.steps[: ends[-1]])
             else:
-                sequences += [run.steps[max(0, end - window) : end] for end in ends]
-        answers = iter(self.classify(sequences))
+                sequences += [run.steps[self._framing.start(end, window) : end] for end in ends]
+        answers = iter(self._run(sequences))
         for run in runs:
             if self._readout == "per_step":
-                run.answers[:] = next(answers)[np.subtract(run.wanted, run.position + 1)]
+                frames = self._framing.count(np.subtract(run.wanted, run.position))
+                run.answers[:] = next(answers)[frames - 1]
             else:
                 run.answers[:] = [next(answers) for _ in run.wanted]
 
@@ -85,7 +79,7 @@ class Engine:
 
     def run_each_plan(self, steps: Steps) -> list[Floats]:
         """Answer for a short sequence by each batch plan, even those that are kept closed."""
-        return self._batches.run_each_plan(steps)
+        return [self._about_each_step(one, steps) for one in self._batches.run_each_plan(steps)]
 
     def classify_cost(self, sequences: Sequence[Steps]) -> int:
         """About how many multiply-adds `classify` takes."""
@@ -93,9 +87,32 @@ class Engine:
             return sum(min(len(steps), self._field) for steps in sequences) * self._batch_step_cost
         return sum(map(len, sequences)) * self._batch_step_cost
 
-    def _classify_in_pieces(self, steps: Steps) -> Floats:
+    def _run(self, sequences: Sequence[Steps]) -> list[Floats]:
+        """[classes] for each sequence, or [frames, classes] from a model that labels each step."""
+        longest = self._longest_whole
+        if (
+            not self._on_gpu
+            or self._readout == "last"
+            or all(len(one) <= longest for one in sequences)
+        ):
+            return self._batches.run(sequences)
+        whole = iter(self._batches.run([steps for steps in sequences if len(steps) <= longest]))
+        return [
+            next(whole) if len(steps) <= longest else self._run_in_pieces(steps)
+            for steps in sequences
+        ]
+
+    def _run_in_pieces(self, steps: Steps) -> Floats:
         per_step = self._readout == "per_step"
-        wanted = range(1 if per_step else len(steps), len(steps) + 1)
+        wanted = range(1 if per_step else len(steps), len(steps) + 1, self._framing.stride)
         answers = np.empty((len(wanted), self.classes), np.float32)
         self.stepper.run([Run(SCRATCH, 0, True, steps, wanted, answers)])
         return answers if per_step else answers.ravel()
+
+    def _about_each_step(self, answers: Floats, steps: Steps) -> Floats:
+        """Give each step the answer that stood once its delay had passed, or at the end."""
+        stride = self._framing.stride
+        if answers.ndim == 1 or not (stride > 1 or self._delay):
+            return answers
+        known_at = np.arange(self._delay, self._delay + len(steps))
+        return answers.take(known_at // stride, axis=0, mode="clip")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tcn_model.arrays import Steps
-from tcn_model.spec import Description
+from tcn_model.spec import Description, ModelSpec
 
 
 def plausible_steps(description: Description, length: int, seed: int = 0) -> Steps:
@@ -15,3 +15,7 @@ def plausible_steps(description: Description, length: int, seed: int = 0) -> Ste
     if description.statistics:
         steps = steps * description.statistics.spread + description.statistics.mean
     return steps.astype(np.float32)
+
+
+def plausible_frames(spec: ModelSpec, count: int, seed: int = 0) -> Steps:
+    return spec.framing.frames(plausible_steps(spec, count * spec.stride, seed))

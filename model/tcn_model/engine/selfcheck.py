@@ -15,8 +15,8 @@ from tcn_model.errors import ModelFileError
 from tcn_model.spec import ModelSpec
 
 _LONGEST_PROBE = 4096
-_SHORT_PROBE = 200  # steps, which every batch plan can take
-_LONE_STEPS = 40  # enough for every plan that takes one step
+_SHORT_PROBE = 200  # frames, which every batch plan can take
+_LONE_FRAMES = 40  # enough for every plan that takes one step
 
 
 def run_plain(session: Any, steps: Steps) -> Floats:
@@ -29,7 +29,8 @@ def run_plain(session: Any, steps: Steps) -> Floats:
 
 def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: float) -> None:
     plain = CPU.open(content)
-    steps = plausible_steps(spec, min(spec.receptive_field, _LONGEST_PROBE) + _LONE_STEPS)
+    frames = min(spec.receptive_field // spec.stride, _LONGEST_PROBE) + _LONE_FRAMES
+    steps = plausible_steps(spec, spec.stride * frames)
     if spec.gaps:
         steps[::3, 0] = np.nan
     # The first runs alone, and the others together, through the plan for unequal lengths.
@@ -39,19 +40,25 @@ def check_plans(content: bytes, spec: ModelSpec, engine: Engine, tolerance: floa
         raise ModelFileError("its graph answers NaN to ordinary input; its weights are damaged")
     answers = engine.classify(probes[:1]) + engine.classify(probes[1:])
     _compare("batch", answers, expected, tolerance)
-    lone = plausible_steps(spec, _SHORT_PROBE)
+    lone = plausible_steps(spec, spec.stride * _SHORT_PROBE)
     answers = engine.run_each_plan(lone)
     _compare("batch", answers, [run_plain(plain, lone)] * len(answers), tolerance)
 
-    _compare("stream", [_last_answer(engine, steps)], [np.atleast_2d(expected[0])[-1]], tolerance)
+    streamed = _last_answer(engine, steps, spec)
+    _compare("stream", [streamed], [np.atleast_2d(expected[0])[-1]], tolerance)
 
 
-def _last_answer(engine: Engine, steps: Steps) -> Floats:
-    """The answer of a stream that takes one chunk, and then the other steps singly."""
-    first, stepper = len(steps) - _LONE_STEPS, engine.stepper
-    stepper.run([Run(SCRATCH, 0, True, steps[:first], (), np.empty((0, engine.classes), "f4"))])
-    for at in range(first, len(steps)):
-        answer = stepper.step(np.array([[SCRATCH], [at]]), steps[at : at + 1])
+def _last_answer(engine: Engine, steps: Steps, spec: ModelSpec) -> Floats:
+    """The answer of a stream that takes one chunk, and then the other frames singly."""
+    stepper, stride = engine.stepper, spec.stride
+    end, answer = len(steps) - spec.framing.lead, np.empty((1, engine.classes), np.float32)
+    first = end - _LONE_FRAMES * stride
+    stepper.run([Run(SCRATCH, 0, True, steps[:first], (), answer[:0])])
+    for at in range(first, end, stride):
+        if stride == 1:
+            answer = stepper.step(np.array([[SCRATCH], [at]]), steps[at : at + 1])
+        else:
+            stepper.run([Run(SCRATCH, at, False, steps[at : at + stride], [at + stride], answer)])
     return answer
 
 

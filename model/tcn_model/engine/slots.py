@@ -6,6 +6,7 @@ was. So a slot can be taken away, or all of them dropped, without telling any st
 
 import numpy as np
 
+from tcn_model import framing
 from tcn_model.arrays import Array, Records
 from tcn_model.compiled import compiled
 
@@ -33,6 +34,8 @@ POOL = np.dtype(
         ("hand", "i8"),  # goes round the slots, in search of one that is no longer used
         ("clock", "i8"),  # counts the times that a slot was asked for
         ("field", "i8"),
+        ("stride", "i8"),
+        ("phase", "i8"),
         ("stream_cost", "i8"),  # multiply-adds for a step through a cache
         ("batch_cost", "i8"),  # and for one through the batch plan
         ("is_pooled", "?"),
@@ -40,6 +43,7 @@ POOL = np.dtype(
     ],
     align=True,
 )
+window_start, last_frame_end = compiled(framing.window_start), compiled(framing.last_frame_end)
 
 
 def new_slots(capacity: int) -> Array:
@@ -86,8 +90,10 @@ def _unused_since(pools: Records, slots: Records, time: int) -> int:
 
 
 @compiled
-def keep(slots: Records, slot: int, cached: int) -> None:
-    slots[slot].cached, slots[slot].is_lent = cached, False
+def keep(pools: Records, slots: Records, slot: int, end: int) -> None:
+    """Take back a slot, which now holds its stream's whole frames before `end`."""
+    slots[slot].cached = last_frame_end(end, pools[0].stride, pools[0].phase)
+    slots[slot].is_lent = False
 
 
 @compiled
@@ -119,11 +125,14 @@ def weigh_plans(
     if pool.is_pooled:
         needed, stepped, batched = 0, end - start, count * min(window, highest)
     else:
-        needed, reach = max(0, lowest - pool.field), highest - lowest + pool.field
+        needed = max(0, last_frame_end(lowest, pool.stride, pool.phase) - pool.field)
+        reach = highest - lowest + pool.field
         stepped, batched = min(end - start, reach), reach if pool.is_per_step else count * window
     begin, batch_cost = cached if needed <= cached <= start else needed, batched * pool.batch_cost
     # Rebuilding a cache is left out of the choice, since later chunks gain from it.
-    suits = stepped == 1 or stepped * pool.stream_cost < batch_cost
+    suits = stepped <= pool.stride or stepped * pool.stream_cost < batch_cost
     if pool.is_pooled and end > window:
         suits = False  # cached activations have seen steps that the window has since dropped
+    if lowest <= pool.phase:
+        suits = False  # only the batch plan answers before the first frame
     return suits, begin, (end - begin) * pool.stream_cost, batch_cost

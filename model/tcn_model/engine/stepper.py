@@ -24,7 +24,10 @@ _LONGEST_PIECE = 2048  # steps
 
 
 class Run(NamedTuple):
-    """Steps of one stream to go through the network. Positions count from its history's origin."""
+    """Steps of one stream to go through the network. Positions count from its history's origin.
+
+    Through a cache, they begin where a frame does, and any after the last whole frame are left.
+    """
 
     slot: int
     position: int  # of the first step
@@ -35,7 +38,9 @@ class Run(NamedTuple):
 
 
 def count_slots(parts: ModelParts, cache_bytes: int) -> int:
-    return max(1, min(cache_bytes // StreamLayout(parts.program).slot_bytes, _MOST_SLOTS))
+    answer_bytes = 4 * len(parts.spec.classes) * (parts.spec.stride > 1)
+    slot_bytes = StreamLayout(parts.program).slot_bytes + answer_bytes
+    return max(1, min(cache_bytes // slot_bytes, _MOST_SLOTS))
 
 
 class Stepper:
@@ -48,16 +53,22 @@ class Stepper:
         self.caches = caches
         self.slots = new_slots(caches.capacity)
         self.pool = np.zeros(1, POOL)
-        self.pool[["limit", "field", "stream_cost", "batch_cost", "is_pooled", "is_per_step"]] = (
-            caches.capacity - 1,
-            program.receptive_field,
-            program.multiply_adds * 4 // 3 + 4 * STEP_OVERHEAD,
-            batch_cost,
-            readout == "pooled",
-            readout == "per_step",
-        )
+        self._framing = stride, phase = parts.spec.framing
+        for name, value in {
+            "limit": caches.capacity - 1,
+            "field": parts.spec.receptive_field,
+            "stride": stride,
+            "phase": phase,
+            "stream_cost": (program.multiply_adds * 4 // 3 + 4 * STEP_OVERHEAD) // stride,
+            "batch_cost": batch_cost,
+            "is_pooled": readout == "pooled",
+            "is_per_step": readout == "per_step",
+        }.items():
+            self.pool[name] = value
+        # Each slot's answer at its last frame, which stands until the next one is whole.
+        self._held = np.empty((caches.capacity * (stride > 1), len(parts.spec.classes)), np.float32)
         self._is_pooled = readout == "pooled"
-        has_tape = not isinstance(provider, Cuda) and not self._is_pooled
+        has_tape = not isinstance(provider, Cuda) and not self._is_pooled and stride == 1
         self._tape = Tape(parts, provider) if has_tape else None
         self._rows = min(provider.stream_rows(program), 4 * _LONGEST_PIECE)
         padding = 0 if self._is_pooled else provider.run_overhead // (program.multiply_adds + 1)
@@ -71,7 +82,7 @@ class Stepper:
         return int(self.pool["held"][0])
 
     def step(self, cursors: Indices, steps: Steps) -> Floats:
-        """Take each row of `steps` into a slot that holds its stream up to there.
+        """Take each row of `steps` into a slot that holds its stream up to there, at stride 1.
 
         `cursors` begins with a column for each: that slot and position.
         """
@@ -88,11 +99,12 @@ class Stepper:
     def run(self, runs: Sequence[Run]) -> None:
         """Take runs of any lengths, and fill in their answers."""
         self._put_tape_away()
-        self._run_together([run for run in runs if run.slot != SCRATCH])
+        take = self._run_in_frames if self._framing.stride > 1 else self._run_together
+        take([run for run in runs if run.slot != SCRATCH])
         for run in runs:
             if run.slot == SCRATCH:
                 with self._scratch:
-                    self._run_together([run])
+                    take([run])
 
     def emptied(self, limit: int) -> Stepper:
         """One with no caches, which issues this many slots. Calls under way finish on the old."""
@@ -100,6 +112,7 @@ class Stepper:
         stepper = copy(self)
         stepper.caches = self.caches.emptied(self.caches.capacity)
         stepper.slots, stepper.pool = new_slots(len(self.slots)), self.pool.copy()
+        stepper._held = np.empty_like(self._held)
         stepper.pool[["limit", "issued", "held", "first_free", "hand"]] = limit, 0, 0, 0, 0
         return stepper
 
@@ -109,6 +122,30 @@ class Stepper:
     def _put_tape_away(self) -> None:
         if self._tape:
             self._tape.put_away()
+
+    def _run_in_frames(self, runs: list[Run]) -> None:
+        """Run only the frames that the steps finish, and give each position its latest one's."""
+        framing, framed, shares = self._framing, [], []
+        for run in runs:
+            first = framing.count(run.position)
+            last = framing.count(run.position + len(run.steps))
+            if first == last:
+                run.answers[:] = self._held[run.slot]
+                continue
+            latest = framing.count(np.asarray(run.wanted, np.int64))
+            ends: Sequence[int] = range(first + 1, last + 1)
+            if self._is_pooled:  # which is cut at each answer
+                ends = sorted({*latest.tolist(), last} - {first})
+            answers = np.empty((1 + len(ends), self._held.shape[1]), np.float32)
+            answers[0] = self._held[run.slot]
+            frames = framing.frames(run.steps, run.position)
+            framed.append(Run(run.slot, first, run.is_fresh, frames, ends, answers[1:]))
+            rows = np.searchsorted(ends, latest, "right") if self._is_pooled else latest - first
+            shares.append((run, answers, rows))
+        self._run_together(framed)
+        for run, answers, rows in shares:
+            answers.take(rows, axis=0, out=run.answers, mode="clip")
+            self._held[run.slot] = answers[-1]
 
     def _run_together(self, runs: list[Run]) -> None:
         if fresh := [run.slot for run in runs if run.is_fresh]:

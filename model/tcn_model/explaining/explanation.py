@@ -191,9 +191,9 @@ class Explainer:
                 step = self._most_telling_step(values, label)
             elif step >= end:
                 raise InputError(f"explain.step: expected below {end}, as in {place}, got {step}")
-            values, end = values[step], step + 1
+            values, end = values[step], min(end, step + 1 + self._spec.delay)
         if self._spec.readout != "pooled":
-            start = max(0, end - self._spec.receptive_field)
+            start = self._spec.framing.start(end, self._spec.window)
         if end - start > LONGEST_EXPLAINED:
             raise InputError(
                 f"{place}: expected at most {LONGEST_EXPLAINED:,} steps to explain, "

@@ -52,7 +52,7 @@ def interpret(trunk: onnx.ModelProto, reductions: list[Reduction]) -> Program:
     outputs = []
     for output, reduction in zip(graph.output, reductions, strict=True):
         tensor = values[output.name]
-        if not isinstance(tensor, Tensor) or tensor != _time_major(tensor.signal):
+        if not (isinstance(tensor, Tensor) and _is_plain(tensor)):
             raise ModelFileError(
                 f"tensor {output.name!r} can't stream: expected [batch, time, channels], "
                 "with one step for each step of the input"
@@ -67,6 +67,10 @@ def _read_input(declared: onnx.ValueInfoProto) -> Tensor:
     if tensor_type.elem_type == onnx.TensorProto.INT64:
         return Tensor(Input(1, (), tokens=True), ("batch", "time"))
     return _time_major(Input(tensor_type.shape.dim[2].dim_value, (), tokens=False))
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.axes == _time_major(tensor.signal).axes and not (tensor.lead or tensor.overhang)
 
 
 def _time_major(signal: Signal) -> Tensor:

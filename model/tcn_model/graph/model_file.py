@@ -17,12 +17,13 @@ from onnx.utils import Extractor
 from pydantic import ValidationError
 
 from tcn_model.errors import ModelFileError, describe_fields
+from tcn_model.framing import Framing
 from tcn_model.graph.interpreter import interpret
 from tcn_model.graph.program import Program
 from tcn_model.graph.readout import ReadoutWriter
 from tcn_model.graph.writer import FLOAT, INT64, GraphWriter
 from tcn_model.spec import (
-    FORMAT,
+    FORMATS,
     METADATA_KEY,
     Cuts,
     Description,
@@ -41,7 +42,7 @@ _BLANK_DIGEST = "0" * 64  # which stands in the digest's place while the file is
 @dataclass(frozen=True)
 class ModelParts:
     spec: ModelSpec
-    program: Program
+    program: Program  # whose steps are the model's frames
     head: onnx.ModelProto  # [rows, features] to [rows, classes]
 
 
@@ -51,42 +52,54 @@ def join(
     head: onnx.ModelProto,
     description: Description,
     pooled_window: int,
+    framing: Framing = Framing(),  # noqa: B008 (it is a tuple)
 ) -> bytes:
-    """Make a model file. `reductions` says what becomes of each of the trunk's outputs."""
+    """Make a model file of a trunk that takes frames, with a reduction for each of its outputs."""
     program = interpret(trunk, reductions)
     readout = readout_of(reductions)
     writer = GraphWriter()
     element, shape = input_type(program)
-    sequences = writer.input("sequences", element, shape)
-    reader = ReadoutWriter(writer, sequences, writer.input("lengths", INT64, ["batch"]))
+    stride, width = framing.stride, program.input.width
+    step_shape = shape if program.input.tokens else [*shape[:2], width // stride]
+    sequences = writer.input("sequences", element, step_shape)
+    reader = by_step = ReadoutWriter(writer, sequences, writer.input("lengths", INT64, ["batch"]))
 
     # Padding may hold anything, even a token that the embedding doesn't have.
     if program.input.tokens:
         trunk_input = writer.node("Where", reader.real, sequences, np.int64(0))
     else:
         trunk_input = reader.masked(sequences, 0)
+    time = "frames" if stride > 1 else "time"
+    if stride > 1:
+        trunk_input, reader = by_step.in_frames(trunk_input, framing, width)
     reduced = list(zip(writer.include(trunk, trunk_input, "trunk"), reductions, strict=True))
     head_input = reader.features(reduced)
     [head_output] = writer.include(head, head_input, "head")
     classes = len(description.classes)
     if readout == "per_step":
-        writer.output("probabilities", reader.by_step(head_output), ["batch", "time", classes])
+        answers = reader.by_step(head_output)
+        if stride > 1 or description.delay:
+            answers = by_step.about_each_step(answers, stride, description.delay)
+        writer.output("probabilities", answers, ["batch", "time", classes])
     else:
         writer.output("probabilities", head_output, ["batch", classes])
 
     widths = [signal.width for signal, _ in program.outputs]
-    writer.declare(trunk_input, element, shape)
-    for (name, _), width in zip(reduced, widths, strict=True):
-        writer.declare(name, FLOAT, ["batch", "time", width])
+    writer.declare(trunk_input, element, ["batch", time, *shape[2:]])
+    for (name, _), channels in zip(reduced, widths, strict=True):
+        writer.declare(name, FLOAT, ["batch", time, channels])
     writer.declare(head_input, FLOAT, ["rows", sum(widths)])
     writer.declare(head_output, FLOAT, ["rows", classes])
 
+    field = program.receptive_field * stride
     spec = ModelSpec(
         **dict(description),
-        format=1,
+        format=2 if stride > 1 or description.delay else 1,
+        stride=stride,
+        phase=framing.phase,
         readout=readout,
-        receptive_field=program.receptive_field,
-        window=pooled_window if readout == "pooled" else program.receptive_field,
+        receptive_field=field,
+        window=max(pooled_window, stride) if readout == "pooled" else framing.window_for(field),
         cuts=Cuts(
             trunk_input=trunk_input,
             reduced=tuple(ReducedTensor(name=name, reduction=kind) for name, kind in reduced),
@@ -99,7 +112,8 @@ def join(
 
 def serialize(model: onnx.ModelProto, spec: ModelSpec) -> bytes:
     """Make a file of a joined graph, with this spec and a digest in place of any metadata."""
-    fields = spec.model_dump(mode="json", exclude_none=True)
+    absent = {"stride", "phase", "delay"} if spec.format == 1 else set()
+    fields = spec.model_dump(mode="json", exclude_none=True, exclude=absent)
     extras = {name: fields.pop(name) for name in _EXTRAS if name in fields}
     if "ranges" in fields.get("statistics", ()):
         extras["ranges"] = fields["statistics"].pop("ranges")
@@ -130,14 +144,16 @@ def cut(content: bytes) -> ModelParts:
     except (ValueError, LookupError, TypeError) as error:
         raise ModelFileError(f"its graph doesn't divide as its metadata says: {error}") from None
 
+    field = program.receptive_field * spec.stride
     facts: list[tuple[str, object, object]] = [
         ("readout", spec.readout, readout_of(reductions)),
-        ("receptive field", spec.receptive_field, program.receptive_field),
-        ("channel count", len(spec.channels or [None]), program.input.width),
+        ("stride within the trunk", 1, max([1, *(one.stride for one in program.convolutions)])),
+        ("receptive field", spec.receptive_field, field),
+        ("channel count", len(spec.channels or [None]) * spec.stride, program.input.width),
         ("class count", len(spec.classes), _last_size(head.graph.output[0])),
     ]
     if spec.readout != "pooled":
-        facts.append(("window", spec.window, program.receptive_field))
+        facts.append(("window", spec.window, spec.framing.window_for(field)))
     for fact, stated, found in facts:
         if stated != found:
             raise ModelFileError(f"its metadata gives the {fact} as {stated}, its graph as {found}")
@@ -179,9 +195,9 @@ def _read_spec(metadata: dict[str, str]) -> ModelSpec:
             f"it has no {METADATA_KEY!r} metadata; `tcn import` makes a model file from an export"
         )
     fields = _parse_entry(metadata[METADATA_KEY])
-    if fields.get("format", FORMAT) != FORMAT:
+    if fields.get("format", 1) not in FORMATS:
         raise ModelFileError(
-            f"it has format {fields['format']!r}, and this release reads format {FORMAT}; "
+            f"it has format {fields['format']!r}, and this release reads up to {FORMATS[-1]}; "
             "upgrade tcn-service"
         )
     extras = _parse_entry(metadata.get(EXTRAS_KEY, "{}"))

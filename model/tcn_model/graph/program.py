@@ -2,11 +2,11 @@
 
 A signal has `width` values at every step. Only a convolution looks at other steps, and only at
 earlier ones, which count as zero before the sequence starts. Signals have no axis order; each
-plan chooses its own.
+plan chooses its own. Plans take only programs without strides, whose steps may be frames.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
 
@@ -14,6 +14,7 @@ import numpy as np
 from onnx import AttributeProto
 
 from tcn_model.arrays import Array, Floats, Indices
+from tcn_model.framing import Framing
 from tcn_model.spec import Reduction
 
 
@@ -38,6 +39,8 @@ class Convolution(Signal):
     weight: Floats  # [width, source width, kernel], oldest tap first
     bias: Floats  # [width]
     dilation: int
+    stride: int = 1
+    phase: int = 0  # the newest of its source's samples that its first one reads
 
     @classmethod
     def of(
@@ -55,6 +58,9 @@ class Convolution(Signal):
     def reach(self) -> int:
         """How many steps back the oldest tap reads."""
         return (self.kernel - 1) * self.dilation
+
+    def framing_after(self, source: Framing) -> Framing:
+        return Framing(source.stride * self.stride, source.phase + source.stride * self.phase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +118,15 @@ class Summary(Signal):
     """Reduces its source over time. No program holds one: it is where a trunk ends."""
 
     reduction: Reduction
+
+
+def with_sources(signal: Signal, new: Mapping[Signal, Signal]) -> Signal:
+    """Copy a signal, to be computed from what takes its sources' places."""
+    copy = replace(signal, sources=tuple(new[source] for source in signal.sources))
+    if not isinstance(copy, Elementwise):
+        return copy
+    operands = (new[one] if isinstance(one, Signal) else one for one in copy.operands)
+    return replace(copy, operands=tuple(operands))
 
 
 def in_order(wanted: Iterable[Signal]) -> tuple[Signal, ...]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tcn_model.framing import Framing
 from tcn_model.graph.program import Signal
 
 # A "row" axis is batch and time merged. Any axis of size 1 is a "unit" axis, whatever it stood
@@ -30,6 +31,7 @@ class Tensor:
     length: int = ANY_LENGTH
     lead: int = 0  # zero steps in front, padded for a convolution that is still to come
     overhang: int = 0  # steps past the end, left by a padded convolution for a Slice to trim
+    framing: Framing = Framing()  # noqa: RUF009 (where its steps lie among the input's)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,5 +95,6 @@ def require_same_steps(tensors: list[Tensor]) -> None:
             "it brings a summary of the whole sequence back to each step, as a norm over time "
             "does, and so sees the future"
         )
-    if any(tensor.lead or tensor.overhang != tensors[0].overhang for tensor in tensors):
+    timings = {(tensor.overhang, tensor.framing) for tensor in tensors}
+    if len(timings) > 1 or any(tensor.lead for tensor in tensors):
         raise Refusal("its inputs are not aligned in time")

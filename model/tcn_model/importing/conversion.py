@@ -11,13 +11,16 @@ from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.engine.selfcheck import run_plain
 from tcn_model.errors import InputError, ModelFileError, describe_fields
+from tcn_model.graph.folding import fold
 from tcn_model.graph.model_file import join
+from tcn_model.graph.rewriting import simplified
 from tcn_model.importing.onnx_source import read_onnx
 from tcn_model.importing.outputs import OutputKind, find_output_kind
-from tcn_model.importing.rewriting import divide, simplified, with_scaling, write_head, write_trunk
+from tcn_model.importing.rewriting import divide, with_scaling, write_head
 from tcn_model.importing.source import Options, Source
 from tcn_model.importing.state_dict import read_state_dict
 from tcn_model.model import Model
+from tcn_model.plans.trunk_graph import write_trunk
 from tcn_model.spec import ChannelStatistics, Description, ModelSpec
 
 _READERS = {".onnx": read_onnx} | dict.fromkeys(
@@ -52,20 +55,25 @@ def _convert(source: Source, options: Options) -> Conversion:
     readout = " and ".join(source.readouts)
     if options.readout not in (None, readout):
         raise InputError(f"--readout: its graph's own is {readout}, got {options.readout}")
-    field = divide(source.output)[0].receptive_field
+    framing = source.framing
+    if framing.phase and readout == "per-step":
+        raise ModelFileError(
+            f"it has no answer until step {framing.phase}, and a model that labels each step needs "
+            "one from the first; pad each strided convolution by its whole reach on the left"
+        )
+    field = fold(divide(source.output)[0])[0].receptive_field * framing.stride
     lengths = source.probe_lengths(field)
     kind = _output_kind_of(source, lengths, options)
     description = _describe(source, kind, options)
 
-    output = simplified(source.output)
+    output = source.output
     if description.statistics:
         output = with_scaling(output, description.statistics)
     trunk, head = divide(output)
     reductions = [reduction for _, reduction in trunk.outputs]
     window = options.window or source.fixed_length or field
-    content = join(
-        write_trunk(trunk), reductions, write_head(kind.signal(head)), description, window
-    )
+    trunk_graph, head_graph = write_trunk(fold(simplified(trunk))[0]), write_head(kind.signal(head))
+    content = join(trunk_graph, reductions, head_graph, description, window, framing)
     spec = Model(content, CPU).spec  # loading checks the plans against the file
     if options.window not in (None, spec.window):
         raise InputError(

@@ -71,7 +71,7 @@ class FoldingInterpreter(Interpreter):
         return [self.values[output.name] for output in branch.output]
 
     def _measure(self, node: NodeProto, tensor: Tensor) -> Any:
-        if tensor.batch == ANY_BATCH or tensor.length == ANY_LENGTH:
+        if tensor.batch == ANY_BATCH or tensor.length == tensor.framing.count(ANY_LENGTH):
             self._made_up.update(node.output)
         bounds = {found.name: found.i for found in node.attribute}
         return np.array(tensor.shape, np.int64)[bounds.get("start") : bounds.get("end")]
@@ -115,6 +115,7 @@ def read_onnx(path: Path, options: Options) -> Source:
         OnnxAnswers(model, declared.name, entry, result, interpreter.readouts),
         {"input": _in_words(entry)},
         None if entry.length == ANY_LENGTH else entry.length,
+        result.framing,
     )
 
 
@@ -246,10 +247,13 @@ class OnnxAnswers:
         feed: dict[str, Array] = {
             self._input_name: np.moveaxis(sequences, 1, entry.axes.index("time"))
         }
+        framing = self._result.framing
+        frames = framing.count(length)
         if self._narrowed:
-            feed[_SHOWN] = np.arange(-length, 0) % count  # ends on the last real step
+            feed[_SHOWN] = np.arange(-frames, 0) % framing.count(count)  # ends on the last real one
         try:
-            return self._first_sequence(self._session.run(None, feed)[0], batch, length)[:count]
+            rows = self._first_sequence(self._session.run(None, feed)[0], batch, frames)
+            return rows.repeat(framing.stride, axis=0)[:count] if self._result.has_steps else rows
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise ModelFileError(f"its graph doesn't run on {length} steps: {error}") from None
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from tcn_model.arrays import LARGEST_VALUE, Array, Floats
+from tcn_model.framing import Framing
 from tcn_model.graph.program import Signal, Summary, in_order
 from tcn_model.spec import Axes, Frozen
 
@@ -43,6 +44,7 @@ class Source:
     answer: Callable[[Floats], Array]
     findings: dict[str, str]  # what was recognised or assumed, for the user to read
     fixed_length: int | None = None
+    framing: Framing = Framing()  # noqa: RUF009 (it is a tuple)
 
     @cached_property
     def signals(self) -> tuple[Signal, ...]:
@@ -57,11 +59,14 @@ class Source:
 
     def probe_lengths(self, receptive_field: int) -> list[int]:
         """Choose lengths that `answer` takes, from the first steps to past the receptive field."""
-        length = self.fixed_length
-        if length is None:
-            return sorted({2, 7, 64, min(receptive_field, _LONGEST_PROBE) + 5})
-        if "mean" not in self.readouts:
-            return sorted({1, 2, (length + 1) // 2, length})
-        # The mean of a repeated prefix is that prefix's own only if it repeats in full.
-        divisors = [count for count in range(1, length + 1) if length % count == 0]
-        return sorted({*divisors[:2], *divisors[-2:]})
+        stride, phase = framing = self.framing
+        if self.fixed_length is None:
+            lengths = 2, 7, 64, min(receptive_field, _LONGEST_PROBE) + 5
+            return sorted({phase + length for length in lengths})
+        length = framing.count(self.fixed_length)
+        counts = {1, 2, (length + 1) // 2, length}
+        if "mean" in self.readouts:
+            # The mean of a repeated prefix is that prefix's own only if it repeats in full.
+            divisors = [count for count in range(1, length + 1) if length % count == 0]
+            counts = {*divisors[:2], *divisors[-2:]}
+        return sorted({min(count * stride + phase, self.fixed_length) for count in counts})

@@ -7,12 +7,9 @@ import onnx
 from tcn_model.arrays import Steps
 from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.errors import QuantizationError
-from tcn_model.graph.model_file import cut, input_type, join, serialize
-from tcn_model.graph.program import Program
-from tcn_model.graph.writer import GraphWriter
+from tcn_model.graph.model_file import cut, join, serialize
 from tcn_model.model import Model
-from tcn_model.plans.int8 import IntegerTrunk
-from tcn_model.plans.layouts import Lines
+from tcn_model.plans.trunk_graph import write_trunk
 from tcn_model.quantizing.calibration import measure, sample
 from tcn_model.quantizing.comparison import Comparison
 from tcn_model.quantizing.rounding import Rounder, roundable
@@ -27,18 +24,19 @@ def quantized(source: Model, sequences: Sequence[Steps]) -> Model:
     signals = roundable(parts.program)
     if not signals:
         raise QuantizationError(
-            "expected a network with only ReLUs and sums between its convolutions, as `tcn train` "
-            "makes; this one has other operators, which int8 can't compute exactly"
+            "expected a network with only ReLUs and sums between its convolutions, as `tcn train "
+            "--no-bands` makes; this one has other operators, which int8 can't compute exactly"
         )
-    levels = measure(parts.program, signals, sample(sequences, parts.program.receptive_field))
+    window, framing = parts.spec.window, parts.spec.framing
+    stretches = sample(list(map(framing.of_sequence, sequences)), parts.program.receptive_field)
+    levels = measure(parts.program, signals, stretches)
     trunk = Rounder(parts.program, levels).program()
     reductions = [reduction for _, reduction in trunk.outputs]
     description = Description(
         **{name: getattr(parts.spec, name) for name in Description.model_fields}
     )
-    return Model(
-        join(_as_graph(trunk), reductions, parts.head, description, parts.spec.window), CPU
-    )
+    content = join(write_trunk(trunk), reductions, parts.head, description, window, framing)
+    return Model(content, CPU)
 
 
 def accept(source: Model, rounded: Model, comparison: Comparison, max_loss: float) -> bytes:
@@ -63,11 +61,3 @@ def accept(source: Model, rounded: Model, comparison: Comparison, max_loss: floa
     )
     file = onnx.load_model_from_string(rounded.content)
     return serialize(file, rounded.spec.model_copy(update={"quantization": record}))
-
-
-def _as_graph(trunk: Program) -> onnx.ModelProto:
-    writer = GraphWriter()
-    source = writer.input("input", *input_type(trunk))
-    for index, tensor in enumerate(IntegerTrunk(trunk, Lines(writer)).write(source)):
-        writer.output(f"output_{index}", tensor)
-    return writer.finish()

@@ -30,8 +30,8 @@ _EXACT = 2.0**23  # half of what float32 counts to, which leaves room for roundi
 _INPUT_HEADROOM = 2  # the inputs have bits to spare, for values beyond any that calibration saw
 _TINY = 1e-20  # stands in for the size of what is always zero
 _EXACT_OPERATORS = frozenset(
-    {"Abs", "Add", "Cast", "Clip", "Div", "IsNaN", "Log", "Max", "Min", "Mul", "Neg", "Relu"}
-    | {"Sub", "Where"}
+    {"Abs", "Add", "Cast", "Clip", "Div", "IsInf", "IsNaN", "Log", "Max", "Min", "Mul", "Neg"}
+    | {"Relu", "Sub", "Where"}
 )
 
 

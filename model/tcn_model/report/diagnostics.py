@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
+from typing import cast
 
 import numpy as np
 
@@ -12,12 +14,13 @@ from tcn_model.data.dataset import Dataset, Span
 from tcn_model.data.labels import Labels
 from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.scoring.evaluation import labels_to_score
-from tcn_model.scoring.scores import PIECE_VALUES
+from tcn_model.scoring.scores import PIECE_VALUES, are_chosen
 from tcn_model.spec import Description
 
 Predict = Callable[[Sequence[Steps]], Floats]  # to [rows, classes]
 
 _MOST_STEPS, _MOST_PREFIX_STEPS = 200_000, 30_000
+_USUAL_CHANNELS = 16
 _STRETCH = 256  # steps of a recording that are shown as one mistake
 _SHARES = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1)
 
@@ -41,8 +44,8 @@ class Diagnostics:
         """Choose the part. `field` is the receptive field of a model that labels each step."""
         self._description, self._field, self._predict = description, field, predict
         spans = _spans(dataset, field)
-        most = min(_MOST_STEPS, 4 * PIECE_VALUES // len(description.classes)) if field else None
-        chosen = _sample([end - start for _, start, end in spans], most or _MOST_STEPS)
+        most = self._most_steps(_MOST_STEPS, 4 * PIECE_VALUES)
+        chosen = _sample([end - start for _, start, end in spans], most)
         self.is_sample = len(chosen) < len(spans)
         part = dataset.pieces([spans[index] for index in chosen])
         self._ids, self._sequences = part.ids, part.as_input_of(description)
@@ -76,17 +79,25 @@ class Diagnostics:
         """
         ends = [(at, end) for at in range(len(self._sequences)) for end in self._answered_ends(at)]
         sizes = [min(end, self._field or end) for _, end in ends]
-        most = min(_MOST_PREFIX_STEPS, PIECE_VALUES // len(self._description.classes))
-        ends = [ends[at] for at in _sample(sizes, most if self._field else _MOST_PREFIX_STEPS)]
+        ends = [
+            ends[at] for at in _sample(sizes, self._most_steps(_MOST_PREFIX_STEPS, PIECE_VALUES))
+        ]
         rows = [self._first_rows[index] + (end - 1 if self._field else 0) for index, end in ends]
-        truth, curve = self._truth.select(np.array(rows)), []
+        truth, curve, delay = self._truth.select(np.array(rows)), [], self._description.delay
         for share in _SHARES:
-            seen = [self._seen(self._sequences[index][:end], share) for index, end in ends]
+            seen = [self._seen(self._sequences[at][: end + delay], share) for at, end in ends]
             answers = self._predict(seen)
             if self._field:
                 answers = answers[np.cumsum([len(steps) for steps in seen]) - 1]
             curve.append((float(share), float(self._is_right(answers, truth).mean())))
         return curve, len(ends)
+
+    def _most_steps(self, steps: int, probabilities: int) -> int:
+        """Scale a count of steps by what each costs, and keep their answers within memory."""
+        model = self._description
+        heft = max(1, len(model.channels or ()) // _USUAL_CHANNELS)
+        steps = steps * isqrt(cast(int, model.training.get("stride", 1))) // heft
+        return min(steps, probabilities // len(model.classes)) if self._field else steps
 
     def _answered_ends(self, index: int) -> list[int]:
         """List a sequence's length; or the ends of some of its labelled steps, a field apart."""
@@ -110,10 +121,7 @@ class Diagnostics:
         return Labels(model.classes, choose(probabilities, model.thresholds)).indicators()
 
     def _is_right(self, probabilities: Floats, truth: Labels) -> Array:
-        holds = truth.indicators()
-        known, others = np.split(holds, [probabilities.shape[1]], axis=1)
-        right: Array = (self._claims(probabilities) == known).all(axis=1) & ~others.any(axis=1)
-        return right
+        return are_chosen(probabilities, self._description.thresholds, truth)
 
     def _chance_of_truth(self) -> Array:
         probabilities = self._probabilities

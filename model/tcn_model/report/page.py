@@ -13,6 +13,7 @@ from tcn_model.report.charts import Axis, Chart, Points, chart, shares, spanning
 from tcn_model.report.diagnostics import Diagnostics, Mistake, Predict
 from tcn_model.scoring.scores import Scores
 from tcn_model.spec import Description
+from tcn_model.training.baselines import Baseline
 from tcn_model.training.fitting.loop import Epoch
 
 _MOST_CLASSES = 40
@@ -29,8 +30,10 @@ class Trial:
     dataset: Dataset
     predict: Predict
     scores: Scores
-    baseline_name: str
-    baseline: Scores
+    interval: tuple[float, float] | None  # of its accuracy
+    groups: int | None  # over which that was taken
+    baselines: list[Baseline]
+    verdict: str | None  # if it is no better than one of those
 
 
 def write_report(

@@ -18,7 +18,7 @@ from tcn_model.spec import Description
 from tcn_model.streams.detector import choose_detector
 from tcn_model.streams.events import EventOptions
 
-_Stretch = tuple[int, Steps, int]  # its sequence, its steps, and how many of them only lead in
+_Stretch = tuple[int, Steps, slice]  # its sequence, its steps, and which of them are its own
 
 
 def evaluate(model: Model, dataset: Dataset, events: EventOptions | bool | None = None) -> Scores:
@@ -77,17 +77,17 @@ def classify_in_pieces(model: Model, dataset: Dataset) -> Iterator[Floats]:
 
 def _stretches(model: Model, dataset: Dataset, most_rows: int) -> Iterator[_Stretch]:
     """Cut long sequences where each step is answered, since that needs only its receptive field."""
-    reach = model.spec.receptive_field - 1
-    for index, steps in enumerate(dataset.as_input_of(model.spec)):
-        size = max(most_rows, reach) if model.spec.readout == "per_step" else len(steps)
+    spec = model.spec
+    for index, steps in enumerate(dataset.as_input_of(spec)):
+        size = max(most_rows, spec.window) if spec.readout == "per_step" else len(steps)
         for start in range(0, len(steps), size):
-            lead_in = min(start, reach)
-            yield index, steps[start - lead_in : start + size], lead_in
+            first, end = spec.framing.start(start + 1, spec.window), start + size
+            yield index, steps[first : end + spec.delay], slice(start - first, end - first)
 
 
 def _classify_piece(model: Model, dataset: Dataset, piece: list[_Stretch]) -> Floats:
-    owners, sequences, lead_ins = zip(*piece, strict=True)
+    owners, sequences, own_rows = zip(*piece, strict=True)
     answers = model.engine.classify(list(sequences))
     require_finite(answers, lambda index: dataset.locate(owners[index], 0))
     rows = map(np.atleast_2d, answers)
-    return np.concatenate([one[lead_in:] for one, lead_in in zip(rows, lead_ins, strict=True)])
+    return np.concatenate([one[own] for one, own in zip(rows, own_rows, strict=True)])

@@ -109,7 +109,11 @@ class EventLog:
         return EventScores(**vars(in_all), per_class=per_class)
 
     def _take(self, points: range, probabilities: Floats) -> None:
-        self._state, events = self._detector.step(self._state, points, probabilities)
+        last = self._length - self._detector.delay  # a stream has yet to answer for later steps
+        settled = range(points.start, min(points.stop, last + 1), points.step)
+        self._state, events = self._detector.step(
+            self._state, settled, probabilities[: len(settled)]
+        )
         self._points = self._points[len(points) :]
         if not self._points:
             self._state, events = (), [*events, *cut_short(self._state, self._length)]

@@ -124,6 +124,15 @@ def score(
     return _score_pieces(truth, pieces, thresholds, ranks)
 
 
+def are_chosen(probabilities: Floats, thresholds: Sequence[float] | None, truth: Labels) -> Array:
+    """Tell for each row whether the label that a model would choose, or its labels, are true."""
+    chosen = choose(probabilities, thresholds)
+    if chosen.ndim == 1:
+        return np.asarray(chosen == truth.codes)
+    known, others = np.split(truth.indicators(), [chosen.shape[1]], axis=1)
+    return np.asarray((chosen == known).all(axis=1) & ~others.any(axis=1))
+
+
 def score_within_memory(
     truth: Labels, pieces: Iterable[Floats], classes: int, thresholds: Sequence[float] | None
 ) -> Scores:

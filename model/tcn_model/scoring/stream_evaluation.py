@@ -1,5 +1,6 @@
 """Plays a dataset through a model's stream path, and scores what a client would have seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil, inf
@@ -7,7 +8,7 @@ from math import ceil, inf
 import numpy as np
 
 from tcn_model.answers.labels import choose
-from tcn_model.arrays import Array, Indices
+from tcn_model.arrays import Array, Floats, Indices
 from tcn_model.data.dataset import Dataset
 from tcn_model.data.labels import Labels
 from tcn_model.data.sampling import shuffled_and_joined
@@ -64,7 +65,8 @@ def evaluate_stream(
     spans = spans[is_labelled[spans[:, 0]]]
     last_steps = joined.last_steps if joined else spans[:, 1] - 1
     offsets = np.concatenate([np.arange(1, length + 1) for length in lengths])
-    every = detector.hop if detector else hop
+    delay = model.spec.delay
+    every = detector.hop if detector else 1 if delay else hop
     is_point = offsets % every == 0
     is_asked = is_point.copy()
     is_asked[last_steps] = True
@@ -76,7 +78,8 @@ def evaluate_stream(
         rows = first + np.flatnonzero(is_asked[first : first + len(steps)])
         locate = partial(dataset.locate, index)
         ends = offsets[rows[~is_point[rows]]].tolist()
-        for piece in play(model.table, model.engine, steps, window, every, ends, locate):
+        played = play(model.table, model.engine, steps, window, every, ends, locate)
+        for piece in _about_each_step(played, delay):
             taken, rows = rows[: len(piece)], rows[len(piece) :]
             decided = Labels(model.classes, choose(piece, model.thresholds))
             answers[taken] = decided.renamed(model.classes, truth.names).codes
@@ -86,7 +89,7 @@ def evaluate_stream(
     latest = np.arange(len(offsets)) - offsets % hop
     is_right = are_equal(answers[latest], truth.codes) & (offsets >= hop)
     changes = spans[offsets[spans[:, 0]] > 1]
-    delays = _delays(is_right, changes)
+    delays = _delays(is_right, changes) + delay
     rate = dataset.sample_rate or model.spec.sample_rate
     return StreamScores(
         window=window,
@@ -101,6 +104,17 @@ def evaluate_stream(
         delay=Delay.of(delays, rate),
         events=log.scores(truth, rate) if log else None,
     )
+
+
+def _about_each_step(pieces: Iterator[Floats], delay: int) -> Iterator[Floats]:
+    """Move each answer back to the step that it is about. The last one stands for the rest."""
+    dropped = 0
+    for piece in pieces:
+        early = min(delay - dropped, len(piece))
+        dropped += early
+        yield piece[early:]
+    if dropped:
+        yield piece[-1:].repeat(dropped, axis=0)
 
 
 def _affordable_hop(model: Model, window: int, steps: int) -> int:

@@ -225,9 +225,9 @@ class Append:
         return values
 
     def _detect(self) -> None:
-        work, before, events = self.work, self._columns, self.events
+        work, before, events, spec = self.work, self._columns, self.events, self.table.spec
         self.trackers, findings, self.refused = detect(
-            work, self._wanted, self._values, before.trackers
+            work, self._wanted, self._values, before.trackers, spec.delay
         )
         for at in work["breaks"].nonzero()[0].tolist():
             under_way = self.table.open_events(before.rows[work["index"][at]], before.trackers)
@@ -235,7 +235,7 @@ class Append:
                 # They are news to a client that has seen everything up to the hole.
                 events[at] = [replace(event, offset=hole.end) for event in ends]
         for at, own in groupby(findings, itemgetter(0)):
-            found = as_events(self.table.spec.classes, map(itemgetter(1), own))
+            found = as_events(spec.classes, map(itemgetter(1), own), spec.delay)
             events[at] = events.get(at, []) + found
 
 

@@ -80,9 +80,10 @@ def scan(
     return found
 
 
-def as_events(classes: Sequence[str], findings: Iterable[Finding]) -> list[Event]:
+def as_events(classes: Sequence[str], findings: Iterable[Finding], delay: int) -> list[Event]:
+    """Word findings in the steps that they are about. Each became known `delay` steps later."""
     return [
-        Event(_TYPES[kind], classes[column], start, end or None, offset, peak)
+        Event(_TYPES[kind], classes[column], start, end or None, offset + delay, peak)
         for offset, kind, column, start, end, peak in sorted(findings)
     ]
 
@@ -107,9 +108,11 @@ def too_many_events(most: int) -> InputError:
 class Detector:
     """Holds rules and no state, so any number of streams and threads may share one."""
 
-    def __init__(self, classes: Sequence[str], rules: Mapping[str, EventRule], hop: int = 1):
+    def __init__(
+        self, classes: Sequence[str], rules: Mapping[str, EventRule], hop: int = 1, delay: int = 0
+    ) -> None:
         self.rules = {label: rules[label] for label in classes if label in rules}
-        self.hop = hop
+        self.hop, self.delay = hop, delay
         self._classes = classes
         self._columns = [column for column, label in enumerate(classes) if label in rules]
 
@@ -141,11 +144,12 @@ class Detector:
         )
         if len(found) > most:
             raise too_many_events(most)
-        return open_events(self._classes, trackers), as_events(self._classes, found)
+        return open_events(self._classes, trackers), as_events(self._classes, found, self.delay)
 
     def events(self, probabilities: Floats, most: int | None = None) -> Sequence[Event]:
         """A whole sequence's events. One that is under way at its end has only its start."""
-        return self.step((), self.points(0, len(probabilities) * self.hop), probabilities, most)[1]
+        settled = probabilities[: max(0, len(probabilities) - self.delay)]
+        return self.step((), self.points(0, len(settled) * self.hop), settled, most)[1]
 
     def restore(self, open_events: Iterable[OpenEvent], offset: int) -> OpenEvents:
         """The state that a client sent back, if a stream at this offset can be in it."""
@@ -177,4 +181,4 @@ def choose_detector(
     if asked is False or (asked is None and not (per_step and spec.events)):
         return None
     rules = choose_rules(spec, asked if isinstance(asked, EventOptions) else EventOptions())
-    return Detector(spec.classes, rules, 1 if per_step else hop)
+    return Detector(spec.classes, rules, 1 if per_step else hop, spec.delay)

@@ -32,7 +32,8 @@ def play(
 
     The answers come in order, in pieces of [offsets, classes].
     """
-    window = min(window, len(steps)) if table.spec.readout == "pooled" else window
+    if table.spec.readout == "pooled":
+        window = min(window, max(len(steps), table.spec.stride))
     row = table.add(table.begin(StreamOptions(window=window, hop=LARGEST_OFFSET, events=False)))
     others = {offset for offset in also if offset % every}
     edges = sorted({*range(0, len(steps), _CHUNK_STEPS), *others, len(steps)})

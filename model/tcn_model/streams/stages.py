@@ -7,7 +7,16 @@ import numpy as np
 
 from tcn_model.arrays import Array, Floats, Indices, Records
 from tcn_model.compiled import compiled, compiled_with
-from tcn_model.engine.slots import NO_SLOT, SCRATCH, cached_up_to, free, keep, lend, weigh_plans
+from tcn_model.engine.slots import (
+    NO_SLOT,
+    SCRATCH,
+    cached_up_to,
+    free,
+    keep,
+    lend,
+    weigh_plans,
+    window_start,
+)
 from tcn_model.streams.checks import follow
 from tcn_model.streams.detector import IDLE, Finding, scan
 from tcn_model.streams.table import ROW, write_ring
@@ -104,7 +113,8 @@ def admit(
             row.origin, row.slot, row.answered_at = offset - work.gaps, SCRATCH, -1
         row.offset, row.is_spoiled = offset + length, False
         row.last_length, row.last_every, row.last_was_insistent = length, every, is_insistent
-        work.start, work.end = max(row.origin, row.offset - row.window), row.offset
+        work.start = row.origin + window_start(row.offset - row.origin, row.window, pool[0].stride)
+        work.end = row.offset
         work.is_unusual = work.hole or every or length > row.window
         work.is_answered = is_insistent or work.end // row.hop > work.found_at // row.hop
         # Steps that no answer needs are not run, unless they might spoil later answers.
@@ -130,7 +140,7 @@ def plan(works: Records, pool: Records, slots: Records, cursors: Indices) -> tup
     `cursors` gets the slot and position of each run.
     """
     runs = steps = answers = 0
-    are_single = True
+    are_single = pool[0].stride == 1
     for work in works:
         row = work.row
         if work.status or not work.wanted:
@@ -143,7 +153,7 @@ def plan(works: Records, pool: Records, slots: Records, cursors: Indices) -> tup
             if work.slot == NO_SLOT and stepping_cost < batch_cost:
                 work.slot = SCRATCH
         if work.slot == NO_SLOT:
-            work.run_from = max(0, work.lowest - row.origin - row.window)
+            work.run_from = window_start(work.lowest - row.origin, row.window, pool[0].stride)
         work.run_length, work.first_wanted = work.end - row.origin - work.run_from, answers
         cursors[0, runs], cursors[1, runs] = work.slot, work.run_from
         are_single &= work.run_length == 1 and work.slot > SCRATCH and not work.is_fresh
@@ -212,7 +222,7 @@ def check(
 
 @compiled_with(allocates=True, releases_gil=True)
 def detect(
-    works: Records, wanted: Indices, values: Floats, old_trackers: Records
+    works: Records, wanted: Indices, values: Floats, old_trackers: Records, delay: int
 ) -> tuple[Records, list[tuple[int, Finding]], int]:
     """Take copies of the streams' trackers through their answers. The rows then point at those."""
     count = 0
@@ -231,7 +241,9 @@ def detect(
         row.trackers, count = count, count + len(own)
         if len(own) and not work.status:
             first, last = work.first_wanted, work.first_wanted + work.wanted
-            offsets = wanted[first:last] + row.origin
+            while first < last and wanted[first] <= delay:  # such an answer is about no step
+                first += 1
+            offsets = wanted[first:last] + row.origin - delay
             found = scan(own, offsets, values[first:last], row.event_hop, work.most_events)
             if len(found) > work.most_events:
                 work.status = Status.TOO_MANY_EVENTS
@@ -274,7 +286,7 @@ def apply(
         if work.slot != old.slot and (work.wanted or work.breaks):
             free(pool, slots, old.slot, row.key)
         if work.slot > SCRATCH:
-            keep(slots, work.slot, work.end - row.origin)
+            keep(pool, slots, work.slot, work.end - row.origin)
             row.slot = work.slot
         for index in range(row.tracker_count):
             table_trackers[old.trackers + index] = trackers[row.trackers + index]

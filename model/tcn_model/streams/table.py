@@ -20,6 +20,7 @@ from tcn_model.compiled import compiled
 from tcn_model.engine.engine import Engine
 from tcn_model.engine.slots import free
 from tcn_model.errors import InputError
+from tcn_model.framing import window_start
 from tcn_model.inputs import InputReader
 from tcn_model.spec import ModelSpec
 from tcn_model.streams.checks import Checks, follow
@@ -81,10 +82,22 @@ class Standing:
     watch: bytes = b""
     open_events: OpenEvents = ()
     expires_at: float = math.inf
+    stride: int = 1
+
+    @property
+    def first_kept(self) -> int:
+        return max(self.origin, self.offset - self.window)
 
     @property
     def start(self) -> int:
-        return max(self.origin, self.offset - self.window)
+        """The first of the steps that its answer is for."""
+        return self.origin + window_start(self.offset - self.origin, self.window, self.stride)
+
+    @property
+    def history(self) -> Steps:
+        """Its steps from `start` on."""
+        assert self.steps is not None
+        return self.steps[self.start - self.first_kept :]
 
 
 class StreamTable:
@@ -128,18 +141,26 @@ class StreamTable:
             )
         if isinstance(window, bool) or not isinstance(window, Integral) or window < 1:
             raise InputError(f"window: expected a whole number of steps above 0, got {window!r}")
+        if window < spec.stride:
+            raise InputError(
+                f"window: expected at least a frame, {spec.stride} steps, got {window}"
+            )
         return int(window)
 
     def begin(
-        self, options: StreamOptions, steps: Steps | None = None, offset: int = 0
+        self, options: StreamOptions, steps: Steps | None = None, offset: int = 0, start: int = 0
     ) -> Standing:
-        """A new stream, or one that resumes with these steps before `offset`."""
+        """A new stream, or one that resumes with these steps before `offset`.
+
+        Its frames count from `start`.
+        """
         window = self.choose_window(options.window)
         steps = (self.reader.no_steps if steps is None else steps)[-window:]
         watch = self.checks.blank.copy()
         follow(watch, self.checks.limits, 0.0, as_floats(steps), float(window))
-        origin = offset - len(steps) if len(steps) < window else 0
-        return Standing(options, window, steps, offset, origin, watch=self.checks.pack(watch))
+        stride, packed = self.spec.stride, self.checks.pack(watch)
+        origin = offset - len(steps) if len(steps) < window else start % stride
+        return Standing(options, window, steps, offset, origin, watch=packed, stride=stride)
 
     def add(self, stream: Standing) -> int:
         """Give a stream a row."""
@@ -191,7 +212,7 @@ class StreamTable:
         rows, answers, watches, _, trackers = self.columns
         stream = self.standing(options, rows[row], answers[row], watches[row], trackers)
         if with_steps:
-            stream.steps = self.last_steps(row, stream.offset - stream.start)
+            stream.steps = self.last_steps(row, stream.offset - stream.first_kept)
         return stream
 
     def standing(
@@ -210,6 +231,7 @@ class StreamTable:
             self.checks.pack(watch),
             self.open_events(row, trackers) if row["event_hop"] else (),
             float(row["expires_at"]),
+            self.spec.stride,
         )
 
     def open_events(self, row: Records, trackers: Records) -> OpenEvents:

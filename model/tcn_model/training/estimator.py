@@ -41,6 +41,10 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     streaming: bool = False
     background: str | None = None
     allow_gaps: bool = False
+    stride: int | None = None
+    context: int | None = None
+    delay: int | None = None
+    bands: bool | None = None
     levels: int | None = None
     width: int | None = None
     kernel_size: int | None = None
@@ -55,6 +59,7 @@ class TCNClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     clip: float | None = None
     dropout: float | None = None
     augment: bool | None = None
+    distort: bool | None = None
     balance: bool = False
     validation: float | None = None
     patience: int | None = None

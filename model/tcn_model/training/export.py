@@ -18,9 +18,14 @@ from tcn_model.engine.probes import plausible_steps
 from tcn_model.engine.provider import CPU, TOLERANCE
 from tcn_model.engine.selfcheck import run_plain
 from tcn_model.errors import TrainingError
+from tcn_model.framing import Framing
+from tcn_model.graph.folding import fold
+from tcn_model.graph.interpreter import interpret
 from tcn_model.graph.model_file import join
+from tcn_model.graph.rewriting import simplified
 from tcn_model.graph.writer import OPSET
 from tcn_model.model import Model
+from tcn_model.plans.trunk_graph import write_trunk
 from tcn_model.spec import Description
 from tcn_model.training.network.tcn import Classifier, without_weight_norm
 
@@ -38,19 +43,19 @@ def serialize(
     if not all(values.isfinite().all() for values in network.state_dict().values()):
         raise TrainingError("the network's weights are not finite, so no model was written")
 
-    example = torch.from_numpy(np.stack([plausible_steps(description, 5)] * 2))
+    example = torch.from_numpy(np.stack([plausible_steps(description, 5 * network.stride)] * 2))
     trunk = _ReducedTensors(network)
     with torch.no_grad():
         features = torch.cat(trunk(example), dim=2)[:, 0]
     activation = nn.Sigmoid() if description.thresholds else nn.Softmax(dim=-1)
-    content = join(
-        to_onnx(trunk, example),
-        [reduction for _, reduction in network.reductions],
-        to_onnx(nn.Sequential(network.head, activation), features),
-        description,
-        pooled_window,
-    )
-    probes = [plausible_steps(description, length) for length in (1, 2, 67)]
+    reductions = [reduction for _, reduction in network.reductions]
+    graph, framing = to_onnx(trunk, example), Framing()
+    if network.stride > 1:
+        program, framing = fold(simplified(interpret(graph, reductions)))
+        graph = write_trunk(program)
+    head = to_onnx(nn.Sequential(network.head, activation), features)
+    content = join(graph, reductions, head, description, pooled_window, framing)
+    probes = [plausible_steps(description, length) for length in (1, 2, 67 * network.stride)]
     _check_against_torch(content, network, activation, [*probes, *samples])
     Model(content, CPU)  # checks the plans too
     return content

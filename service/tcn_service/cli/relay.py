@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -43,6 +43,7 @@ class Relay:
         self._as_json = as_json
         self._prints_events = bool(options["events"])
         self._streams: dict[str | None, Stream] = {}
+        self._times: dict[str | None, list[str]] = {}
         self._warned: dict[str | None, set[tuple[str, str | None]]] = {}
         points = MOST_PROBABILITIES // len(model.classes) - 1
         if model.readout == "pooled":
@@ -53,6 +54,12 @@ class Relay:
         stream = self._streams.get(arrival.id) or self._open(arrival)
         every = None if self._prints_events else self._options["hop"]
         first = stream.offset
+        # A delayed answer goes with the time of the row that it is about.
+        delay = 0 if self._prints_events else self._model.delay
+        if delay and arrival.times:
+            earlier = self._times.get(arrival.id) or [arrival.times[0]] * delay
+            times = [*earlier, *arrival.times]
+            arrival, self._times[arrival.id] = replace(arrival, times=times), times[-delay:]
         for start in range(0, len(arrival.steps), self._most_steps):
             answer = stream.push(arrival.steps[start : start + self._most_steps], every=every)
             self._warn(arrival.id, answer)
@@ -78,7 +85,8 @@ class Relay:
             raise TCNError(f"stream {name!r} is still open from an earlier run; try again")
         if not self._streams and not self._as_json:
             answers = csv_output.answer_columns(self._model.classes, bool(self._model.thresholds))
-            columns = csv_output.EVENT_COLUMNS if self._prints_events else ["offset", *answers]
+            places = self._places(0)
+            columns = csv_output.EVENT_COLUMNS if self._prints_events else [*places, *answers]
             csv_output.write_rows([[*_place(arrival, 0), *columns]])
         self._streams[arrival.id] = stream
         return stream
@@ -89,7 +97,8 @@ class Relay:
                 (event.offset, csv_output.event_cells(vars(event))) for event in answer.events
             )
         for offset, label, values in self._points(answer):
-            yield offset, [offset, *csv_output.answer_cells(label, values, self._model.reading)]
+            cells = csv_output.answer_cells(label, values, self._model.reading)
+            yield offset, [*self._places(offset).values(), *cells]
 
     def _objects(self, answer: StreamAnswer) -> Iterator[tuple[int, dict[str, Any]]]:
         if self._prints_events:
@@ -99,7 +108,11 @@ class Relay:
             if not self._model.thresholds:
                 verdict = {"label": label, "confidence": max(values)}
             probabilities = dict(zip(self._model.classes, values, strict=True))
-            yield offset, {"offset": offset, **verdict, "probabilities": probabilities}
+            yield offset, {**self._places(offset), **verdict, "probabilities": probabilities}
+
+    def _places(self, offset: int) -> dict[str, int]:
+        delay = self._model.delay
+        return {"offset": offset} | ({"step": max(0, offset - 1 - delay)} if delay else {})
 
     def _points(self, answer: StreamAnswer) -> Iterable[Point]:
         """List the answers in a trace. There are none if events were asked for in their place."""

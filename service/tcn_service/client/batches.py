@@ -33,6 +33,7 @@ class PredictOptions(PredictKeywords, total=False):
     """The batch route's options, under the same names."""
 
     top_k: int | None
+    every: int | None
 
 
 def list_models(server: Connection) -> Call[list[ModelInfo]]:

@@ -17,6 +17,8 @@ export function showFacts(model) {
     Vocabulary: model.vocabulary && counted(model.vocabulary.length, "token"),
     Answers: READOUTS[model.readout] + (model.thresholds ? ", with any number of labels" : ""),
     "Receptive field": counted(model.receptive_field, "step"),
+    Stride: model.stride > 1 && counted(model.stride, "step"),
+    Delay: model.delay > 0 && counted(model.delay, "step"),
     Window: model.readout === "pooled" && counted(model.window, "step"),
     "Sample rate": model.sample_rate && `${brief(model.sample_rate)} steps/s`,
     Accuracy: recordedAccuracy(model),

@@ -11,10 +11,12 @@ export class StreamLog {
   #events = [];
   #warnings = new Map();
   #keptSteps;
+  #delay;
 
-  constructor(classes, keptSteps) {
+  constructor({ classes, delay }, keptSteps) {
     this.probabilities = Object.fromEntries(classes.map((label) => [label, []]));
     this.#keptSteps = keptSteps;
+    this.#delay = delay;
   }
 
   add(reply) {
@@ -38,8 +40,10 @@ export class StreamLog {
 
   #extend({ offsets, labels, probabilities }) {
     offsets.forEach((offset, at) => {
-      this.#labels.add(labels[at], (this.steps.at(-1) ?? -1) + 1, offset);
-      this.steps.push(offset - 1);
+      const end = Math.max(1, offset - this.#delay); // of the steps that it is about
+      const start = (this.steps.at(-1) ?? -1) + 1;
+      if (start < end) this.#labels.add(labels[at], start, end);
+      this.steps.push(end - 1);
     });
     const stale = this.steps.findIndex((step) => step >= this.offset - this.#keptSteps);
     this.steps.splice(0, stale);

@@ -42,7 +42,7 @@ export class StreamView {
       this.#steps,
       options.events ? ["label", "events"] : ["label"],
     );
-    this.#log = new StreamLog(model.classes, WIDEST_VIEW);
+    this.#log = new StreamLog(model, WIDEST_VIEW);
     byId("join-label").hidden = index === sequences.length - 1;
     showCode(streamCode(model, this.#steps, options));
     this.#draw();

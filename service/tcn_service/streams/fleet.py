@@ -128,7 +128,7 @@ class Fleet:
                 id_, model.table, saved, await self._latest_answer(model, saved.standing)
             )
             if with_history and steps is not None:
-                reply["history"] = model.reader.to_wire(steps)
+                reply["history"] = model.reader.to_wire(saved.standing.history)
             return reply
 
     async def attach(self, id_: str) -> tuple[Reply, str]:
@@ -253,9 +253,9 @@ class Fleet:
         """The answer at the current offset, even after a resume or between hops."""
         if standing.is_answered or standing.steps is None or not len(standing.steps):
             return standing.answer if standing.is_answered else b""
-        engine, window = model.engine, [standing.steps]
+        engine, window = model.engine, [standing.history]
         if model.spec.vocabulary:
-            window = [standing.steps.clip(0)]
+            window = [standing.history.clip(0)]
         cost = engine.classify_cost(window)
         values = await self._all.scheduler.submit(engine.classify, window, cost)
         require_finite(values, lambda _: "history")

@@ -33,7 +33,8 @@ class Opening:
         window = table.choose_window(options.window)
         if window > max(max_window, model.spec.window):
             raise Problem(f"window: expected at most {max_window} steps, got {window}")
-        standing = table.begin(options, self._checked_history(model, offset, window), offset)
+        history = self._checked_history(model, offset, window)
+        standing = table.begin(options, history, offset, self.start or 0)
         step_bytes = 4 * len(model.spec.channels) if model.spec.channels else 8
         reserved = window * step_bytes + 4 * len(model.classes) + table.checks.blank.nbytes
         stream = Stream(key, secrets.token_hex(12), model.version, options, reserved)
@@ -48,7 +49,9 @@ class Opening:
     def require_agreement(self, stream: str, model: Model, live: Saved) -> None:
         stated, held, standing = self.options, live.stream.options, live.standing
         window, detector = standing.window, model.table.detector
-        start = None if self.start is None else max(self.start, standing.offset - window)
+        framing, start = model.spec.framing, self.start
+        if start is not None:
+            start += framing.start(standing.offset - start, window)
         facts: list[tuple[str, Any, Any]] = [
             ("window", stated.window, window),
             ("hop", stated.hop, held.hop or 1),
@@ -73,7 +76,9 @@ class Opening:
             differences.append("other open_events")
         if self.history is not None:
             assert standing.steps is not None
-            both = self.history if start is None else self.history[-window:], standing.steps
+            both = self.history, standing.steps
+            if start is not None:
+                both = self.history[start - (self.start or 0) :], standing.history
             if model.spec.vocabulary:  # a saved history doesn't tell unknown tokens apart
                 both = both[0].clip(0), both[1].clip(0)
             if not np.array_equal(*both, equal_nan=True):
@@ -130,8 +135,8 @@ def _opening_on(model: Model, was: Saved) -> Opening:
         raise InputError("that version takes other channels, or takes them in another order")
     if new.spec.readout != "pooled":
         options = options.model_copy(update={"window": None})
-    assert standing.steps is not None
-    steps = standing.steps[-new.choose_window(options.window) :]
+    steps = standing.history
+    steps = steps[new.spec.framing.start(len(steps), new.choose_window(options.window)) :]
     if len(steps):
         steps = new.reader.read_from(old.reader, steps, "history")
 

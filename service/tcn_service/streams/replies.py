@@ -50,13 +50,15 @@ class Answers:
 
     @cached_property
     def extras(self) -> dict[int, Reply]:
-        """For the chunks that have any: warnings, events, a hole and a trace."""
+        """For the chunks that have any: a `step`, warnings, events, a hole and a trace."""
         append, work, rows, found = self.append, self.append.work, self.append.rows, {}
-        noted = work["has_extras"].nonzero()[0]
+        noted = (work["has_extras"] | bool(self.spec.delay)).nonzero()[0]
         flags = (work["warns"], rows["sample_rate"], work["has_events"], rows["event_hop"])
         columns = (column[noted].tolist() for column in flags) if len(noted) else ()
         for at, warns, has_rate, has_open, has_events in zip(noted.tolist(), *columns, strict=True):
             fields = found[at] = Reply()
+            if self.spec.delay and work["is_answered"][at]:
+                fields |= _about(self.spec, int(work["end"][at]))
             if (warns or has_rate) and (warnings := append.warnings(at)()):
                 fields["warnings"] = warnings
             if has_open:
@@ -100,6 +102,7 @@ def summary(stream: str, table: StreamTable, saved: Saved, values: bytes | None)
     reply = position(stream, saved.stream.version, standing)
     if values:
         reply |= answer(table.spec, np.frombuffer(values, np.float32), options.min_confidence)
+        reply |= _about(table.spec, standing.offset)
     elif values is not None:
         reply |= dict.fromkeys(answer_fields(table.spec))
     watch = table.checks.unpack(standing.watch)
@@ -166,6 +169,11 @@ def not_open(stream: str) -> NotFound:
         f"stream {stream!r:.140} is not open: it has expired, was closed or never began; "
         "open or resume it with PUT"
     )
+
+
+def _about(spec: ModelSpec, offset: int) -> Reply:
+    """Name the step that a delayed answer is about. The first answers are all about step 0."""
+    return {"step": max(0, offset - 1 - spec.delay)} if spec.delay else {}
 
 
 def _hole_and_trace(spec: ModelSpec, notes: Notes, min_confidence: float | None) -> Reply:

@@ -56,7 +56,11 @@ def test_interleaved_rows_in_any_column_order_get_the_batch_answer(client, case)
         assert [one["stream"] for one in results] == list(dict.fromkeys(ids))
         for one in results:
             id_, end = one["stream"], ends[one["stream"]]
-            assert (one["status"], one["start"], one["offset"]) == (200, max(0, end - window), end)
+            assert (one["status"], one["start"], one["offset"]) == (
+                200,
+                case.start_at(end, window),
+                end,
+            )
             assert_answer(one, case.expected_at(signals[id_], end, window))
 
 

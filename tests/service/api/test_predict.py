@@ -121,7 +121,9 @@ def test_a_request_past_a_limit_is_refused(client):
 
 
 def test_unknown_models_and_routes_are_problems_too(client):
-    assert_problem(client.post("/nope/predict", json={"sequences": [[1]]}), 404, "served: gaps")
+    assert_problem(
+        client.post("/nope/predict", json={"sequences": [[1]]}), 404, "served: frames-last"
+    )
     assert_problem(client.get("/pooled/nothing"), 404, "/docs")
     wrong_method = client.patch("/pooled/streams/a")
     assert_problem(wrong_method, 405)

@@ -46,7 +46,7 @@ def test_a_stream_that_the_server_loses_goes_on_with_the_batch_answer(client, se
             if index % 2 == 0:
                 lose(server, model, stream)
             answer = stream.push((case.as_sent, case.as_json)[index % 3 == 0](chunk))
-            assert answer.start == max(0, answer.offset - window)
+            assert answer.start == case.start_at(answer.offset, window)
             assert_batch_answer(answer, case, steps)
     assert stream.offset == len(steps)
     assert httpx.get(f"{server.url}/v1/models/{model}/streams/{stream.id}").status_code == 404

@@ -28,7 +28,7 @@ def test_a_stream_gives_the_batch_answer_and_resumes_under_another_id(client, ca
         body = {"offset": offset, "steps": case.as_json(steps[offset : offset + size])}
         reply = client.post(path, json=body).json()
         offset += size
-        assert (reply["start"], reply["offset"]) == (max(0, offset - window), offset)
+        assert (reply["start"], reply["offset"]) == (case.start_at(offset, window), offset)
         assert_answer(reply, case.expected_at(steps, offset, window))
     assert_answer(client.delete(path).json(), case.expected_at(steps, offset, window))
 

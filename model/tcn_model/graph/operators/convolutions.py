@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tcn_model.arrays import Array
+from tcn_model.framing import Framing
 from tcn_model.graph.operators.per_step import elementwise
 from tcn_model.graph.program import Bytes, Convolution
 from tcn_model.graph.tensors import Refusal, Tensor
@@ -32,30 +33,35 @@ def conv(
 ) -> Tensor:
     """Read a causal convolution. Time may have unit axes beside it, as in TensorFlow's exports."""
     x.require_channels(1, "mixes values")
-    if any(stride != 1 for stride in strides):
-        raise Refusal(f"expected a convolution with stride 1, got {max(strides)}")
     weight = _ungrouped(weight, group)
     if weight.shape[1] != x.signal.width:
         raise Refusal(f"its weights take {weight.shape[1]} channels, and got {x.signal.width}")
 
-    dilation, before, after = 1, 0, 0
+    dilation, stride, before, after = 1, 1, 0, 0
     moving = x.axes[2:]
     for at, axis in enumerate(moving):
         padding = list(pads[at :: len(moving)]) or [0, 0]
         if axis == "time":
-            dilation, (before, after) = dilations[at] if dilations else 1, padding
+            dilation, stride = (given[at] if given else 1 for given in (dilations, strides))
+            before, after = padding
         elif weight.shape[2 + at] > 1 or any(padding):
             raise Refusal(f"expected a convolution along time, got one along the {axis} axis")
     layer = Convolution.of(x.signal, weight.reshape(*weight.shape[:2], -1), bias, dilation)
     if auto_pad.startswith(b"SAME"):
         before = (layer.reach + (auto_pad == b"SAME_LOWER")) // 2
         after = layer.reach - before
-    if x.lead + before != layer.reach:
+    # With a stride, less padding only means that the first frame ends on a later step.
+    layer = replace(layer, stride=stride, phase=layer.reach - x.lead - before)
+    if not 0 <= layer.phase < stride:
+        least = f"{max(0, layer.reach - stride + 1)} to " if stride > 1 else ""
         raise Refusal(
-            f"a causal convolution pads {layer.reach} steps on the left, "
+            f"a causal convolution pads {least}{layer.reach} steps on the left, "
             f"and this one pads {x.lead + before}"
         )
-    return replace(x.holding(layer, 1), lead=0, overhang=x.overhang + after)
+    own = Framing(stride, layer.phase)
+    length, padded = own.count(x.length), own.count(x.length + x.overhang + after)
+    x = replace(x.holding(layer, 1), framing=layer.framing_after(x.framing))
+    return replace(x, lead=0, length=length, overhang=padded - length)
 
 
 def _ungrouped(weight: Array, groups: int) -> Array:

@@ -12,6 +12,7 @@ from tcn_model.arrays import Steps
 from tcn_model.data.labels.classes import UNLABELLED
 from tcn_model.spec import ChannelStatistics, Description
 from tcn_model.training.data.examples import Batch, Examples, padded
+from tcn_model.training.network.tcn import real_steps
 from tcn_model.training.recipes import Recipe
 
 Augmentation = Callable[[Batch], Batch]
@@ -19,6 +20,9 @@ Augmentation = Callable[[Batch], Batch]
 _WARP_SEGMENTS = 4
 _WARP_SPREAD = 0.2
 _GAIN_SPREAD = 0.1
+_LOUDNESS_SPREAD = 0.2
+PITCH_SPREAD, _PACE_SPREAD = 0.03, 0.1
+_ECHOES, _ECHO_SPREAD, _FLIPPED_SHARE = 3, 0.7, 0.35
 _DRIFT_STEPS = 128
 _MEDIAN_TO_SPREAD = 1.48  # for a normal distribution
 _DRIFT_MARGIN = 2.5  # the future drifts further than the training data did
@@ -38,18 +42,28 @@ def choose_augmentations(
     examples: Examples, description: Description, recipe: Recipe
 ) -> list[Augmentation]:
     """Choose the changes that suit the data, in the order in which they apply."""
-    chosen = [_for_the_kind_of_data(examples, description)] if recipe.augment else []
+    chosen = _for_the_kind_of_data(examples, description, recipe) if recipe.augment else []
     if recipe.augment and recipe.streaming and description.statistics:
         chosen.append(Shift(_scatter_within_classes(examples), description.statistics))
+    if recipe.augment and recipe.distort and description.statistics:
+        chosen.append(Distort(description.statistics, recipe.stride))
     return chosen + [drop_out] * recipe.allow_gaps + [join] * recipe.streaming
 
 
-def _for_the_kind_of_data(examples: Examples, description: Description) -> Augmentation:
-    if description.statistics is None:
-        return ForgetTokens(examples, description)
-    if examples.labels.per_step:
-        return Shift(_drift(examples, description.statistics), description.statistics)
-    return WarpAndGain(description.statistics, share=0.5)
+def _for_the_kind_of_data(
+    examples: Examples, description: Description, recipe: Recipe
+) -> list[Augmentation]:
+    statistics, per_step = description.statistics, examples.labels.per_step
+    if statistics is None:
+        return [ForgetTokens(examples, description)]
+    if recipe.bands:
+        return [TempoAndGain(statistics, PITCH_SPREAD, per_step)]
+    if not per_step:
+        return [WarpAndGain(statistics, share=0.5)]
+    shift = Shift(_drift(examples, statistics), statistics)
+    return (
+        [TempoAndGain(statistics, _PACE_SPREAD, per_step), shift] if recipe.stride > 1 else [shift]
+    )
 
 
 class WarpAndGain:
@@ -76,6 +90,57 @@ class WarpAndGain:
         return torch.randn(rows, columns) * (torch.rand(rows, 1) < self._share)
 
 
+class TempoAndGain:
+    """Plays each sequence at another pace and loudness, as another machine or person would give it.
+
+    Unlike a warp, one pace throughout keeps a rhythm's shape, and a spectrum's.
+    """
+
+    def __init__(self, statistics: ChannelStatistics, tempo: float, per_step: bool = False) -> None:
+        self._centre = torch.tensor(statistics.mean) * _has_level(statistics)
+        self._tempo, self._per_step = tempo, per_step
+
+    def __call__(self, batch: Batch) -> Batch:
+        steps, lengths, targets = batch
+        last, paces = (lengths - 1)[:, None], (self._tempo * torch.randn(len(steps), 1)).exp()
+        played = lengths.minimum((last / paces)[:, 0].long() + 1)
+        if (lengths == lengths[0]).all():  # and so they stay, since padding is slow to mask
+            played = played.min().expand(len(played))
+        times = (torch.arange(int(played.max())) * paces).minimum(last)
+        if self._per_step:
+            rows = (lengths.cumsum(0) - lengths)[:, None] + times.round().long()
+            targets = targets[rows[real_steps(played, times.shape[1])]]
+        gain = (_LOUDNESS_SPREAD * torch.randn(len(steps), 1, 1)).exp()
+        steps = (_interpolate(steps, times) - self._centre) * gain + self._centre
+        return Batch(steps, played, targets)
+
+
+class Distort:
+    """Gives each sequence another waveform, by faint echoes and a change of sign.
+
+    That is what another body or another place for the sensor does. No one shape then names a class,
+    so the network learns how a beat differs from those around it.
+    """
+
+    def __init__(self, statistics: ChannelStatistics, reach: int) -> None:
+        self._centre, self._reach = torch.tensor(statistics.mean), reach
+
+    def __call__(self, batch: Batch) -> Batch:
+        signal = batch.sequences - self._centre
+        count, time, _ = signal.shape
+        known, changed = signal.nan_to_num(), signal
+        for _ in range(_ECHOES):
+            lags = torch.randint(-self._reach, self._reach + 1, (count, 1))
+            places = (torch.arange(time) - lags).clamp(min=0).minimum(batch.lengths[:, None] - 1)
+            changed = changed + _ECHO_SPREAD * torch.randn(count, 1, 1) * _read(known, places)
+        sizes = [
+            one.nan_to_num().std(dim=1, keepdim=True, correction=0) for one in (known, changed)
+        ]
+        signs = 1 - 2 * (torch.rand(count, 1, 1) < _FLIPPED_SHARE)
+        gain = signs * sizes[0] / sizes[1].clamp(min=1e-30)
+        return batch._replace(sequences=changed * gain + self._centre)
+
+
 def _has_level(statistics: ChannelStatistics) -> Tensor:
     """Tell which channels may be shifted. In one that spans decades, that swamps quiet parts."""
     compressed = {one.channel for one in statistics.compressions or ()}
@@ -84,10 +149,14 @@ def _has_level(statistics: ChannelStatistics) -> Tensor:
 
 def _interpolate(steps: Tensor, times: Tensor) -> Tensor:
     """Read [batch, time, channels] at the fractional [batch, times]."""
-    rows = torch.arange(len(steps))[:, None]
-    before, after = steps[rows, times.long()], steps[rows, times.ceil().long()]
-    blended = before.lerp(after, times.frac()[..., None])
-    return torch.where(blended.isnan(), steps[rows, times.round().long()], blended)  # gaps stay
+    blended = _read(steps, times).lerp(_read(steps, times.ceil()), times.frac()[..., None])
+    if blended.sum().isnan():  # gaps stay, and don't spread
+        return torch.where(blended.isnan(), _read(steps, times.round()), blended)
+    return blended
+
+
+def _read(steps: Tensor, places: Tensor) -> Tensor:
+    return steps.gather(1, places.long()[..., None].expand(-1, -1, steps.shape[2]))
 
 
 class Shift:

@@ -24,6 +24,7 @@ UNKNOWN_TOKEN = "<unknown>"
 MOST_TOKENS = 20_000
 
 _MOST_REPEATS = 16
+_SORTED_BATCHES = 6
 
 
 class Batch(NamedTuple):
@@ -140,6 +141,11 @@ class Sampler:
         labels, sources = examples.labels, examples.recordings or examples
         self._lengths, self._crop = sources.lengths, recipe.crop
         self._labelled = sources.labelled_steps
+        self._sorts = recipe.bands and not (recipe.crop or recipe.streaming)
+        self._chances = None
+        if recipe.seeks_rare and self._labelled:
+            rarities = np.bincount(examples.truth.codes)[examples.truth.codes] ** -0.5
+            self._chances = rarities / rarities.sum()
         # Repeats make a class look commoner than it is. Adding this to the logits undoes that.
         self.logit_shift = torch.zeros(len(labels.names))
         times = (
@@ -158,20 +164,31 @@ class Sampler:
         starts, ends = np.zeros_like(owners), self._lengths[owners]
         if self._crop:
             # A crop starts anywhere, so the padding in front of it says nothing about where.
-            middles = self._draw_labelled_steps(owners, random)
+            owners, middles = self._draw_middles(owners, self._crop, random)
+            ends = self._lengths[owners]
             starts = (middles - self._crop // 2).clip(0, (ends - self._crop).clip(0))
             ends = np.minimum(starts + self._crop, ends)
+        spans = np.stack([owners, starts, ends], axis=1)
+        if self._sorts:  # clips differ so in length that most of a random batch would be padding
+            lots = np.arange(len(spans)) * ceil(self.batches / _SORTED_BATCHES) // len(spans)
+            spans = spans[np.lexsort([ends, lots])]
         # Batches of nearly one size, so that batch norm never meets a stray last example.
-        return np.array_split(np.stack([owners, starts, ends], axis=1), self.batches)
+        batches = np.array_split(spans, self.batches)
+        return [batches[at] for at in random.permutation(self.batches)] if self._sorts else batches
 
-    def _draw_labelled_steps(self, owners: Indices, random: np.random.Generator) -> Indices:
+    def _draw_middles(
+        self, owners: Indices, crop: int, random: np.random.Generator
+    ) -> tuple[Indices, Indices]:
+        """Draw a labelled step of each of these sequences; or by its class's chance, of any."""
         if (labelled := self._labelled) is None:
-            return random.integers(self._lengths[owners])
-        counts = np.array(list(map(len, labelled)))
-        firsts = counts.cumsum() - counts
-        return np.asarray(
-            np.concatenate(labelled)[firsts[owners] + random.integers(counts[owners])]
-        )
+            return owners, random.integers(self._lengths[owners])
+        counts, steps = np.array(list(map(len, labelled))), np.concatenate(labelled)
+        if self._chances is None:
+            firsts = counts.cumsum() - counts
+            return owners, steps[firsts[owners] + random.integers(counts[owners])]
+        rows = random.choice(len(steps), len(owners), p=self._chances)
+        jitter = random.integers(-crop // 4, crop // 4, len(rows))  # or its place would tell
+        return np.searchsorted(counts.cumsum(), rows, "right"), steps[rows] + jitter
 
 
 def _repeats_by_class(counts: Indices) -> Indices:

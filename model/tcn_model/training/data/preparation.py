@@ -15,11 +15,14 @@ from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.errors import TrainingError
 from tcn_model.spec import Description
 from tcn_model.training.data.examples import Examples, describe
-from tcn_model.training.data.splits import Split, hold_out, most_held_steps
+from tcn_model.training.data.splits import FEWEST_GROUPS, Split, hold_out, most_held_steps
+from tcn_model.training.data.survey import survey
 from tcn_model.training.recipes import Options, Task
 
 _MOST_LENGTHS = 0.9  # the quantile
-_LONGEST_WHOLE, _LONGEST_PIECE = 2048, 1024  # steps
+_LONGEST_WHOLE, _LONGEST_PIECE = 2048, 1024  # frames
+_USUAL_BANDED_STRIDE = 16
+_PLENTY = 100  # sequences; fewer are cut up whatever their frames
 _LONGEST_UNCROPPED, _USUAL_CROP = 2**15, 4096
 
 _WORDS = {"background", "none", "null", "nothing", "idle", "rest", "silence", "other"}
@@ -43,7 +46,7 @@ class TrainingData:
     made_up_background: bool
 
 
-def prepare(dataset: Dataset, options: Options) -> TrainingData:
+def prepare(dataset: Dataset, options: Options, fewest_groups: int = FEWEST_GROUPS) -> TrainingData:
     labels, background = dataset.require_labels(), None
     is_joined = options.streaming and not labels.per_step
     per_step, has_unlabelled = is_joined or labels.per_step, not labels.is_labelled().all()
@@ -55,8 +58,10 @@ def prepare(dataset: Dataset, options: Options) -> TrainingData:
     is_made_up = background not in (None, *dataset.require_labels().names)
 
     window = None if per_step else _choose_window(dataset, options)
+    surveyed = survey(dataset)
     if is_joined:
-        dataset = _in_short_pieces(dataset)
+        stride = options.stride or (_USUAL_BANDED_STRIDE if surveyed.oscillates else 1)
+        dataset = _in_short_pieces(dataset, stride if len(labels.codes) >= _PLENTY else 1)
     elif per_step:
         dataset = cut_at_holes(dataset)
     description = describe(dataset)
@@ -75,7 +80,7 @@ def prepare(dataset: Dataset, options: Options) -> TrainingData:
         windows = Examples.of(in_windows(part, window), description, per_step)
         return replace(windows, recordings=Examples.of(cut_at_holes(part), description, per_step))
 
-    split, joined = hold_out(dataset, options.validation, options.seed, window), None
+    split, joined = hold_out(dataset, options.validation, options.seed, window, fewest_groups), None
     if is_joined and split.validation:
         most_steps = most_held_steps(len(description.classes))
         joined = shuffled_and_joined(split.validation, most_steps=most_steps)
@@ -88,8 +93,11 @@ def prepare(dataset: Dataset, options: Options) -> TrainingData:
         sequences=len(lengths),
         steps=int(lengths.sum()),
         longest=int(lengths.max()),
+        usual_length=int(np.median(lengths)),
         channels=len(description.channels or ()),
+        survey=surveyed,
         per_step=per_step,
+        at_instants=dataset.labels_at_instants,
         labelled=len(everything.targets) if everything.labelled_steps else None,
         window=window,
         joined_length=int(np.quantile(lengths, _MOST_LENGTHS)) if is_joined else None,
@@ -116,14 +124,14 @@ def _choose_window(dataset: Dataset, options: Options) -> int | None:
     return dataset.reading.window or (_USUAL_CROP if are_long else None)
 
 
-def _in_short_pieces(dataset: Dataset) -> Dataset:
+def _in_short_pieces(dataset: Dataset, stride: int) -> Dataset:
     """Cut long sequences up, or they would give few joins to learn from and none to hold out."""
     if window := dataset.reading.window:  # which the model, answering each step, has no use for
         reading = dataset.reading.model_copy(update={"window": None})
         return replace(in_windows(dataset, window), reading=reading)
     spans = []
     for index, length in enumerate(dataset.lengths()):
-        count = ceil(length / _LONGEST_PIECE) if length > _LONGEST_WHOLE else 1
+        count = ceil(length / stride / _LONGEST_PIECE) if length > stride * _LONGEST_WHOLE else 1
         cuts = np.linspace(0, length, count + 1, dtype=int).tolist()
         spans += [(index, start, end) for start, end in pairwise(cuts)]
     return dataset.pieces(spans)

@@ -4,7 +4,7 @@ Neighbours in a file are often near copies: overlapping windows, or one subject'
 is held out by shuffling rows. And no class is ever held out whole, since it could not be learned.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
@@ -13,10 +13,10 @@ from tcn_model.arrays import Array, Indices
 from tcn_model.data.dataset import Dataset, Span
 from tcn_model.errors import TrainingError
 
-_SHARE = 0.2
+_SHARE, FEWEST_GROUPS = 0.2, 4
 _MOST_SEQUENCES, _MOST_STEPS = 2_000, 200_000
 _MOST_PROBABILITIES = 2**24
-_LONGEST_PIECE = 8192  # steps
+_LONGEST_PIECE = 2**16  # steps
 _TRIES = 200
 _BLOCKS = 100
 
@@ -29,7 +29,13 @@ class Split:
     method: str = ""
 
 
-def hold_out(dataset: Dataset, share: float | None, seed: int, window: int | None = None) -> Split:
+def hold_out(
+    dataset: Dataset,
+    share: float | None,
+    seed: int,
+    window: int | None = None,
+    fewest_groups: int = FEWEST_GROUPS,
+) -> Split:
     """Set aside about `share` of the data; with None, a share that suits its size.
 
     With a `window`, the sequences are recordings that will be cut into those.
@@ -40,6 +46,11 @@ def hold_out(dataset: Dataset, share: float | None, seed: int, window: int | Non
         usual_most = most_held_steps(len(labels.names)) if labels.per_step else _MOST_SEQUENCES
         rows = ceil(sum(dataset.lengths()) / window) if window else len(labels.labelled().codes)
         share = min(_SHARE, min(usual_most, most_rows) / rows)
+        # However large a few subjects' data is, one of them says little about the next.
+        groups = len(dataset.sequences) if labels.per_step or window else rows
+        groups = groups if dataset.groups is None else len(np.unique(dataset.groups))
+        if groups >= 2 * fewest_groups > 0:
+            share = max(share, min(_SHARE, fewest_groups / groups))
     if not share:
         return Split(dataset)
     spans, is_held, method = _choose(dataset, share, window, np.random.default_rng(seed))
@@ -51,7 +62,10 @@ def hold_out(dataset: Dataset, share: float | None, seed: int, window: int | Non
     share = _steps_in(held) / _steps_in(spans)
     if labels.per_step:
         held = _bounded(held, most_rows)
-    validation = dataset.pieces(held)
+    if dataset.groups is None and (labels.per_step or window):  # a recording's pieces go together
+        validation = replace(dataset, groups=np.arange(len(dataset.sequences))).pieces(held)
+    else:
+        validation = dataset.pieces(held)
     if not validation.require_labels().is_labelled().any():
         return Split(dataset)
     return Split(dataset.pieces(kept), validation, share, method)

@@ -14,11 +14,33 @@ from tcn_model.errors import TrainingError
 from tcn_model.training.data.examples import Examples
 from tcn_model.training.recipes import Recipe
 
-FORMAT = 2
+FORMAT = 3
 # For each format that is read, the choices that it had no room for.
-_IMPLIED = {1: {"streaming": False, "allow_gaps": False}, FORMAT: {}}
+_NO_FRAMES = {"stride": 1, "delay": 0, "bands": False, "distort": False}
+_IMPLIED = {1: {"streaming": False, "allow_gaps": False} | _NO_FRAMES, 2: _NO_FRAMES, FORMAT: {}}
 
 StageState = dict[str, Any]
+
+
+def is_from_before_frames(path: Path) -> bool:
+    """Tell whether a run must be laid out as it was then: one network, on every step."""
+    return bool(_read(path)["format"] < 3)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise TrainingError(f"there is no {path} to resume from; leave out --resume")
+    try:
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        version = state["format"]
+    except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError:
+        raise TrainingError(f"{path} is not a checkpoint, or it is damaged") from None
+    if version not in _IMPLIED:
+        raise TrainingError(
+            f"{path} has format {version!r}, and this release reads up to {FORMAT}; "
+            "upgrade tcn-service"
+        )
+    return state
 
 
 class Checkpoint:
@@ -42,19 +64,8 @@ class Checkpoint:
         write_atomically(self.path, content.getvalue())
 
     def load(self) -> list[StageState]:
-        if not self.path.exists():
-            raise TrainingError(f"there is no {self.path} to resume from; leave out --resume")
-        try:
-            state = torch.load(self.path, map_location="cpu", weights_only=True)
-            version = state["format"]
-        except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, OSError:
-            raise TrainingError(f"{self.path} is not a checkpoint, or it is damaged") from None
-        if version not in _IMPLIED:
-            raise TrainingError(
-                f"{self.path} has format {version!r}, and this release reads up to {FORMAT}; "
-                "upgrade tcn-service"
-            )
-        for name, was in (_IMPLIED[version] | state["recipe"]).items():
+        state = _read(self.path)
+        for name, was in (_IMPLIED[state["format"]] | state["recipe"]).items():
             if was != (now := self._recipe[name]):
                 raise TrainingError(
                     f"{self.path} was made with {name.replace('_', ' ')} {was}, and this run has "

@@ -15,15 +15,17 @@ from tcn_model.spec import Description
 from tcn_model.training.data.augmentation import with_dropouts
 from tcn_model.training.data.examples import Examples
 from tcn_model.training.fitting import metrics
-from tcn_model.training.fitting.baseline import Baseline
 from tcn_model.training.fitting.device import seed_generators
+from tcn_model.training.fitting.line import fit_line
 from tcn_model.training.fitting.ridge import fit_ridge
+from tcn_model.training.network.frames import Spectrum
 from tcn_model.training.network.tcn import Classifier, without_weight_norm
 from tcn_model.training.recipes import Recipe
 
 # The usual weights of the network and its partner, as found on held-out training data.
 _WITH_FILTERS, _WITH_A_LINE, _BEHIND_A_LINE = (0.55, 1.15), (1, 0.4), (0.25, 1)
-_GOOD_F1 = 0.9
+_ALONE = 1.0, 0.0
+_GOOD_F1, _MOST_OF_A_GUESS = 0.9, 0.7
 
 # How far, as a natural logarithm, a weight is expected to stray from its usual value.
 _COMMON_SPREAD, _OWN_SPREAD = 0.7, 0.5
@@ -57,8 +59,8 @@ class SideBySide(nn.Module):
 class Ensemble:
     """Pairs the network with a partner that is solved directly, where the recipe has one.
 
-    For a pooled model that is the fixed filters. For a label on each step it is the linear
-    baseline, so that the model has that to fall back on.
+    For a pooled model that reads the fixed filters, or the bands. For a label on each step it reads
+    the current step, so that the model has a line to fall back on.
     """
 
     def __init__(
@@ -69,20 +71,19 @@ class Ensemble:
         recipe: Recipe,
         seconds: float,
     ) -> None:
-        self._recipe, self._members, weights = recipe, [network], torch.ones(1)
-        seen = self._as_served(examples) if recipe.linear_fallback else examples
-        self.baseline = Baseline(seen, description)
+        self._recipe, self._members, self._scales = recipe, [network], torch.ones(1)
+        weights: tuple[float, ...] = (1,)
         classes, device = len(description.classes), network.head.weight.device
-        if recipe.filters:
+        if recipe.partner in ("filters", "bands"):
             seed_generators(recipe.seed)
             self._members.append(fit_ridge(examples, description, recipe, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
-            weights = torch.tensor(_WITH_FILTERS) * torch.tensor([1, sure])
-        elif recipe.linear_fallback:
-            self._members.append(self.baseline.as_classifier().to(device))
-            weights = torch.tensor(_WITH_A_LINE)
-        self.usual_blend = Blend(weights, torch.zeros(classes))
+            weights, self._scales = _WITH_FILTERS, torch.tensor([1, sure])
+        elif recipe.partner == "line":
+            self._members.append(fit_line(self._as_served(examples), description).to(device))
+            weights = _WITH_A_LINE
+        self.usual_blend = Blend(self._scales * torch.tensor(weights), torch.zeros(classes))
 
     def scores(self, examples: Examples) -> list[Tensor]:
         return [metrics.labelled_logits(member, examples) for member in self._members]
@@ -99,35 +100,53 @@ class Ensemble:
             else len(held.targets) / field
         )
         blend = fit_blend(scores, held.targets, self.usual_blend, evidence)
+        if len(scores) == 1 or not (weights := self._other_weights(scores, blend, held)):
+            return blend
+        chosen = replace(self.usual_blend, weights=self._scales * torch.tensor(weights))
+        return fit_blend(scores, held.targets, chosen, evidence, keep_ratio=True)
+
+    def _other_weights(
+        self, scores: list[Tensor], blend: Blend, held: Examples
+    ) -> tuple[float, float] | None:
+        """Choose weights with which the partner leads or is left out, if validation asks for it."""
+        ours, networks, partners = (
+            metrics.by_block(metrics.are_right(one, held.targets))
+            for one in (blend.logits(scores), *scores)
+        )
         # Where a line already does well, a network has little to add and much to get wrong once
         # the sensors drift. Unless it shows a clear gain, it only settles close calls. But a line
         # can't look past a gap, so it never leads where gaps are expected.
-        may_lead = self._recipe.linear_fallback and not self._recipe.allow_gaps
+        partner = self._recipe.partner
+        may_lead = partner != "filters" and not self._recipe.allow_gaps
         if may_lead and _macro_f1(scores[1], held) > _GOOD_F1:
-            ours, lines = (
-                metrics.are_right(one, held.targets) for one in (blend.logits(scores), scores[1])
-            )
-            if not metrics.is_clearly_positive(metrics.by_block(ours) - metrics.by_block(lines)):
-                cautious = replace(self.usual_blend, weights=torch.tensor(_BEHIND_A_LINE))
-                blend = fit_blend(scores, held.targets, cautious, evidence, keep_ratio=True)
-        return blend
+            return None if metrics.is_clearly_positive(ours - partners) else _BEHIND_A_LINE
+        only_guesses = 1 - partners.mean() > _MOST_OF_A_GUESS * metrics.error_of_guessing(held)
+        if partner != "line" and only_guesses and metrics.is_clearly_positive(networks - partners):
+            return _ALONE
+        return None
 
     @torch.no_grad()
     def blended(self, blend: Blend) -> Classifier:
         """Build one classifier whose logits are the blend of the members'."""
-        network, *partners = self._members
+        if not blend.weights[-1]:
+            blend = replace(blend, weights=blend.weights[:1])
+        network, *partners = members = self._members[: len(blend.weights)]
         trunk, reductions = network.trunk, network.reductions
         for partner in partners:
+            if isinstance(partner.trunk, Spectrum):  # so that the file works out the bands once
+                partner.trunk.bands = trunk.get_submodule("front_end.bands")
             trunk = SideBySide([trunk, partner.trunk])
             reductions = [*reductions, *((1 + at, kind) for at, kind in partner.reductions)]
-        heads = [member.head for member in self._members]
+        heads = [member.head for member in members]
         shares = zip(blend.weights, heads, strict=True)
         weight = torch.cat([share * head.weight for share, head in shares], dim=1)
         head = nn.Linear(weight.shape[1], len(weight), device=weight.device)
         head.load_state_dict(
             {"weight": weight, "bias": blend.logits([one.bias.cpu() for one in heads])}
         )
-        return Classifier(without_weight_norm(trunk), reductions, head).eval()
+        return Classifier(
+            without_weight_norm(trunk), reductions, head, network.stride, network.delay
+        ).eval()
 
     def _as_served(self, examples: Examples) -> Examples:
         """Give the examples gaps, if the recipe expects them."""

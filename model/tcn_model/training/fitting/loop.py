@@ -8,6 +8,7 @@ from math import inf, log
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import entr
 from torch import Tensor, nn
 
@@ -96,7 +97,7 @@ class Stage:
         self.history: list[Epoch] = []
         self.progress = 0.0
         self.best = EarlyStopping(recipe.patience)
-        self._recipe, self.epochs = recipe, epochs
+        self.recipe, self.epochs = recipe, epochs
         self._examples, self._validation, self._augmentations = examples, validation, augmentations
         self._sampler = Sampler(examples, recipe)
         self._optimizers = Optimizers(network, recipe)
@@ -112,7 +113,7 @@ class Stage:
         while self.progress < 1:
             done, first_batch = divmod(self.updates, batches)
             epoch = self.epochs[done]
-            random = np.random.default_rng([self._recipe.seed, epoch])
+            random = np.random.default_rng([self.recipe.seed, epoch])
             plan = zip(
                 self._sampler.epoch(random), random.integers(2**63, size=batches), strict=True
             )
@@ -122,7 +123,7 @@ class Stage:
                 by_time = (time.perf_counter() - started) / max(seconds, 1e-3) * (1 - resumed_at)
                 by_count = self.updates / (batches * len(self.epochs))
                 self.progress = min(1, max(by_count, resumed_at + by_time))
-                is_due = self.updates % (batches * self._recipe.check_every) == 0
+                is_due = self.updates % (batches * self.recipe.check_every) == 0
                 yield self._check(epoch) if is_due or self.progress == 1 else None
                 if self.progress == 1:
                     break
@@ -167,12 +168,11 @@ class Stage:
             self.network.train()
         features = self.network.features(sequences, lengths)
         if features.ndim == 3:
-            features = features[real_steps(lengths, features.shape[1])]
-        if self._examples.labelled_steps:
-            features, targets = features[targets != UNLABELLED], targets[targets != UNLABELLED]
-        logits = self.network.head(features)
+            logits, targets = self._at_labelled_steps(features, lengths, targets)
+        else:
+            logits = self.network.head(features)
         shifted = logits + self._sampler.logit_shift.to(self._device)
-        loss = metrics.losses(shifted, targets, self._recipe.label_smoothing).mean()
+        loss = metrics.losses(shifted, targets, self.recipe.label_smoothing).mean()
         self._require_below(_RUINED * self._even_odds, loss.item(), epoch)
         self._optimizers.update(loss, self.progress)
 
@@ -181,6 +181,22 @@ class Stage:
         self._totals.right += int(metrics.are_right(logits, targets).sum())
         self._totals.rows += len(targets)
         self._totals.seconds += time.perf_counter() - started
+
+    def _at_labelled_steps(
+        self, features: Tensor, lengths: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Give the logits and targets of the steps that have a label, and have had their delay."""
+        network, time = self.network, int(lengths.max())
+        real = real_steps(lengths, time)
+        counts = real_steps(lengths - network.delay, time)[real]
+        if self._examples.labelled_steps:
+            counts &= targets != UNLABELLED
+        if not counts.any():
+            counts = targets != UNLABELLED if targets.ndim == 1 else ~counts
+        wanted = network.answering_frames(lengths, time)[real][counts]
+        frames, repeats = torch.unique_consecutive(wanted, return_counts=True)
+        logits = network.head(features.flatten(0, 1)[frames])
+        return logits.repeat_interleave(repeats, dim=0), targets[counts]
 
     def _check(self, number: int) -> Epoch:
         totals, self._totals = self._totals, _Totals()
@@ -193,8 +209,10 @@ class Stage:
             accuracy = int(metrics.are_right(logits, targets).sum()) / len(targets)
             self._require_below(inf, loss, number)
             # Just after a join the class is a guess, so that loss rises while the rest improves.
-            if self._recipe.patience or not self._recipe.streaming:
+            if self.recipe.patience or not self.recipe.streaming:
                 self.best.consider(self.network, number, row_losses)
+                # With every answer right, a loss can rise only to where smoothing holds it.
+                self.best.is_lost &= accuracy < 1 or self.recipe.patience is not None
             if self.best.is_time_to_stop:
                 self.progress = 1
         mean_loss, mean_right = totals.loss / totals.rows, totals.right / totals.rows
@@ -205,7 +223,7 @@ class Stage:
         if not loss < limit:
             raise TrainingError(
                 f"training diverged: the loss reached {loss:.3g} in epoch {epoch}, so no model was "
-                f"written; try a --learning-rate below {self._recipe.learning_rate:g}"
+                f"written; try a --learning-rate below {self.recipe.learning_rate:g}"
             )
 
     def _require_recovery(self) -> None:
@@ -225,6 +243,12 @@ class Observer:
 
     wants_to_stop = False
 
+    def trying(self, recipe: Recipe) -> None:
+        """Hear that another candidate's trial begins."""
+
+    def chose(self, recipe: Recipe) -> None:
+        """Hear which candidate did best, where several were tried."""
+
     def updated(self, epochs: float) -> None:
         """Hear of an update, with the epochs that are done by now."""
 
@@ -238,19 +262,11 @@ class Supervisor:
     def __init__(
         self, observer: Observer, seconds: float, checkpoint: Checkpoint | None, resume: bool
     ) -> None:
-        self._observer, self._checkpoint = observer, checkpoint
+        self.observer, self._checkpoint = observer, checkpoint
         self._deadline = time.perf_counter() + seconds
         self._resumed = checkpoint.load() if checkpoint and resume else []
         self._stages: list[Stage] = []
         self.was_stopped = False
-
-    @property
-    def history(self) -> list[Epoch]:
-        return [epoch for stage in self._stages for epoch in stage.history]
-
-    @property
-    def updates(self) -> int:
-        return sum(stage.updates for stage in self._stages)
 
     @property
     def was_hurried(self) -> bool:
@@ -267,10 +283,10 @@ class Supervisor:
         self._stages.append(stage)
         saved_at = time.perf_counter()
         for epoch in stage.run(seconds):
-            self._observer.updated(stage.epochs.start - 1 + stage.progress * len(stage.epochs))
+            self.observer.updated(stage.epochs.start - 1 + stage.progress * len(stage.epochs))
             if epoch:
-                self._observer.finished_epoch(epoch)
-            self.was_stopped = self._observer.wants_to_stop and stage.progress < 1
+                self.observer.finished_epoch(epoch)
+            self.was_stopped = self.observer.wants_to_stop and stage.progress < 1
             if self.was_stopped or time.perf_counter() - saved_at > _SECONDS_BETWEEN_SAVES:
                 self._save()
                 saved_at = time.perf_counter()

@@ -39,7 +39,7 @@ def _rows(
     network.eval()
     device = network.head.weight.device
     rows: dict[int, Tensor] = {}
-    for tile in _TILING.split([len(steps) for steps in sequences]):
+    for tile in _TILING.split([-(-len(steps) // network.stride) for steps in sequences]):
         steps, lengths = padded([sequences[index] for index in tile])
         results = run(steps.to(device), lengths.to(device)).cpu()
         for index, result, length in zip(tile, results, lengths.tolist(), strict=True):
@@ -65,6 +65,14 @@ def are_right(logits: Tensor, targets: Tensor) -> Tensor:
     if targets.ndim == 1:
         return logits.argmax(dim=1) == targets
     return ((logits > 0) == targets.bool()).all(dim=1)
+
+
+def error_of_guessing(examples: Examples) -> float:
+    """Find the share of rows that the commonest label, or the usual labels, get wrong."""
+    targets = examples.targets
+    guess = targets.mean(dim=0) - 0.5 if targets.ndim == 2 else targets.bincount()
+    right = are_right(guess[None], targets)
+    return 1 - int(right.sum()) / len(targets)
 
 
 def by_block(row_values: Tensor) -> Tensor:

@@ -1,20 +1,29 @@
-"""Fits a classifier on the fixed filters, by solving for its head in closed form."""
+"""Fits a classifier on fixed filters or band energies, by solving for its head in closed form."""
 
 import time
-from math import ceil, inf, sqrt
+from collections.abc import Iterable, Sequence
+from itertools import batched
+from math import cbrt, ceil, inf, sqrt
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
 from torch import Tensor, nn
 
 from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.sampling import as_many_as_fit
-from tcn_model.spec import ChannelStatistics, Description
-from tcn_model.training.data.augmentation import WarpAndGain, with_dropouts
+from tcn_model.spec import Description, Reduction
+from tcn_model.training.data.augmentation import (
+    PITCH_SPREAD,
+    Augmentation,
+    TempoAndGain,
+    WarpAndGain,
+    with_dropouts,
+)
 from tcn_model.training.data.examples import Batch, Examples, padded
 from tcn_model.training.fitting.metrics import features_of
 from tcn_model.training.network.filters import Bridging, FilterBank
+from tcn_model.training.network.frames import Bands, Spectrum
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier
 from tcn_model.training.recipes import Recipe
@@ -23,8 +32,10 @@ _PENALTIES = np.logspace(-3, 1, 9)
 _LEAST_SPREAD = 2e-3  # keeps the weight of a nearly constant feature small
 _INVARIANCE = 1000  # the price of responding to a warp, against that of a weight
 _MOST_ROWS, _MOST_STEPS = 4000, 1_500_000
-_MOST_COPIES, _MOST_COPIED_STEPS = 800, 300_000
-_STEPS_AT_ONCE = 50_000
+_MOST_COPIES, _MOST_COPIED_FRAMES = 800, 300_000
+_FRAMES_AT_ONCE, _USUAL_CHANNELS = 20_000, 16
+_SOLVED_A_SECOND = 2e9  # the cube of the rows
+_MOST_TRIED_CLASSES = 64
 _THRESHOLD_SOURCES, _THRESHOLD_STEPS = 32, 40_000
 
 
@@ -35,27 +46,35 @@ def fit_ridge(
     device: torch.device,
     seconds: float = inf,
 ) -> Classifier:
-    """Draw the filters to suit the examples, and solve for a head on their means over time."""
+    """Solve for a head on the means of the bands, or of filters drawn to suit the examples."""
     statistics = description.statistics
     assert statistics is not None
-    typical_length = int(np.median(examples.lengths))
     scaling = Scaling(statistics, description.gaps)
-    filters = FilterBank(
-        Bridging(scaling) if recipe.allow_gaps else scaling, recipe.filters, typical_length
-    )
-    sources = _sample(examples, _THRESHOLD_SOURCES, _THRESHOLD_STEPS)
-    filters.place_thresholds(*padded([examples.sequences[index] for index in sources]))
-    head = nn.Linear(sum(filters.widths), len(description.classes))
-    ridge = Classifier(filters, [(at, "mean") for at in range(len(filters.widths))], head)
-    ridge.to(device)
+    source = Bridging(scaling) if recipe.allow_gaps else scaling
+    heft = max(1, scaling.width / _USUAL_CHANNELS)
+    trunk: Spectrum | FilterBank
+    if recipe.bands:
+        trunk = Spectrum(source, Bands(len(statistics.mean), recipe.stride))
+        alter: Augmentation = TempoAndGain(statistics, PITCH_SPREAD)
+    else:
+        trunk = FilterBank(source, recipe.filters, int(np.median(examples.lengths)), recipe.stride)
+        chosen = _sample(examples, _THRESHOLD_SOURCES, int(_THRESHOLD_STEPS * recipe.stride / heft))
+        trunk.place_thresholds(*padded([examples.sequences[index] for index in chosen]))
+        alter = WarpAndGain(statistics, share=1)
+    head = nn.Linear(sum(trunk.widths), len(description.classes))
+    means: list[tuple[int, Reduction]] = [(at, "mean") for at in range(len(trunk.widths))]
+    ridge = Classifier(trunk, means, head, recipe.stride).to(device)
 
-    rows = _sample(examples, _MOST_ROWS, _MOST_STEPS)
+    most_rows = int(min(_MOST_ROWS, cbrt(max(seconds, 1) * _SOLVED_A_SECOND)))
+    rows = _sample(examples, most_rows, _MOST_STEPS * recipe.stride)
     sequences = [examples.sequences[index] for index in rows]
-    features = _features_within(seconds / 3, ridge, sequences)
-    originals, copies = _altered_copies(sequences[: len(features)], statistics)
-    if recipe.allow_gaps:
-        copies = with_dropouts(copies)
-    changes = _features_within(seconds / 6, ridge, copies)
+    frames = sum(map(len, sequences)) / len(sequences) / recipe.stride
+    at_once = max(2, ceil(_FRAMES_AT_ONCE / frames / heft))
+    features = _features_within(seconds / 3, ridge, batched(sequences, at_once, strict=False))
+    count = max(1, min(_MOST_COPIES, 6 * len(features), int(_MOST_COPIED_FRAMES / frames)))
+    originals = torch.randperm(len(features)).repeat(6)[:count].tolist()
+    copies = (_altered(sequences[index], alter, recipe.allow_gaps) for index in originals)
+    changes = _features_within(seconds / 6, ridge, batched(copies, at_once, strict=False))
     changes -= features[originals[: len(changes)]]
     centre, spread = features.mean(dim=0), features.std(dim=0, correction=0) + _LEAST_SPREAD
     targets = examples.labels.select(rows[: len(features)]).indicators() - 0.5
@@ -64,12 +83,11 @@ def fit_ridge(
     return ridge
 
 
-def _features_within(seconds: float, ridge: Classifier, sequences: list[Steps]) -> Tensor:
-    """Compute features for as many of the sequences, from the first, as there is time for."""
+def _features_within(seconds: float, ridge: Classifier, lots: Iterable[Sequence[Steps]]) -> Tensor:
+    """Compute features for as many lots of sequences, from the first, as there is time for."""
     deadline, found = time.perf_counter() + seconds, []
-    size = max(2, ceil(len(sequences) * _STEPS_AT_ONCE / sum(map(len, sequences))))
-    for start in range(0, len(sequences), size):
-        found.append(features_of(ridge, sequences[start : start + size]))
+    for sequences in lots:
+        found.append(features_of(ridge, sequences))
         if time.perf_counter() > deadline:
             break
     return torch.cat(found)
@@ -91,21 +109,17 @@ def _solve(features: Tensor, changes: Tensor, targets: Array) -> tuple[Tensor, T
 
     features = shrunk(features)
     size = float(features.norm()) / sqrt(len(features)) + 1e-12
-    fitted = RidgeCV(_PENALTIES).fit((features / size).double().numpy(), targets)
+    scaled = (features / size).double().numpy()
+    fitted = RidgeCV(_PENALTIES).fit(scaled, targets[:, :_MOST_TRIED_CLASSES])
+    if targets.shape[1] > _MOST_TRIED_CLASSES:  # each penalty costs a product for every class
+        fitted = Ridge(fitted.alpha_).fit(scaled, targets)
     weight, bias = (torch.tensor(one).float() for one in (fitted.coef_, fitted.intercept_))
     return shrunk(weight) / size, bias
 
 
-def _altered_copies(
-    sequences: list[Steps], statistics: ChannelStatistics
-) -> tuple[list[int], list[Steps]]:
-    """Make warped copies, and return them after the index of each one's original."""
-    mean_length = sum(map(len, sequences)) / len(sequences)
-    count = max(1, min(_MOST_COPIES, 6 * len(sequences), int(_MOST_COPIED_STEPS / mean_length)))
-    originals = torch.randperm(len(sequences)).repeat(6)[:count].tolist()
-    alter = WarpAndGain(statistics, share=1)
-    batches = (Batch(*padded([sequences[index]]), torch.empty(0)) for index in originals)
-    return originals, [alter(batch).sequences[0].numpy() for batch in batches]
+def _altered(steps: Steps, alter: Augmentation, with_gaps: bool) -> Steps:
+    copy: Steps = alter(Batch(*padded([steps]), torch.empty(0))).sequences[0].numpy()
+    return with_dropouts([copy])[0] if with_gaps else copy
 
 
 def _sample(examples: Examples, most_rows: int, most_steps: int) -> Indices:

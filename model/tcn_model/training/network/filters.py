@@ -12,6 +12,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from tcn_model.training.network.frames import Averages
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import as_planes, as_rows, convolve_causally, real_steps
 
@@ -61,10 +62,13 @@ class Bridging(nn.Module):
 class FilterBank(nn.Module):
     """Filters the signal, its change at each step, and its moving averages, as a trunk."""
 
-    def __init__(self, scaling: Scaling | Bridging, count: int, typical_length: int) -> None:
+    def __init__(
+        self, scaling: Scaling | Bridging, count: int, typical_length: int, stride: int = 1
+    ) -> None:
         super().__init__()
         self.scaling, channels = scaling, len(scaling.promise)
-        groups = Counter(_group(slot, typical_length) for slot in range(_SLOTS))
+        self.frames = Averages(channels, stride)
+        groups = Counter(_group(slot, ceil(typical_length / stride)) for slot in range(_SLOTS))
         self._views = [view for view, _, _ in groups]
         self._filters = [
             _random_filters(scaling.promise, slots * ceil(count / _SLOTS), taps, dilation)
@@ -82,7 +86,8 @@ class FilterBank(nn.Module):
 
     def place_thresholds(self, sequences: Tensor, lengths: Tensor) -> None:
         """Put each filter's ramp at a value that the filter takes somewhere in these sequences."""
-        real = real_steps(lengths, sequences.shape[1]).flatten().nonzero()[:, 0]
+        is_real = real_steps(lengths, sequences.shape[1])[:, :: self.frames.stride]
+        real = is_real.flatten().nonzero()[:, 0]
         for filters, response in zip(self._filters, self._responses(sequences), strict=True):
             sampled = real[torch.randint(len(real), [_SAMPLED_STEPS])]
             values = as_rows(response).flatten(0, 1)[sampled]  # [steps, filters]
@@ -94,7 +99,7 @@ class FilterBank(nn.Module):
             filters.bias = nn.Parameter(0.5 - thresholds / ramps, requires_grad=False)
 
     def _responses(self, sequences: Tensor) -> Iterator[Tensor]:
-        averages = [as_planes(self.scaling(sequences))]  # over 1, 2, 4... steps
+        averages = [as_planes(self.frames(self.scaling(sequences)))]  # over 1, 2, 4... frames
         for pairs in self._averages:
             averages.append(convolve_causally(pairs, averages[-1]))
         change = convolve_causally(self._change, averages[0])

@@ -14,6 +14,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from tcn_model.spec import Reduction
+from tcn_model.training.network.frames import Bands, convolve_in_frames
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.recipes import Norm, receptive_field
 
@@ -96,8 +97,31 @@ class ResidualBlock(nn.Module):
         return torch.relu(branch + x)
 
 
+class FrontEnd(nn.Module):
+    """Turns steps into frames, by a learned convolution over two strides and any band energies."""
+
+    def __init__(self, inputs: int, width: int, stride: int, bands: Bands | None) -> None:
+        super().__init__()
+        self.stride, self.bands = stride, bands
+        learned = -(-width // 2) if bands else width
+        self.convolution = nn.Conv1d(inputs, learned, 2 * stride, bias=False)
+        self.batch_norm = MaskedBatchNorm(learned)
+        self.band_norm = MaskedBatchNorm(bands.width) if bands else None
+        self.width = learned + (bands.width if bands else 0)
+
+    def forward(self, steps: Tensor, real: Tensor | None) -> Tensor:
+        learned = as_planes(convolve_in_frames(steps, self.convolution.weight, self.stride))
+        x: Tensor = self.batch_norm(learned, real).relu()
+        if self.bands and self.band_norm:
+            x = torch.cat([x, self.band_norm(as_planes(self.bands(steps)), real)], dim=1)
+        return x
+
+
 class Trunk(nn.Module):
-    """Stacks a residual block for each width, with the dilation doubling from block to block."""
+    """Stacks a residual block for each width, with the dilation doubling from block to block.
+
+    With a front end, the blocks run on its frames, and `real` says which of those are real.
+    """
 
     def __init__(
         self,
@@ -107,10 +131,12 @@ class Trunk(nn.Module):
         norm: Norm,
         dropout: float = 0.0,
         mixed_precision: bool = False,
+        front_end: FrontEnd | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = encoder
-        inputs = [encoder.width if isinstance(encoder, Scaling) else encoder.embedding_dim, *widths]
+        self.encoder, self.front_end = encoder, front_end
+        encoded = encoder.width if isinstance(encoder, Scaling) else encoder.embedding_dim
+        inputs = [front_end.width if front_end else encoded, *widths]
         self._blocks = [
             ResidualBlock(inputs[level], width, kernel_size, 2**level, norm, dropout)
             for level, width in enumerate(widths)
@@ -120,7 +146,8 @@ class Trunk(nn.Module):
         self._mixed_precision = mixed_precision
 
     def forward(self, sequences: Tensor, real: Tensor | None = None) -> list[Tensor]:
-        x = as_planes(self.encoder(sequences))
+        steps = self.encoder(sequences)
+        x = self.front_end(steps, real) if self.front_end else as_planes(steps)
         for block in self._blocks:
             x = self._narrowed(block(x, real))
         return [as_rows(x)]
@@ -156,31 +183,48 @@ class Trunk(nn.Module):
 class Classifier(nn.Module):
     """Runs a causal trunk, reductions over time, and a head. Every model has this form.
 
-    The trunk returns [batch, time, width] tensors. Each entry of `reductions` picks one of them
+    The trunk returns [batch, frames, width] tensors. Each entry of `reductions` picks one of them
     and says how it is reduced. The head turns those, side by side, into logits.
     """
 
     def __init__(
-        self, trunk: nn.Module, reductions: Sequence[tuple[int, Reduction]], head: nn.Linear
+        self,
+        trunk: nn.Module,
+        reductions: Sequence[tuple[int, Reduction]],
+        head: nn.Linear,
+        stride: int = 1,
+        delay: int = 0,
     ) -> None:
         super().__init__()
+        self.stride, self.delay = stride, delay
         self.trunk = trunk
         self.reductions = list(reductions)
         self.head = head
 
     def forward(self, sequences: Tensor, lengths: Tensor) -> Tensor:
+        """Compute logits for each sequence, or if none is reduced, for each step."""
         logits: Tensor = self.head(self.features(sequences, lengths))
-        return logits
+        if logits.ndim == 2:
+            return logits
+        return logits.flatten(0, 1)[self.answering_frames(lengths, sequences.shape[1])]
+
+    def answering_frames(self, lengths: Tensor, time: int) -> Tensor:
+        """Find the frame that labels each step, among all of a batch's, as [batch, time]."""
+        steps = torch.arange(time, device=lengths.device) + self.delay
+        firsts = torch.arange(len(lengths), device=lengths.device) * -(-time // self.stride)
+        return firsts[:, None] + steps.minimum(lengths[:, None] - 1) // self.stride
 
     def features(self, sequences: Tensor, lengths: Tensor) -> Tensor:
+        """Compute what the head reads, for each sequence or for each frame."""
         precision = self.head.weight.dtype
-        if isinstance(self.trunk, Trunk) and self.reductions == [(0, "last")]:
+        if isinstance(self.trunk, Trunk) and self.reductions == [(0, "last")] and self.stride == 1:
             return self.trunk.last_step(sequences, lengths).to(precision)
         real = None
         if lengths.min() < sequences.shape[1]:
             real = real_steps(lengths, sequences.shape[1])
             sequences = torch.where(real if sequences.ndim == 2 else real[..., None], sequences, 0)
-        outputs = self.trunk(sequences, real)
+            real = real[:, :: self.stride]
+        outputs, lengths = self.trunk(sequences, real), -(-lengths // self.stride)
         return torch.cat(
             [
                 _reduce(outputs[at].to(precision), kind, lengths, real)

@@ -9,6 +9,7 @@ from fastapi import Request, Response
 
 from tcn_model import InputWarning, Model
 from tcn_model.answers.labels import choose, name_choices
+from tcn_model.answers.options import kept_steps
 from tcn_model.arrays import Array, Floats, Steps
 from tcn_model.explaining.explanation import Explanation, Question
 from tcn_model.inputs import require_finite
@@ -38,6 +39,7 @@ router = make_router("Batches", DataFileRoute)
 _Extras = defaultdict[int, Reply]  # for some of the answers, their fields beside the verdict
 # In multiply-adds that take as long: the detector, at its worst, for a probability and a sequence.
 _PROBABILITY_COST, _SEQUENCE_COST = 20_000, 10**6
+_MOST_THINNING = 16  # the answers that `every` drops take this much less memory than as text
 
 
 @router.post("/v1/models/{name}/predict", response_model=PredictReply)
@@ -50,12 +52,12 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     service = service_of(request)
     model = service.registry.get(name)
     options = body.options if isinstance(body, DataFile) else body
-    search = model.choose_event_search(options)
+    search, kept = model.choose_event_search(options), kept_steps(model.spec, options.every)
     batch = await read_batch(request, model, body, is_for_events=search is not None)
 
     scheduler, sequences, is_abandoned = service.scheduler, batch.sequences, request.is_disconnected
     count, steps = len(sequences), sum(map(len, sequences))
-    rows = steps if model.spec.readout == "per_step" else count
+    rows = steps // min(kept.step, _MOST_THINNING) if model.spec.readout == "per_step" else count
     if search:
         _require_searchable(search, sequences)
         rows = max(rows, search.points(sequences))
@@ -77,6 +79,7 @@ async def predict(request: Request, name: ModelName, body: PredictRequest) -> Re
     sample_rate = options.sample_rate or batch.sample_rate
     for index, warnings in (await check_input(name, model, sequences, sample_rate)).items():
         extras[index]["warnings"] = warnings
+    answers = [one[kept] for one in answers] if options.every else answers
     chosen = choose_and_count(name, model, answers, options.min_confidence)
     return await by_size(size, _respond, name, model, batch, answers, chosen, extras, options)
 
@@ -90,9 +93,13 @@ def _respond(
     extras: _Extras,
     options: PredictOptions,
 ) -> Response:
-    spec, top_k = model.spec, options.top_k
+    spec, top_k, kept = model.spec, options.top_k, kept_steps(model.spec, options.every)
     if spec.readout == "per_step":
         predictions = [answer_by_step(spec, one, options.min_confidence, top_k) for one in answers]
+        for prediction, steps in zip(
+            predictions, batch.sequences if options.every else (), strict=False
+        ):
+            prediction["steps"] = np.arange(*kept.indices(len(steps)))
     else:
         values = np.array(answers)
         predictions = word_answers(spec, values, name_choices(spec.classes, values, chosen), top_k)
@@ -101,7 +108,7 @@ def _respond(
     for prediction, placing in zip(predictions, batch.placings or (), strict=False):
         prediction |= placing.steps() | placing.span()
         if spec.readout == "per_step" and placing.clock:
-            prediction["times"] = placing.times()
+            prediction["times"] = placing.times(kept)
         if "events" in prediction:
             prediction["events"] = [placing.event(vars(one)) for one in prediction["events"]]
     if batch.ids:

@@ -46,6 +46,9 @@ class Body(BaseModel):
 
 class PredictOptions(Body, Options):
     top_k: Count | None = Field(None, description="Keep only the highest `probabilities`.")
+    every: Count | None = Field(
+        None, description="Of a model that labels each step: keep the last of each so many steps."
+    )
 
 
 class Sequences(BaseModel):
@@ -106,6 +109,7 @@ class MultiLabelPrediction(_Answer):
 class StepPredictions(_Answer):
     """The answers of a model that labels each step."""
 
+    steps: list[int] | None = Field(None, description="With `every`: whose answers these are.")
     labels: list[str | None] | list[LabelsThatHold]
     probabilities: dict[str, list[float]]
     times: list[float] | None = Field(None, description="Each step's, if the file has times.")
@@ -146,6 +150,8 @@ class ModelInfo(BaseModel):
     statistics: ChannelStatistics | None
     quantization: Quantization | None = Field(description="Set if the model is int8.")
     readout: Readout
+    stride: int = Field(1, description="The steps in a frame. An answer changes once a frame.")
+    delay: int = Field(0, description="The later steps that a step's label waits for.")
     receptive_field: int
     window: int
     provider: Literal["cpu", "cuda"]

@@ -111,6 +111,7 @@ class _Standing(BaseModel):
     version: str
     start: int
     offset: int
+    step: int | None = Field(None, description="From a model with a `delay`: whose answer it is.")
     label: str | None = Field(
         None, description="Null at offset 0, and below `min_confidence`; absent between hops."
     )

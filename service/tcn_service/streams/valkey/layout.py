@@ -74,7 +74,7 @@ def write_stream(saved: Saved) -> Arguments:
         position(stream, standing.offset, stream.notes.digest),
         *_write_last(standing, stream.notes),
         _write_recent(stream.recent),
-        _RING_MARK + np.roll(steps, standing.start - standing.origin, axis=0).tobytes(),
+        _RING_MARK + np.roll(steps, standing.first_kept - standing.origin, axis=0).tobytes(),
         b"%d" % stream.size,
     )
 
@@ -131,7 +131,7 @@ def read_stream(
     stated = {name: terms.get(name) for name in StreamOptions.model_fields}
     options = StreamOptions(**stated | {"window": None if terms.get("is_default") else window})
     standing = Standing(options, window, None, offset, origin, answer, bool(answer))
-    standing.expires_at = seconds(expiry)
+    standing.expires_at, standing.stride = seconds(expiry), terms.get("stride", 1)
     if ring is not None:
         steps = np.frombuffer(ring, terms["type"], offset=len(_RING_MARK))
         steps = steps.reshape(-1, *terms["shape"])
@@ -179,7 +179,7 @@ def _write_terms(stream: Stream, standing: Standing, steps: Steps) -> bytes:
         "reserved": stream.reserved,
         "origin": standing.origin,
     }
-    return orjson.dumps(terms)
+    return orjson.dumps(terms | {"stride": standing.stride} if standing.stride > 1 else terms)
 
 
 def _write_last(standing: Standing, notes: Notes) -> tuple[bytes, bytes, bytes]:

@@ -40,12 +40,12 @@ def test_interleaved_sequences_get_the_batch_answer_however_they_are_chunked(tri
             chunk = tensor(as_sent(case, steps[None, start:end]), binary=isinstance(id_, int))
             result = triton.infer(name, [chunk], sequence_id=id_, **flags)
             if facts["readout"] == "per_step":
-                expected = case.expected(steps[:end])[start:]
+                expected = [case.expected(steps[: at + 1])[-1] for at in range(start, end)]
             else:
                 expected = case.expected_at(steps, end, facts["window"])
             assert_close(result.as_numpy("probabilities"), [expected])
             stated = result.get_response()["parameters"]
-            assert stated == {"start": max(0, end - facts["window"]), "offset": end}
+            assert stated == {"start": case.start_at(end, facts["window"]), "offset": end}
     for id_, steps in signals.items():
         with refused(404, f"sequence '{id_}' {NOT_OPEN}"):
             ask(triton, name, as_sent(case, steps[None]), sequence_id=id_)
