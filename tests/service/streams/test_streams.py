@@ -23,7 +23,7 @@ def test_a_stream_gives_the_batch_answer_and_resumes_under_another_id(client, ca
     for turn, size in enumerate([1, 1, 7, 1, 20, 1, 2, 200, 1, 3, 1]):
         if turn % 3 == 0:
             saved = client.get(path, params={"history": True}).json()
-            assert len(saved["history"]) == min(offset, window)
+            assert len(saved["history"]) == offset - case.start_at(offset, window)
             path = open_stream(client, name, **saved)
         body = {"offset": offset, "steps": case.as_json(steps[offset : offset + size])}
         reply = client.post(path, json=body).json()

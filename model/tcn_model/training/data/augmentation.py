@@ -21,7 +21,7 @@ _WARP_SEGMENTS = 4
 _WARP_SPREAD = 0.2
 _GAIN_SPREAD = 0.1
 _LOUDNESS_SPREAD = 0.2
-PITCH_SPREAD, _PACE_SPREAD = 0.03, 0.1
+_PITCH_SPREAD, _PACE_SPREAD = 0.03, 0.1
 _ECHOES, _ECHO_SPREAD, _FLIPPED_SHARE = 3, 0.7, 0.35
 _DRIFT_STEPS = 128
 _MEDIAN_TO_SPREAD = 1.48  # for a normal distribution
@@ -57,7 +57,7 @@ def _for_the_kind_of_data(
     if statistics is None:
         return [ForgetTokens(examples, description)]
     if recipe.bands:
-        return [TempoAndGain(statistics, PITCH_SPREAD, per_step)]
+        return [TempoAndGain(statistics, _PITCH_SPREAD, per_step)]
     if not per_step:
         return [WarpAndGain(statistics, share=0.5)]
     shift = Shift(_drift(examples, statistics), statistics)
@@ -96,7 +96,7 @@ class TempoAndGain:
     Unlike a warp, one pace throughout keeps a rhythm's shape, and a spectrum's.
     """
 
-    def __init__(self, statistics: ChannelStatistics, tempo: float, per_step: bool = False) -> None:
+    def __init__(self, statistics: ChannelStatistics, tempo: float, per_step: bool) -> None:
         self._centre = torch.tensor(statistics.mean) * _has_level(statistics)
         self._tempo, self._per_step = tempo, per_step
 

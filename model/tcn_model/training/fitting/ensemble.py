@@ -16,15 +16,15 @@ from tcn_model.training.data.augmentation import with_dropouts
 from tcn_model.training.data.examples import Examples
 from tcn_model.training.fitting import metrics
 from tcn_model.training.fitting.device import seed_generators
-from tcn_model.training.fitting.line import fit_line
+from tcn_model.training.fitting.line import fit_line_on_bands, fit_line_on_steps
 from tcn_model.training.fitting.ridge import fit_ridge
-from tcn_model.training.network.frames import Spectrum
+from tcn_model.training.network.frames import Bands
 from tcn_model.training.network.tcn import Classifier, without_weight_norm
 from tcn_model.training.recipes import Recipe
 
 # The usual weights of the network and its partner, as found on held-out training data.
 _WITH_FILTERS, _WITH_A_LINE, _BEHIND_A_LINE = (0.55, 1.15), (1, 0.4), (0.25, 1)
-_ALONE = 1.0, 0.0
+_BEHIND_THE_BANDS, _ALONE = (0.1, 1), (1.0, 0.0)
 _GOOD_F1, _MOST_OF_A_GUESS = 0.9, 0.7
 
 # How far, as a natural logarithm, a weight is expected to stray from its usual value.
@@ -74,15 +74,18 @@ class Ensemble:
         self._recipe, self._members, self._scales = recipe, [network], torch.ones(1)
         weights: tuple[float, ...] = (1,)
         classes, device = len(description.classes), network.head.weight.device
-        if recipe.partner in ("filters", "bands"):
+        if recipe.partner == "filters":
             seed_generators(recipe.seed)
             self._members.append(fit_ridge(examples, description, recipe, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
             weights, self._scales = _WITH_FILTERS, torch.tensor([1, sure])
-        elif recipe.partner == "line":
-            self._members.append(fit_line(self._as_served(examples), description).to(device))
-            weights = _WITH_A_LINE
+        elif recipe.partner:
+            seen, weights = self._as_served(examples), _WITH_A_LINE
+            if bands := next((one for one in network.modules() if isinstance(one, Bands)), None):
+                self._members.append(fit_line_on_bands(seen, description, bands).to(device))
+            else:
+                self._members.append(fit_line_on_steps(seen, description).to(device))
         self.usual_blend = Blend(self._scales * torch.tensor(weights), torch.zeros(classes))
 
     def scores(self, examples: Examples) -> list[Tensor]:
@@ -119,7 +122,8 @@ class Ensemble:
         partner = self._recipe.partner
         may_lead = partner != "filters" and not self._recipe.allow_gaps
         if may_lead and _macro_f1(scores[1], held) > _GOOD_F1:
-            return None if metrics.is_clearly_positive(ours - partners) else _BEHIND_A_LINE
+            behind = _BEHIND_THE_BANDS if partner == "bands" else _BEHIND_A_LINE
+            return None if metrics.is_clearly_positive(ours - partners) else behind
         only_guesses = 1 - partners.mean() > _MOST_OF_A_GUESS * metrics.error_of_guessing(held)
         if partner != "line" and only_guesses and metrics.is_clearly_positive(networks - partners):
             return _ALONE
@@ -133,8 +137,6 @@ class Ensemble:
         network, *partners = members = self._members[: len(blend.weights)]
         trunk, reductions = network.trunk, network.reductions
         for partner in partners:
-            if isinstance(partner.trunk, Spectrum):  # so that the file works out the bands once
-                partner.trunk.bands = trunk.get_submodule("front_end.bands")
             trunk = SideBySide([trunk, partner.trunk])
             reductions = [*reductions, *((1 + at, kind) for at, kind in partner.reductions)]
         heads = [member.head for member in members]

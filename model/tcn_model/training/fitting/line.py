@@ -1,4 +1,4 @@
-"""Logistic regression on the current step, for a per-step network to fall back on."""
+"""Logistic regression for a network to fall back on: on the current step, or on mean bands."""
 
 import warnings
 
@@ -8,36 +8,55 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
-from tcn_model.arrays import Array, Floats
+from tcn_model.arrays import Array, Floats, Indices
 from tcn_model.data.labels import Labels
 from tcn_model.spec import Description
 from tcn_model.training.data.examples import Examples
+from tcn_model.training.fitting.metrics import features_of
+from tcn_model.training.network.frames import Bands
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier
 
-_MOST_ROWS, _MOST_VALUES = 100_000, 2**22
+_MOST_STEPS, _MOST_SEQUENCES, _MOST_VALUES = 100_000, 5000, 2**22
 _NEVER = 20.0  # the logit of a class that has no example, negated
 
 
-class _EachStep(nn.Module):
-    """Scales each step, as a trunk with no layers."""
+class Inputs(nn.Module):
+    """Scales each step, and takes any bands, as a trunk with nothing to learn."""
 
-    def __init__(self, scaling: Scaling) -> None:
+    def __init__(self, scaling: Scaling, bands: nn.Module) -> None:
         super().__init__()
-        self.scaling = scaling
+        self.scaling, self.bands = scaling, bands
 
     def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
-        return [self.scaling(sequences)]
+        return [self.bands(self.scaling(sequences))]
 
 
-def fit_line(examples: Examples, description: Description) -> Classifier:
+def fit_line_on_steps(examples: Examples, description: Description) -> Classifier:
     assert description.statistics is not None
-    scaling, labels = Scaling(description.statistics, description.gaps), examples.truth
-    most = min(_MOST_ROWS, max(1000, _MOST_VALUES // scaling.width))
-    rows = np.sort(np.random.default_rng(0).permutation(len(labels.codes))[:most])
-    steps = np.concatenate(examples.sequences)[examples.labels.is_labelled()][rows]
-    head = _fit_logistic(scaling(torch.from_numpy(steps)[None])[0].numpy(), labels.select(rows))
-    return Classifier(_EachStep(scaling), [(0, "none")], head)
+    scaling = Scaling(description.statistics, description.gaps)
+    rows = _sample(examples, scaling.width, _MOST_STEPS)
+    steps = torch.from_numpy(
+        np.concatenate(examples.sequences)[examples.labels.is_labelled()][rows]
+    )
+    head = _fit_logistic(scaling(steps[None])[0].numpy(), examples.truth.select(rows))
+    return Classifier(Inputs(scaling, nn.Identity()), [(0, "none")], head)
+
+
+def fit_line_on_bands(examples: Examples, description: Description, bands: Bands) -> Classifier:
+    """Fit on the bands' means over time. With a network's own `bands`, a file holds them once."""
+    assert description.statistics is not None
+    trunk = Inputs(Scaling(description.statistics, description.gaps), bands)
+    line = Classifier(trunk, [(0, "mean")], nn.Linear(bands.width, 1), bands.stride)
+    rows = _sample(examples, bands.width, _MOST_SEQUENCES)
+    means = features_of(line.to(bands.waves.device), [examples.sequences[row] for row in rows])
+    line.head = _fit_logistic(means.numpy(), examples.truth.select(rows))
+    return line
+
+
+def _sample(examples: Examples, width: int, most: int) -> Indices:
+    most = min(most, max(1000, _MOST_VALUES // width))
+    return np.sort(np.random.default_rng(0).permutation(len(examples.targets))[:most])
 
 
 def _fit_logistic(features: Floats, labels: Labels) -> nn.Linear:

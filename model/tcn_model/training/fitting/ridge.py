@@ -1,4 +1,4 @@
-"""Fits a classifier on fixed filters or band energies, by solving for its head in closed form."""
+"""Fits a classifier on the fixed filters, by solving for its head in closed form."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -14,16 +14,13 @@ from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.spec import Description, Reduction
 from tcn_model.training.data.augmentation import (
-    PITCH_SPREAD,
     Augmentation,
-    TempoAndGain,
     WarpAndGain,
     with_dropouts,
 )
 from tcn_model.training.data.examples import Batch, Examples, padded
 from tcn_model.training.fitting.metrics import features_of
 from tcn_model.training.network.filters import Bridging, FilterBank
-from tcn_model.training.network.frames import Bands, Spectrum
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier
 from tcn_model.training.recipes import Recipe
@@ -46,24 +43,18 @@ def fit_ridge(
     device: torch.device,
     seconds: float = inf,
 ) -> Classifier:
-    """Solve for a head on the means of the bands, or of filters drawn to suit the examples."""
-    statistics = description.statistics
+    """Draw the filters to suit the examples, and solve for a head on their means over time."""
+    statistics, typical_length = description.statistics, int(np.median(examples.lengths))
     assert statistics is not None
     scaling = Scaling(statistics, description.gaps)
     source = Bridging(scaling) if recipe.allow_gaps else scaling
+    filters = FilterBank(source, recipe.filters, typical_length, recipe.stride)
     heft = max(1, scaling.width / _USUAL_CHANNELS)
-    trunk: Spectrum | FilterBank
-    if recipe.bands:
-        trunk = Spectrum(source, Bands(len(statistics.mean), recipe.stride))
-        alter: Augmentation = TempoAndGain(statistics, PITCH_SPREAD)
-    else:
-        trunk = FilterBank(source, recipe.filters, int(np.median(examples.lengths)), recipe.stride)
-        chosen = _sample(examples, _THRESHOLD_SOURCES, int(_THRESHOLD_STEPS * recipe.stride / heft))
-        trunk.place_thresholds(*padded([examples.sequences[index] for index in chosen]))
-        alter = WarpAndGain(statistics, share=1)
-    head = nn.Linear(sum(trunk.widths), len(description.classes))
-    means: list[tuple[int, Reduction]] = [(at, "mean") for at in range(len(trunk.widths))]
-    ridge = Classifier(trunk, means, head, recipe.stride).to(device)
+    chosen = _sample(examples, _THRESHOLD_SOURCES, int(_THRESHOLD_STEPS * recipe.stride / heft))
+    filters.place_thresholds(*padded([examples.sequences[index] for index in chosen]))
+    head = nn.Linear(sum(filters.widths), len(description.classes))
+    means: list[tuple[int, Reduction]] = [(at, "mean") for at in range(len(filters.widths))]
+    ridge = Classifier(filters, means, head, recipe.stride).to(device)
 
     most_rows = int(min(_MOST_ROWS, cbrt(max(seconds, 1) * _SOLVED_A_SECOND)))
     rows = _sample(examples, most_rows, _MOST_STEPS * recipe.stride)
@@ -73,6 +64,7 @@ def fit_ridge(
     features = _features_within(seconds / 3, ridge, batched(sequences, at_once, strict=False))
     count = max(1, min(_MOST_COPIES, 6 * len(features), int(_MOST_COPIED_FRAMES / frames)))
     originals = torch.randperm(len(features)).repeat(6)[:count].tolist()
+    alter = WarpAndGain(statistics, share=1)
     copies = (_altered(sequences[index], alter, recipe.allow_gaps) for index in originals)
     changes = _features_within(seconds / 6, ridge, batched(copies, at_once, strict=False))
     changes -= features[originals[: len(changes)]]

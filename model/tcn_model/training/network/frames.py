@@ -50,18 +50,6 @@ class Bands(nn.Module):
         return torch.cat(logs, dim=2)
 
 
-class Spectrum(nn.Module):
-    """Scales the steps and takes their bands, as a trunk with nothing to learn."""
-
-    def __init__(self, scaling: nn.Module, bands: Bands) -> None:
-        super().__init__()
-        self.scaling, self.widths = scaling, [bands.width]
-        self.bands: nn.Module = bands
-
-    def forward(self, sequences: Tensor, real: Tensor | None) -> list[Tensor]:
-        return [self.bands(self.scaling(sequences))]
-
-
 class Averages(nn.Module):
     """Gives each channel's mean over a frame's own steps."""
 
