@@ -57,7 +57,7 @@ class Fleet:
         run = drive(
             self._server,
             clients,
-            seconds=self._signals.shape[1] / self.pace,
+            seconds=(self._signals.shape[1] - 1) / self.pace,  # so that no device runs out
             rate=len(ids) * self.pace,
         )
         for number in range(0, len(ids), len(ids) // 7 + 1):

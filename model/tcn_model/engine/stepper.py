@@ -33,7 +33,7 @@ class Run(NamedTuple):
     position: int  # of the first step
     is_fresh: bool  # the slot holds nothing of this stream
     steps: Steps
-    wanted: Sequence[int]  # ascending positions to answer at
+    wanted: Sequence[int] | Indices  # ascending positions to answer at
     answers: Floats  # [wanted, classes], to be filled
 
 

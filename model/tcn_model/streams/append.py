@@ -204,7 +204,8 @@ class Append:
 
     def _run(self, steps: Steps) -> Floats:
         """Take runs of any lengths through their caches, or else through the batch plan."""
-        wanted, taken = self._wanted.tolist(), 0
+        # Frames are counted by NumPy. Steps are counted in Python, which is quicker with a list.
+        wanted, taken = self._wanted if self.table.spec.stride > 1 else self._wanted.tolist(), 0
         values = np.empty((len(wanted), self.engine.classes), np.float32)
         fields = [self.work[name].tolist() for name in _RUN]
         cached, batched, windows = [], [], []
