@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -161,3 +162,19 @@ def test_a_strided_model_becomes_int8(delayed, tmp_path):
     assert report["agreement"] > 0.99
     spec = tcn_model.load(tmp_path / "int8.onnx").spec
     assert (spec.stride, spec.delay) == (4, DELAY)
+
+
+@pytest.mark.parametrize("at_instants", [False, True])
+@pytest.mark.parametrize("span", [30, 400, 100_000])
+def test_what_is_chosen_for_labelled_steps_goes_with_any_stated_shape(at_instants, span):
+    labels = np.arange(400_000) // span % 2
+    dataset = dataset_of([labels], [labels], per_step=True)
+    if at_instants:
+        codes = np.where(np.arange(len(labels)) % span, -1, labels).astype(np.int32)
+        marks = replace(dataset.labels, codes=codes)
+        dataset = replace(dataset, labels=marks, labels_at_instants=True)
+    for stated in [{}, {"levels": 1}, {"kernel_size": 1}, {"stride": 1}, {"context": 9}]:
+        recipe = TrainingRun(dataset, Options(**stated)).recipe
+        assert recipe.delay < recipe.receptive_field <= 2**16
+        assert bool(recipe.delay) == at_instants or stated
+        assert stated.items() - {("context", 9)} <= dict(recipe).items()

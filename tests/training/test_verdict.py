@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from tcn_model.training.data.splits import hold_out
-from tcn_model.training.intervals import accuracy_interval
+from tcn_model.training.intervals import accuracy_interval, holds_across_groups
 from tcn_model.training.recipes import Options
 from tcn_model.training.run import TrainingRun
 from tests.commands import tcn
@@ -25,6 +25,12 @@ def test_an_interval_over_groups_holds_the_accuracy_on_new_groups():
         held += [low <= 0.8 <= high for low, high in intervals]
     assert held[0] / 300 > 0.9 > 0.4 > held[1] / 300
     assert accuracy_interval(right, groups % 2) is None
+
+
+def test_a_gain_must_hold_across_groups_however_many_rows_each_has():
+    noise, groups = np.random.default_rng(0).normal(0, 0.1, 4000), np.arange(4).repeat(1000)
+    assert holds_across_groups(noise + 0.1, groups)
+    assert not holds_across_groups(noise + (groups == 0), groups)
 
 
 def test_several_groups_are_held_out_however_large_each_is():

@@ -119,7 +119,7 @@ def _judged(
     if groups is None and (per_step or dataset.first_steps is not None):
         groups = np.unique(dataset.ids, return_inverse=True)[1]
     if groups is not None:
-        groups = groups.repeat(scored.labelled_stretches(1)) if per_step else groups
+        groups = scored.for_each_row(groups)
     return {
         "dataset": dataset,
         "scores": scores,

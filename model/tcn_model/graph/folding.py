@@ -24,7 +24,7 @@ from tcn_model.graph.program import (
 )
 from tcn_model.spec import MOST_STRIDE
 
-_MOST_WEIGHTS = 2**24  # in a folded layer
+_MOST_WEIGHTS = 2**26  # in a folded layer
 
 
 def fold(program: Program) -> tuple[Program, Framing]:

@@ -1,4 +1,4 @@
-"""Says how far an accuracy may be from what new data would give."""
+"""Says how far an accuracy, or a gain, may be from what new data would give."""
 
 from math import sqrt
 
@@ -32,3 +32,11 @@ def accuracy_interval(right: Array, groups: Array | None = None) -> tuple[float,
     centre = (accuracy + pull / 2) / (1 + pull)
     half = reach * sqrt(accuracy * (1 - accuracy) / count + pull / count / 4) / (1 + pull)
     return max(0, centre - half), min(1, centre + half)
+
+
+def holds_across_groups(gains: Array, groups: Array) -> bool:
+    """Tell whether rows' gains are clearly positive, where each group counts as one sample."""
+    units = np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(units, gains) / np.bincount(units)
+    reach = stats.t.ppf(_COVERED, len(means) - 1) * means.std(ddof=1) / sqrt(len(means))
+    return bool(means.mean() > reach)

@@ -28,6 +28,7 @@ _FRAMES_SEEN, _FEWEST_FRAMED_EPOCHS, _MOST_FRAMED_EPOCHS = 4_000_000, 5, 60
 _SMALLEST_BATCH, _LARGEST_BATCH, _MOST_BATCH_STEPS = 16, 64, 2**16
 _USUAL_EXAMPLES, _USUAL_LENGTH, _USUALLY_SEEN = 400, 200, 20_000
 _FEWEST_EPOCHS, _MOST_EPOCHS = 12, 250
+MOST_FRAME_VALUES = 4096
 _FEW_SEQUENCES = 2000
 _MOST_FILTERED_SEQUENCES = 20_000  # with more to learn from, the network needs no help
 _MOST_FILTERS_BY_CHANNELS = 100_000  # each pair costs about ten multiply-adds a step
@@ -236,6 +237,8 @@ def _refuse_what_does_not_apply(options: Options, task: Task) -> None:
         raise TrainingError("--allow-gaps is for numeric channels; a lost token is an unknown one")
     if (options.stride or 1) > 1 and not task.channels:
         raise TrainingError("--stride is for numeric channels; each token is a step")
+    if (options.stride or 1) > (most := max(1, MOST_FRAME_VALUES // (task.channels or 1))):
+        raise TrainingError(f"--stride: expected at most {most} for {task.channels} channels")
     if options.bands and not (task.channels and (options.stride or 1) > 1):
         raise TrainingError("--bands is for numeric channels in frames; give a --stride above 1")
     if options.distort and not task.channels:

@@ -34,6 +34,7 @@ from tcn_model.training.fitting.device import choose_device, seed_generators
 from tcn_model.training.fitting.ensemble import Blend, Ensemble, choose_thresholds
 from tcn_model.training.fitting.loop import Epoch, Observer, Stage, Supervisor
 from tcn_model.training.fitting.metrics import as_probabilities, logits_of
+from tcn_model.training.intervals import holds_across_groups
 from tcn_model.training.network.frames import Bands
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier, FrontEnd, Trunk
@@ -112,7 +113,7 @@ class _Trial:
         return 1 - right.float().mean().item()
 
     def losses(self, held: Examples) -> torch.Tensor:
-        return metrics.by_block(metrics.losses(self.blend.logits(self.scores), held.targets))
+        return metrics.losses(self.blend.logits(self.scores), held.targets)
 
 
 class TrainingRun:
@@ -202,11 +203,18 @@ class TrainingRun:
             supervisor.observer.trying(other)
             trial = self._try(other, supervisor, _TIME_FOR_A_TRIAL, partner_seconds)
             gain, tried = best.losses(held) - trial.losses(held), tried + 1
-            if trial.error(held) < best.error(held) and metrics.is_clearly_positive(gain):
+            if trial.error(held) < best.error(held) and self._is_clear(gain, held):
                 best = trial
         if tried:
             supervisor.observer.chose(best.stages[0].recipe)
         return best
+
+    def _is_clear(self, gains: torch.Tensor, held: Examples) -> bool:
+        """Judge the validation rows' gains by group if there are several, or else by block."""
+        groups = self.split.validation.groups if self.split.validation else None
+        if groups is not None and (by_row := held.for_each_row(groups)).min() < by_row.max():
+            return holds_across_groups(gains.numpy(), by_row)
+        return metrics.is_clearly_positive(metrics.by_block(gains))
 
     def _try(
         self, recipe: Recipe, supervisor: Supervisor, share_of_time: float, partner_seconds: float

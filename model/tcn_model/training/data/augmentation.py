@@ -57,13 +57,23 @@ def _for_the_kind_of_data(
     if statistics is None:
         return [ForgetTokens(examples, description)]
     if recipe.bands:
-        return [TempoAndGain(statistics, _PITCH_SPREAD, per_step)]
+        return [vary_pitch(statistics, per_step)]
     if not per_step:
         return [WarpAndGain(statistics, share=0.5)]
     shift = Shift(_drift(examples, statistics), statistics)
     return (
         [TempoAndGain(statistics, _PACE_SPREAD, per_step), shift] if recipe.stride > 1 else [shift]
     )
+
+
+def vary_pitch(statistics: ChannelStatistics, per_step: bool) -> Augmentation:
+    return TempoAndGain(statistics, _PITCH_SPREAD, per_step)
+
+
+def altered(steps: Steps, alter: Augmentation) -> Steps:
+    """Make an altered copy of one sequence."""
+    copy: Steps = alter(Batch(*padded([steps]), torch.empty(0))).sequences[0].numpy()
+    return copy
 
 
 class WarpAndGain:

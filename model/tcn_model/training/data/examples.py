@@ -82,6 +82,10 @@ class Examples:
             return -(-self.lengths // size)
         return np.array([len(np.unique(steps // size)) for steps in self.labelled_steps])
 
+    def for_each_row(self, values: Array) -> Array:
+        """Repeat a value for each sequence, such as its group, for each of its labelled rows."""
+        return values.repeat(self.labelled_stretches(1)) if self.labels.per_step else values
+
     def by_sequence(self) -> Examples:
         """Give each sequence one label, that of its first step."""
         labels = self.labels.select(self.first_rows)

@@ -74,8 +74,8 @@ class Ensemble:
         self._recipe, self._members, self._scales = recipe, [network], torch.ones(1)
         weights: tuple[float, ...] = (1,)
         classes, device = len(description.classes), network.head.weight.device
+        seed_generators(recipe.seed)
         if recipe.partner == "filters":
-            seed_generators(recipe.seed)
             self._members.append(fit_ridge(examples, description, recipe, device, seconds))
             # Its scores are 1 apart where it is sure; this scale makes that about nine in ten.
             sure = log(9 * (4 if description.thresholds else classes))
@@ -83,9 +83,10 @@ class Ensemble:
         elif recipe.partner:
             seen, weights = self._as_served(examples), _WITH_A_LINE
             if bands := next((one for one in network.modules() if isinstance(one, Bands)), None):
-                self._members.append(fit_line_on_bands(seen, description, bands).to(device))
+                line = fit_line_on_bands(seen, description, bands, recipe.augment)
             else:
-                self._members.append(fit_line_on_steps(seen, description).to(device))
+                line = fit_line_on_steps(seen, description)
+            self._members.append(line.to(device))
         self.usual_blend = Blend(self._scales * torch.tensor(weights), torch.zeros(classes))
 
     def scores(self, examples: Examples) -> list[Tensor]:

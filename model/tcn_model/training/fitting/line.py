@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tcn_model.arrays import Array, Floats, Indices
 from tcn_model.data.labels import Labels
 from tcn_model.spec import Description
+from tcn_model.training.data.augmentation import altered, vary_pitch
 from tcn_model.training.data.examples import Examples
 from tcn_model.training.fitting.metrics import features_of
 from tcn_model.training.network.frames import Bands
@@ -18,6 +19,7 @@ from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier
 
 _MOST_STEPS, _MOST_SEQUENCES, _MOST_VALUES = 100_000, 5000, 2**22
+_MOST_COPIES = 600
 _NEVER = 20.0  # the logit of a class that has no example, negated
 
 
@@ -43,14 +45,23 @@ def fit_line_on_steps(examples: Examples, description: Description) -> Classifie
     return Classifier(Inputs(scaling, nn.Identity()), [(0, "none")], head)
 
 
-def fit_line_on_bands(examples: Examples, description: Description, bands: Bands) -> Classifier:
-    """Fit on the bands' means over time. With a network's own `bands`, a file holds them once."""
+def fit_line_on_bands(
+    examples: Examples, description: Description, bands: Bands, augment: bool
+) -> Classifier:
+    """Fit on the bands' means over time. With a network's own `bands`, a file holds them once.
+
+    With `augment` it also sees copies at another pitch and loudness, as under another load.
+    """
     assert description.statistics is not None
     trunk = Inputs(Scaling(description.statistics, description.gaps), bands)
     line = Classifier(trunk, [(0, "mean")], nn.Linear(bands.width, 1), bands.stride)
     rows = _sample(examples, bands.width, _MOST_SEQUENCES)
-    means = features_of(line.to(bands.waves.device), [examples.sequences[row] for row in rows])
-    line.head = _fit_logistic(means.numpy(), examples.truth.select(rows))
+    copied = torch.randperm(len(rows)).numpy()[: _MOST_COPIES * augment]
+    alter = vary_pitch(description.statistics, per_step=False)
+    sequences = [examples.sequences[row] for row in rows]
+    sequences += [altered(sequences[at], alter) for at in copied]
+    means = features_of(line.to(bands.waves.device), sequences)
+    line.head = _fit_logistic(means.numpy(), examples.truth.select(np.append(rows, rows[copied])))
     return line
 
 

@@ -141,8 +141,15 @@ class Stage:
             self.network.load_state_dict(self.best.weights)
         self._require_recovery()
 
+    @property
+    def identity(self) -> str:
+        """What tells it from a run's other stages, in a checkpoint."""
+        recipe = self.recipe.model_dump_json(exclude={"mixed_precision"})
+        return f"{recipe} {self.epochs} {self._validation is None}"
+
     def state_dict(self) -> dict[str, Any]:
         return {
+            "identity": self.identity,
             "network": self.network.state_dict(),
             "optimizers": self._optimizers.state_dict(),
             "updates": self.updates,
@@ -278,6 +285,9 @@ class Supervisor:
 
     def complete(self, stage: Stage, seconds: float) -> None:
         """Run the stage from where it was left, and end on its best weights."""
+        # With a time limit, a close choice between candidates may fall the other way this time.
+        if self._resumed and self._resumed[0].get("identity", stage.identity) != stage.identity:
+            self._resumed = []
         if self._resumed:
             stage.load_state_dict(self._resumed.pop(0))
         self._stages.append(stage)

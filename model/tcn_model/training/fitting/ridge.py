@@ -14,11 +14,11 @@ from tcn_model.arrays import Array, Indices, Steps
 from tcn_model.data.sampling import as_many_as_fit
 from tcn_model.spec import Description, Reduction
 from tcn_model.training.data.augmentation import (
-    Augmentation,
     WarpAndGain,
+    altered,
     with_dropouts,
 )
-from tcn_model.training.data.examples import Batch, Examples, padded
+from tcn_model.training.data.examples import Examples, padded
 from tcn_model.training.fitting.metrics import features_of
 from tcn_model.training.network.filters import Bridging, FilterBank
 from tcn_model.training.network.scaling import Scaling
@@ -47,7 +47,8 @@ def fit_ridge(
     statistics, typical_length = description.statistics, int(np.median(examples.lengths))
     assert statistics is not None
     scaling = Scaling(statistics, description.gaps)
-    source = Bridging(scaling) if recipe.allow_gaps else scaling
+    # In frames, an average blunts a gap, and bridging each step would cost more than the filters.
+    source = Bridging(scaling) if recipe.allow_gaps and recipe.stride == 1 else scaling
     filters = FilterBank(source, recipe.filters, typical_length, recipe.stride)
     heft = max(1, scaling.width / _USUAL_CHANNELS)
     chosen = _sample(examples, _THRESHOLD_SOURCES, int(_THRESHOLD_STEPS * recipe.stride / heft))
@@ -65,7 +66,9 @@ def fit_ridge(
     count = max(1, min(_MOST_COPIES, 6 * len(features), int(_MOST_COPIED_FRAMES / frames)))
     originals = torch.randperm(len(features)).repeat(6)[:count].tolist()
     alter = WarpAndGain(statistics, share=1)
-    copies = (_altered(sequences[index], alter, recipe.allow_gaps) for index in originals)
+    copies = (altered(sequences[index], alter) for index in originals)
+    if recipe.allow_gaps:
+        copies = (with_dropouts([steps])[0] for steps in copies)
     changes = _features_within(seconds / 6, ridge, batched(copies, at_once, strict=False))
     changes -= features[originals[: len(changes)]]
     centre, spread = features.mean(dim=0), features.std(dim=0, correction=0) + _LEAST_SPREAD
@@ -107,11 +110,6 @@ def _solve(features: Tensor, changes: Tensor, targets: Array) -> tuple[Tensor, T
         fitted = Ridge(fitted.alpha_).fit(scaled, targets)
     weight, bias = (torch.tensor(one).float() for one in (fitted.coef_, fitted.intercept_))
     return shrunk(weight) / size, bias
-
-
-def _altered(steps: Steps, alter: Augmentation, with_gaps: bool) -> Steps:
-    copy: Steps = alter(Batch(*padded([steps]), torch.empty(0))).sequences[0].numpy()
-    return with_dropouts([copy])[0] if with_gaps else copy
 
 
 def _sample(examples: Examples, most_rows: int, most_steps: int) -> Indices:
