@@ -89,7 +89,7 @@ class Trained(Reference):
         ranks = np.diff(sequences[:, :, 0]).std(axis=1).argsort().argsort()  # by a wave's speed
         np.savez(data := path.with_suffix(".npz"), X=sequences, y=ranks // 32)
         readout = ["--readout", "last"] if reduction == "last" else []
-        tcn("train", data, "-o", path, "--epochs", 3, *readout)
+        tcn("train", data, "-o", path, "--epochs", 3, "--width", self.width, *readout)
 
 
 REFERENCES = [

@@ -75,6 +75,15 @@ def test_a_long_oscillating_signal_gets_bands_and_costs_little(tmp_path):
     )
 
 
+def test_classes_that_differ_only_a_little_in_loudness_are_told_apart():
+    def noises(seed):
+        labels = np.arange(400) % 2
+        steps = np.random.default_rng(seed).standard_normal((400, 2048))
+        return dataset_of(steps * (1 + 0.1 * labels[:, None]), labels)
+
+    assert scores_of(fit(noises(0), width=4, epochs=1), noises(1)).accuracy > 0.95
+
+
 @pytest.mark.parametrize(("length", "stride"), [(300, 1), (1100, 4), (40_000, 16)])
 def test_a_smooth_signal_is_framed_only_as_far_as_leaves_many_frames(length, stride):
     sequences = np.sin(np.arange(length) / 200 + np.arange(8)[:, None])

@@ -13,13 +13,13 @@ from tcn_model.data.labels import Labels
 from tcn_model.spec import Description
 from tcn_model.training.data.augmentation import altered, vary_pitch
 from tcn_model.training.data.examples import Examples
-from tcn_model.training.fitting.metrics import features_of
+from tcn_model.training.fitting.metrics import are_right, features_of
 from tcn_model.training.network.frames import Bands
 from tcn_model.training.network.scaling import Scaling
 from tcn_model.training.network.tcn import Classifier
 
 _MOST_STEPS, _MOST_SEQUENCES, _MOST_VALUES = 100_000, 5000, 2**22
-_MOST_COPIES = 600
+_MOST_COPIES, _MOST_LOST = 600, 0.05
 _NEVER = 20.0  # the logit of a class that has no example, negated
 
 
@@ -50,7 +50,8 @@ def fit_line_on_bands(
 ) -> Classifier:
     """Fit on the bands' means over time. With a network's own `bands`, a file holds them once.
 
-    With `augment` it also sees copies at another pitch and loudness, as under another load.
+    With `augment` it also sees copies at another pitch and loudness, as under another load; unless
+    that costs it much on the originals, whose class then lies in just those.
     """
     assert description.statistics is not None
     trunk = Inputs(Scaling(description.statistics, description.gaps), bands)
@@ -61,7 +62,13 @@ def fit_line_on_bands(
     sequences = [examples.sequences[row] for row in rows]
     sequences += [altered(sequences[at], alter) for at in copied]
     means = features_of(line.to(bands.waves.device), sequences)
-    line.head = _fit_logistic(means.numpy(), examples.truth.select(np.append(rows, rows[copied])))
+    own, labels = means[: len(rows)], examples.truth.select(np.append(rows, rows[copied]))
+    plain = _fit_logistic(own.numpy(), examples.truth.select(rows))
+    sturdy = _fit_logistic(means.numpy(), labels) if augment else plain
+    right = [
+        are_right(head(own), examples.targets[rows]).float().mean() for head in (plain, sturdy)
+    ]
+    line.head = plain if right[0] - right[1] > _MOST_LOST else sturdy
     return line
 
 
