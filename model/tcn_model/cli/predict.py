@@ -32,6 +32,7 @@ from tcn_model.data.time.lengths import Length
 from tcn_model.explaining.explanation import Focus
 from tcn_model.model import Model, load
 from tcn_model.scoring.evaluation import classify, classify_in_pieces
+from tcn_model.scoring.scores import with_rows
 from tcn_model.streams.checks import InputWarning
 from tcn_model.streams.events import EventOptions
 from tcn_model.streams.playback import EventSearch
@@ -156,11 +157,11 @@ def _cells_of_steps(kept: slice, id_: str, placing: Placing) -> _Places:
 
 
 def _thinned(pieces: Iterator[Floats], dataset: Dataset, kept: slice) -> Iterator[Floats]:
-    is_kept, end = np.zeros(sum(dataset.lengths()), bool), 0
+    is_kept = np.zeros(sum(dataset.lengths()), bool)
     for own in np.split(is_kept, dataset.bounds()[1:-1]):
         own[kept] = True
-    for piece in pieces:
-        yield piece[is_kept[end : (end := end + len(piece))]]
+    for rows, piece in with_rows(pieces, len(is_kept)):
+        yield piece[is_kept[rows]]
 
 
 def _event_rows(

@@ -16,7 +16,7 @@ from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.model import load
 from tcn_model.report.page import Trial, write_report
 from tcn_model.scoring.evaluation import classify_in_pieces, evaluate, labels_to_score
-from tcn_model.scoring.scores import Scores, are_chosen, score
+from tcn_model.scoring.scores import Scores, are_chosen, score, with_rows
 from tcn_model.spec import Description
 from tcn_model.training.baselines import Baseline, compare
 from tcn_model.training.data.examples import Examples
@@ -96,10 +96,10 @@ def _test_trial(run: TrainingRun, outcome: Outcome, path: Path, test: Dataset) -
 def _are_right(
     truth: Labels, pieces: Iterable[Floats], thresholds: Sequence[float] | None
 ) -> Array:
-    right, end = [], 0
-    for piece in pieces:
-        rows = slice(end, end := end + len(piece))
-        right.append(are_chosen(piece, thresholds, truth.select(rows)))
+    right = [
+        are_chosen(piece, thresholds, truth.select(rows))
+        for rows, piece in with_rows(pieces, len(truth.codes))
+    ]
     return np.asarray(np.concatenate(right)[truth.is_labelled()])
 
 

@@ -66,7 +66,9 @@ class Stepper:
         }.items():
             self.pool[name] = value
         # Each slot's answer at its last frame, which stands until the next one is whole.
-        self._held = np.empty((caches.capacity * (stride > 1), len(parts.spec.classes)), np.float32)
+        self._latest = np.empty(
+            (caches.capacity * (stride > 1), len(parts.spec.classes)), np.float32
+        )
         self._is_pooled = readout == "pooled"
         has_tape = not isinstance(provider, Cuda) and not self._is_pooled and stride == 1
         self._tape = Tape(parts, provider) if has_tape else None
@@ -112,7 +114,7 @@ class Stepper:
         stepper = copy(self)
         stepper.caches = self.caches.emptied(self.caches.capacity)
         stepper.slots, stepper.pool = new_slots(len(self.slots)), self.pool.copy()
-        stepper._held = np.empty_like(self._held)
+        stepper._latest = np.empty_like(self._latest)
         stepper.pool[["limit", "issued", "held", "first_free", "hand"]] = limit, 0, 0, 0, 0
         return stepper
 
@@ -130,14 +132,14 @@ class Stepper:
             first = framing.count(run.position)
             last = framing.count(run.position + len(run.steps))
             if first == last:
-                run.answers[:] = self._held[run.slot]
+                run.answers[:] = self._latest[run.slot]
                 continue
             latest = framing.count(np.asarray(run.wanted, np.int64))
             ends: Sequence[int] = range(first + 1, last + 1)
             if self._is_pooled:  # which is cut at each answer
                 ends = sorted({*latest.tolist(), last} - {first})
-            answers = np.empty((1 + len(ends), self._held.shape[1]), np.float32)
-            answers[0] = self._held[run.slot]
+            answers = np.empty((1 + len(ends), self._latest.shape[1]), np.float32)
+            answers[0] = self._latest[run.slot]
             frames = framing.frames(run.steps, run.position)
             framed.append(Run(run.slot, first, run.is_fresh, frames, ends, answers[1:]))
             rows = np.searchsorted(ends, latest, "right") if self._is_pooled else latest - first
@@ -145,7 +147,7 @@ class Stepper:
         self._run_together(framed)
         for run, answers, rows in shares:
             answers.take(rows, axis=0, out=run.answers, mode="clip")
-            self._held[run.slot] = answers[-1]
+            self._latest[run.slot] = answers[-1]
 
     def _run_together(self, runs: list[Run]) -> None:
         if fresh := [run.slot for run in runs if run.is_fresh]:

@@ -138,7 +138,7 @@ def score_within_memory(
 ) -> Scores:
     """Score the pieces, and leave out the ranking figures if there are too many probabilities."""
     if not (is_labelled := truth.is_labelled()).all():
-        pieces = (one[is_labelled[rows]] for rows, one in _with_rows(pieces, len(is_labelled)))
+        pieces = (one[is_labelled[rows]] for rows, one in with_rows(pieces, len(is_labelled)))
         truth = truth.labelled()
     if classes > max(_FEW_CLASSES, _MOST_RANKED_VALUES // len(truth.codes)):
         return _score_pieces(truth, pieces, thresholds)
@@ -153,7 +153,7 @@ def _score_pieces(
 ) -> Scores:
     """Score the pieces without keeping any. Figures that rank all rows come only from `ranks`."""
     tally = _OneLabel(truth) if thresholds is None else _SeveralLabels(truth, thresholds)
-    for rows, probabilities in _with_rows(pieces, len(truth.codes)):
+    for rows, probabilities in with_rows(pieces, len(truth.codes)):
         tally.add(truth.select(rows), probabilities)
 
     counts = np.array(list(truth.counts().values()))
@@ -248,7 +248,7 @@ class _SeveralLabels(_Tally):
         return np.stack(cells, axis=1).reshape(-1, 2, 2)
 
 
-def _with_rows(pieces: Iterable[Floats], total: int) -> Iterator[tuple[slice, Floats]]:
+def with_rows(pieces: Iterable[Floats], total: int) -> Iterator[tuple[slice, Floats]]:
     start = 0
     for piece in pieces:
         yield slice(start, start + len(piece)), piece

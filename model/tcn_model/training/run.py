@@ -26,7 +26,7 @@ from tcn_model.training.candidates import propose
 from tcn_model.training.data.augmentation import choose_augmentations
 from tcn_model.training.data.examples import Examples
 from tcn_model.training.data.preparation import prepare
-from tcn_model.training.data.splits import FEWEST_GROUPS
+from tcn_model.training.data.splits import HELD_GROUPS
 from tcn_model.training.export import serialize
 from tcn_model.training.fitting import metrics
 from tcn_model.training.fitting.checkpoint import Checkpoint
@@ -123,7 +123,7 @@ class TrainingRun:
         """`before_frames` lays the run out as a checkpoint of format 1 or 2 expects."""
         if before_frames:
             options = options.model_copy(update={"stride": options.stride or 1})
-        self.data = data = prepare(dataset, options, 0 if before_frames else FEWEST_GROUPS)
+        self.data = data = prepare(dataset, options, 0 if before_frames else HELD_GROUPS)
         self.task, self.split, self.description = data.task, data.split, data.description
         self._all, self._kept, self._held = data.everything, data.kept, data.held
         self.device = choose_device(options.device)

@@ -15,7 +15,7 @@ from tcn_model.data.sampling import Joined, shuffled_and_joined
 from tcn_model.errors import TrainingError
 from tcn_model.spec import Description
 from tcn_model.training.data.examples import Examples, describe
-from tcn_model.training.data.splits import FEWEST_GROUPS, Split, hold_out, most_held_steps
+from tcn_model.training.data.splits import HELD_GROUPS, Split, hold_out, most_held_steps
 from tcn_model.training.data.survey import survey
 from tcn_model.training.recipes import Options, Task
 
@@ -46,7 +46,7 @@ class TrainingData:
     made_up_background: bool
 
 
-def prepare(dataset: Dataset, options: Options, fewest_groups: int = FEWEST_GROUPS) -> TrainingData:
+def prepare(dataset: Dataset, options: Options, fewest_groups: int = HELD_GROUPS) -> TrainingData:
     labels, background = dataset.require_labels(), None
     is_joined = options.streaming and not labels.per_step
     per_step, has_unlabelled = is_joined or labels.per_step, not labels.is_labelled().all()

@@ -13,7 +13,7 @@ from tcn_model.arrays import Array, Indices
 from tcn_model.data.dataset import Dataset, Span
 from tcn_model.errors import TrainingError
 
-_SHARE, FEWEST_GROUPS = 0.2, 4
+_SHARE, HELD_GROUPS = 0.2, 4
 _MOST_SEQUENCES, _MOST_STEPS = 2_000, 200_000
 _MOST_PROBABILITIES = 2**24
 _LONGEST_PIECE = 2**16  # steps
@@ -34,7 +34,7 @@ def hold_out(
     share: float | None,
     seed: int,
     window: int | None = None,
-    fewest_groups: int = FEWEST_GROUPS,
+    fewest_groups: int = HELD_GROUPS,
 ) -> Split:
     """Set aside about `share` of the data; with None, a share that suits its size.
 
